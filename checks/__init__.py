@@ -1,0 +1,1 @@
+"""The built-in checks, installed as smid.checks."""

@@ -1,0 +1,1 @@
+"""The built-in remediations, installed as smid.remediations."""

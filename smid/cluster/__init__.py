@@ -1,0 +1,1 @@
+"""The schedulers that a node can belong to, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Wiring: the decision loop, its inputs and the control socket."""

@@ -1,0 +1,1 @@
+"""A simulated host, for the demo and for machines without an accelerator."""

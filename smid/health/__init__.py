@@ -1,0 +1,1 @@
+"""Findings into incidents and verdicts."""

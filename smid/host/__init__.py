@@ -1,0 +1,1 @@
+"""Readers of the host: NVML, the kernel log, sysfs, services and saved captures."""

@@ -1,0 +1,1 @@
+"""NVML, kept in a child process because it hangs, crashes and holds the GPUs open."""

@@ -1,0 +1,1 @@
+"""The values that flow through smid. Nothing here does I/O."""

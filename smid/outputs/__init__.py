@@ -1,0 +1,1 @@
+"""Publishers. Each moves one target toward the present state."""

@@ -1,0 +1,1 @@
+"""What to do about incidents: ladders, guards and the step runner."""

@@ -1,0 +1,1 @@
+"""What smid keeps across restarts, in SQLite."""
