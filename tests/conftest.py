@@ -1,0 +1,7 @@
+pytest_plugins = [
+    "tests.lab.data",
+    "tests.lab.kubernetes",
+    "tests.lab.prometheus",
+    "tests.lab.search",
+    "tests.lab.slurm",
+]

@@ -1,0 +1,1 @@
+"""Real servers for the tests, private to one run and bound to loopback."""

@@ -1,0 +1,156 @@
+"""Installs the lab's programs on first use. `python -m tests.lab.install` installs them all up front."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+ROOT = os.geteuid() == 0
+# Under root the search engine runs as `nobody`, who cannot enter root's home.
+CACHE = (
+    Path(os.environ.get("SMID_LAB") or ("/var/tmp/smid-lab" if ROOT else "~/.cache/smid-lab")).expanduser().absolute()
+)
+
+CONDA = {
+    "kubernetes": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"],
+    "opensearch": ["opensearch=3.5"],
+}
+SLURM = ["slurmctld", "slurmd", "slurm-client", "munge", "libnss-wrapper"]
+DEBIAN = {
+    "promtool": ["prometheus"],
+    **dict.fromkeys(["slurmctld", "slurmd", "scontrol", "munged", "libnss_wrapper.so"], SLURM),
+}
+
+
+class InstallError(Exception):
+    pass
+
+
+def unavailable(reason: str) -> NoReturn:
+    """Skips the test, except in CI, where a skip would pass for a test that ran."""
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def need_conda(name: str) -> Path:
+    """The prefix that holds CONDA[name], installed if need be."""
+    prefix, packages = CACHE / name, CONDA[name]
+    stamp = prefix / ".installed"  # written last, so an interrupted or outdated install is redone
+    wanted = " ".join(packages)
+    try:
+        with _locked(name):
+            if not (stamp.exists() and stamp.read_text() == wanted):
+                _conda_create(prefix, packages)
+                stamp.write_text(wanted)
+    except (InstallError, OSError) as error:
+        unavailable(f"no {name} ({error}): with micromamba on PATH, run `python -m tests.lab.install`")
+    return prefix
+
+
+def need_debian(program: str, packages: Sequence[str] = ()) -> Path:
+    """The path of `program` (or of a lib*.so), installed if need be from `packages` (by default DEBIAN[program])."""
+    if found := _which(program):
+        return found
+    packages = packages or DEBIAN[program]
+    try:
+        with _locked("apt"):
+            if not _which(program):
+                _apt_install(packages)
+        if found := _which(program):
+            return found
+        raise InstallError("the packages do not provide it")
+    except (InstallError, OSError) as error:
+        unavailable(f"no {program} ({error}): run `sudo apt-get install {' '.join(packages)}`")
+
+
+def _which(program: str) -> Path | None:
+    if program.endswith(".so"):
+        return next(Path("/usr/lib").glob(f"*-linux-*/{program}"), None)
+    found = shutil.which(program) or shutil.which(program, path="/usr/sbin:/sbin")
+    return Path(found) if found else None
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    CACHE.mkdir(mode=0o755, parents=True, exist_ok=True)
+    # Anyone may create a folder in /var/tmp, and programs are run from this one.
+    if CACHE.lstat().st_uid not in (0, os.geteuid()):
+        raise InstallError(f"{CACHE} belongs to another user; set SMID_LAB")
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _run(*argv: str | Path) -> None:
+    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    done = subprocess.run(
+        argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, umask=0o022
+    )
+    if done.returncode:
+        last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2].strip()
+        raise InstallError(f"{argv[0]} exited with {done.returncode}: {last}")
+
+
+def _conda_create(prefix: Path, packages: Sequence[str]) -> None:
+    tool = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    if tool is None:
+        raise InstallError("found no micromamba, mamba or conda")
+    shutil.rmtree(prefix, ignore_errors=True)
+    _run(tool, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "-c", "conda-forge", *packages)
+
+
+def _apt_install(packages: Sequence[str]) -> None:
+    if not ROOT or not shutil.which("apt-get"):
+        raise InstallError("installing it takes apt-get and root")
+    install = ["apt-get", "install", "--yes", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=240", *packages]
+    with _no_services():
+        try:
+            _run(*install)
+        except InstallError:  # a new machine has no package lists, an old one has stale ones
+            _run("apt-get", "update")
+            _run(*install)
+
+
+@contextmanager
+def _no_services() -> Iterator[None]:
+    """Debian starts a server on installing it and again at each boot, on every interface. Prevents both."""
+    policy, units, forbidden = Path("/usr/sbin/policy-rc.d"), Path("/etc/systemd/system"), 101
+    ours = not policy.exists()
+    if ours:
+        policy.write_text(f"#!/bin/sh\nexit {forbidden}\n")
+        policy.chmod(0o755)
+    elif subprocess.run([policy, "smid-lab", "start"], capture_output=True, check=False).returncode != forbidden:
+        raise InstallError(f"{policy} lets packages start services")
+    enabled = set(units.glob("*.wants/*"))
+    try:
+        yield
+    finally:
+        if ours:
+            policy.unlink()
+        for link in set(units.glob("*.wants/*")) - enabled:
+            link.unlink()
+
+
+def main() -> int:
+    """Prints what could not be installed. Only in CI is that an error: elsewhere its tests are skipped."""
+    missing = False
+    for need, names in ((need_conda, CONDA), (need_debian, DEBIAN)):
+        for name in names:
+            try:
+                need(name)
+            except (pytest.skip.Exception, pytest.fail.Exception) as outcome:
+                missing = True
+                print(outcome.msg, file=sys.stderr)
+    return 1 if missing and os.environ.get("CI") else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
