@@ -1,0 +1,54 @@
+"""What a check is made of. Plug-ins import this module, and `Seen`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..model.findings import Finding, Reason, Recovery
+from ..model.settings import Table
+from .seen import Seen
+
+
+class CheckSettings(Table, frozen=True):
+    """The table `[checks.NAME]`. A check with settings of its own subclasses this."""
+
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A function of what was seen, with the reasons that it alone may give."""
+
+    judge: Callable[[Seen], Iterable[Finding]]
+    reasons: tuple[Reason, ...]
+
+
+def rule(*reasons: Reason) -> Callable[[Callable[[Seen], Iterable[Finding]]], Rule]:
+    return lambda judge: Rule(judge, reasons)
+
+
+@dataclass(frozen=True)
+class LogRule:
+    """A function of one kernel message and the NVIDIA driver's version, where that is known."""
+
+    kind: str  # as `smid scan` reports it
+    keywords: tuple[str, ...]  # every message that it can match has one of these in its first line
+    judge: Callable[[str, str | None], Iterable[Finding | Recovery]]
+    reasons: tuple[Reason, ...]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    area: str  # checks of one area share a Kubernetes condition: gpu, network or host
+    rules: tuple[Rule, ...] = ()
+    log_rules: tuple[LogRule, ...] = ()
+    settings: type[CheckSettings] = CheckSettings
+    reason_named: Callable[[str], Reason | None] | None = None  # for reasons that no list can hold: unknown codes
+    probe: Callable[[Path], Any] | None = None  # a plug-in's reader, given the host's root; see `Seen.probed`
+
+    @property
+    def reasons(self) -> tuple[Reason, ...]:
+        parts: tuple[Rule | LogRule, ...] = (*self.rules, *self.log_rules)
+        return tuple(reason for part in parts for reason in part.reasons)

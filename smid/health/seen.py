@@ -1,0 +1,74 @@
+"""What a rule may look at. Reading through it keeps the account of what was judged and what was not."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ..model.baseline import Baseline
+from ..model.findings import Identified, Judgement
+from ..model.gpu import DriverState, Gpu, Nvidia
+from ..model.pci import Kind
+from ..model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
+from ..model.settings import Expected
+from ..model.snapshot import Snapshot
+from .counters import Counters
+
+T = TypeVar("T")
+Item = TypeVar("Item", bound=Identified)
+
+
+@dataclass
+class Seen:
+    snapshot: Snapshot
+    baseline: Baseline
+    expected: Expected
+    settings: Any  # an instance of the check's own `settings`
+    counters: Counters
+    clock: float
+    probed: Reading[Any] = UNSUPPORTED  # what a plug-in's probe returned
+    judgement: Judgement = field(default_factory=Judgement)
+
+    def need(self, reading: Reading[T], subject: str = "") -> T | None:
+        """A value that the rule depends on, without judging anything by it yet."""
+        if isinstance(reading, Unknown):
+            self.judgement.unknown.setdefault(subject, reading.cause)
+        return None if isinstance(reading, Unknown | Unsupported) else reading
+
+    def judge(self, reading: Reading[T], subject: str = "") -> T | None:
+        """A value by which `subject` is judged: if the rule finds nothing, its earlier findings there clear."""
+        value = self.need(reading, subject)
+        if value is not None:
+            self.judgement.judged.add(subject)
+        return value
+
+    def each(self, items: Reading[tuple[Item, ...]], pick: Callable[[Item], Reading[T]]) -> Iterator[tuple[Item, T]]:
+        """Judge each item by one of its readings, passing over those that lack it."""
+        for item in self.need(items) or ():
+            if (value := self.judge(pick(item), item.id)) is not None:
+                yield item, value
+
+    def each_gpu(self, pick: Callable[[Gpu], Reading[T]]) -> Iterator[tuple[Gpu, T]]:
+        """As `each`, and the GPUs that should have answered and did not are unknown."""
+        nvidia = self.snapshot.nvidia
+        if isinstance(nvidia, Nvidia) and nvidia.state not in (DriverState.OK, DriverState.MISMATCH):
+            # A library that does not match the driver is a finding of its own, and simply offers no readings.
+            if self.drives_gpus:
+                self.need(Unknown(nvidia.detail))
+        elif isinstance(nvidia, Nvidia):
+            for gpu in nvidia.unread:
+                self.need(Unknown(f"GPU {gpu.index} does not answer: {gpu.error}"), gpu.pci or "")
+        elif self.drives_gpus:
+            self.need(nvidia)
+        return self.each(self.snapshot.gpus, pick)
+
+    @property
+    def drives_gpus(self) -> bool:
+        """Whether this host has NVIDIA GPUs of its own, which are not passed to virtual machines."""
+        devices = self.snapshot.on_bus(Kind.GPU)
+        if devices:
+            return not all(device.passed_through for device in devices)
+        return bool(self.snapshot.gpus or self.baseline.of_kind(Kind.GPU) or self.expected.gpus)
+
+    def growth(self, subject: Identified, name: str, value: int, window: float) -> int:
+        """How much a counter grew in the last `window` seconds. It is 0 at the first look."""
+        return self.counters.growth(subject.id, name, value, window, self.clock)

@@ -1,0 +1,88 @@
+"""The host's files and commands, wherever its root is mounted."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+MAX_OUTPUT = 1 << 20
+_COMMAND_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_POLL = 0.25
+
+
+class CommandError(Exception):
+    """A command is missing, could not start, ran out of time or wrote too much."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    output: str  # standard output and standard error together
+
+
+def run_command(
+    argv: Sequence[str], timeout: float, *, env: Mapping[str, str] | None = None, limit: int = MAX_OUTPUT
+) -> Finished:
+    """Run a program, never through a shell. It ends by its deadline even if the program cannot be killed."""
+    # A file, not a pipe: a child that the program leaves behind cannot keep smid waiting.
+    with tempfile.TemporaryFile() as output:
+        try:
+            process = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            raise CommandError(f"{argv[0]} could not start: {error}") from error
+        left = timeout
+        while process.returncode is None and left > 0 and output.tell() <= limit:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(min(left, _POLL))
+            left -= _POLL
+        if unfinished := process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+        if output.tell() > limit:
+            raise CommandError(f"{argv[0]} wrote more than {limit:,} bytes")
+        if unfinished:
+            raise CommandError(f"{argv[0]} did not finish in {timeout:g}s")
+        output.seek(0)
+        return Finished(process.returncode, output.read(limit).decode(errors="replace"))
+
+
+class Root:
+    """`/` on the host itself, a mount of it in a container, or a made-up tree."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name.lstrip("/")
+
+    @cached_property
+    def is_real(self) -> bool:
+        """Whether `sys/` is the kernel's sysfs. Only then do udev and local endpoints describe this root."""
+        with suppress(OSError):
+            return (self / "sys").stat().st_dev == Path("/sys/kernel").stat().st_dev != Path("/").stat().st_dev
+        return False
+
+    def find(self, program: str) -> str | None:
+        """The path of a host command, as seen from inside the root."""
+        paths = [program] if program.startswith("/") else [f"{folder}/{program}" for folder in _COMMAND_FOLDERS]
+        return next((path for path in paths if os.path.lexists(self / path)), None)
+
+    def run(self, argv: Sequence[str], timeout: float) -> Finished:
+        """Run one of the host's own commands, inside its root."""
+        program = self.find(argv[0])
+        if program is None:
+            raise CommandError(f"{argv[0]} is not installed under {self.path}")
+        env = {"PATH": ":".join(_COMMAND_FOLDERS), "LC_ALL": "C"}
+        if self.path.resolve() == Path("/"):
+            return run_command([program, *argv[1:]], timeout, env=env)
+        # Without this, systemctl notices the chroot, does nothing and reports success.
+        env["SYSTEMD_IGNORE_CHROOT"] = "1"
+        return run_command(["chroot", str(self.path), program, *argv[1:]], timeout, env=env)

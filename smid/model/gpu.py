@@ -1,0 +1,153 @@
+"""What NVML says of the driver and of each GPU."""
+
+from enum import StrEnum
+
+from .pci import Link
+from .reading import UNSUPPORTED, Reading, Value
+
+
+class Ecc(Value, frozen=True, kw_only=True):
+    """Error totals. Volatile ones start again at a reset or a driver load; aggregate ones never do."""
+
+    volatile_corrected: int = 0
+    volatile_uncorrected: int = 0
+    aggregate_corrected: int = 0
+    aggregate_uncorrected: int = 0
+
+
+class Remap(Value, frozen=True, kw_only=True):
+    correctable: int = 0
+    uncorrectable: int = 0
+    pending: bool = False
+    failed: bool = False
+
+
+class Retired(Value, frozen=True, kw_only=True):
+    single_bit: int = 0
+    double_bit: int = 0
+    pending: bool = False
+
+
+class NvLink(Value, frozen=True, kw_only=True):
+    index: int
+    up: bool  # a link that sleeps to save power is up
+
+
+class NvLinkErrors(Value, frozen=True, kw_only=True):
+    """Totals over all of a GPU's links. Each generation has only some; the others stay 0."""
+
+    crc: int = 0  # up to Hopper
+    replay: int = 0  # up to Hopper
+    recovery: int = 0  # the link retrained, and came back
+    recovery_failed: int = 0  # Blackwell
+    packet: int = 0  # Blackwell: malformed, overrun and receive errors
+    symbol: int = 0  # Blackwell: what error correction could not mend
+    integrity: int = 0  # Blackwell
+
+
+class FabricState(StrEnum):
+    NOT_STARTED = "not started"
+    IN_PROGRESS = "in progress"
+    COMPLETED = "completed"
+
+
+class Fabric(Value, frozen=True, kw_only=True):
+    """A GPU's place in an NVSwitch fabric. All but `state` holds only once that is completed."""
+
+    state: FabricState
+    error: str | None = None  # why registration failed
+    cluster_uuid: str | None = None  # None where NVML gives all zeros: no multi-node domain
+    clique: int | None = None
+    faults: tuple[str, ...] = ()  # unhealthy summary, unhealthy route, misconfiguration
+    limits: tuple[str, ...] = ()  # limited capacity, degraded bandwidth, a recovery under way
+
+
+class GpuError(StrEnum):
+    """NVML errors that blame the GPU, whichever call returned them."""
+
+    RESET_REQUIRED = "reset required"
+    CORRUPTED_INFOROM = "corrupted infoROM"
+    INSUFFICIENT_POWER = "insufficient power"
+    IRQ_ISSUE = "interrupt problem"
+
+
+class Gpu(Value, frozen=True, kw_only=True):
+    pci: str
+    uuid: str
+    index: int
+    name: str = ""
+    serial: str | None = None
+    vbios: str | None = None
+    minor: int | None = None
+    errors: tuple[GpuError, ...] = ()
+    recovery_action: Reading[int] = UNSUPPORTED  # NVML's numbering, which Xid 154 shares
+    mig: Reading[bool] = UNSUPPORTED
+    persistence: Reading[bool] = UNSUPPORTED
+
+    pstate: Reading[int] = UNSUPPORTED
+    utilization: Reading[int] = UNSUPPORTED  # percent
+    memory_utilization: Reading[int] = UNSUPPORTED  # percent
+    memory_used: Reading[int] = UNSUPPORTED  # bytes, without what the driver reserves
+    memory_free: Reading[int] = UNSUPPORTED
+    memory_total: Reading[int] = UNSUPPORTED
+    power: Reading[float] = UNSUPPORTED  # watts
+    power_limit: Reading[float] = UNSUPPORTED
+    fan: Reading[int] = UNSUPPORTED  # percent
+    sm_clock: Reading[int] = UNSUPPORTED  # MHz
+    sm_clock_max: Reading[int] = UNSUPPORTED
+    memory_clock: Reading[int] = UNSUPPORTED
+    clock_events: Reading[int] = UNSUPPORTED  # NVML's bit mask of what holds the clocks down
+    temperature: Reading[int] = UNSUPPORTED  # °C
+    temperature_margin: Reading[int] = UNSUPPORTED  # °C left below the maximum operating temperature
+    memory_temperature: Reading[int] = UNSUPPORTED
+    memory_temperature_margin: Reading[int] = UNSUPPORTED
+
+    ecc: Reading[Ecc] = UNSUPPORTED  # unsupported while ECC is off
+    remap: Reading[Remap] = UNSUPPORTED
+    retired: Reading[Retired] = UNSUPPORTED
+    sram_threshold_exceeded: Reading[bool] = UNSUPPORTED
+    unrepairable_memory: Reading[bool] = UNSUPPORTED
+    repair_pending: Reading[bool] = UNSUPPORTED  # a spare channel or TPC waits for a reset
+
+    nvlinks: Reading[tuple[NvLink, ...]] = UNSUPPORTED  # unsupported under MIG, where NVML calls them all down
+    nvlink_errors: Reading[NvLinkErrors] = UNSUPPORTED
+    fabric: Reading[Fabric] = UNSUPPORTED
+    pcie: Reading[Link] = UNSUPPORTED
+    pcie_replays: Reading[int] = UNSUPPORTED
+
+    @property
+    def id(self) -> str:
+        return self.pci
+
+
+class UnreadGpu(Value, frozen=True, kw_only=True):
+    """A GPU that NVML counts and cannot talk to."""
+
+    index: int
+    error: str
+    lost: bool  # NVML said lost, or gave its unknown error; otherwise smid may just not look
+    pci: str | None = None
+
+
+class DriverState(StrEnum):
+    OK = "ok"
+    NO_LIBRARY = "no library"
+    NOT_LOADED = "not loaded"
+    MISMATCH = "mismatch"
+    DENIED = "denied"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    FAILED = "failed"
+    CLOSED = "closed"  # smid let go of NVML, for a repair or for someone's maintenance
+
+
+class Nvidia(Value, frozen=True, kw_only=True):
+    state: DriverState
+    detail: str = ""  # what went wrong, as a clause: "libnvidia-ml.so.1 was not found"
+    driver_version: str | None = None  # the kernel module's
+    library_version: str | None = None
+    cuda_version: str | None = None
+    containerized: bool = False  # the GPU Operator's driver container owns the driver
+    confined: bool = False  # this process may open only some of the host's GPUs
+    gpus: tuple[Gpu, ...] = ()
+    unread: tuple[UnreadGpu, ...] = ()

@@ -1,0 +1,212 @@
+"""The settings, as typed values. docs/settings.md describes each."""
+
+import math
+import re
+import socket
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, field
+
+from .findings import Action, Severity
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST = 3650 * 86400
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Name = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_-]{0,47}$")]
+Command = Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class Seconds(float):
+    """A duration, written as a number of seconds or as `90s`, `10m`, `2h` or `7d`."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd]?)", str(value).strip())
+        if not match or float(match[1]) * _UNITS[match[2]] > _LONGEST:
+            raise ValueError(f'{value!r} is no duration; write seconds, or "90s", "10m", "2h" or "7d", up to ten years')
+        return cls(float(match[1]) * _UNITS[match[2]])
+
+
+class Limit(str):
+    """A number of nodes, or a share of them such as `10%`."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        text = str(value).replace(" ", "")
+        if not re.fullmatch(r"\d{1,6}|(100|\d{1,2}(\.\d+)?)%", text):
+            raise ValueError(f'{value!r} is no limit; write a count, or a share such as "10%"')
+        return cls(text)
+
+    def of(self, nodes: int | None) -> int:
+        """A share rounds down, to at least 1, which is also the limit while the nodes are uncounted."""
+        if not self.endswith("%"):
+            return int(self)
+        return max(1, math.floor(float(self[:-1]) * (nodes or 0) / 100))
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    CORDON = "cordon"
+    REPAIR = "repair"
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of settings."""
+
+
+def _at_least(least: float, **values: float) -> None:
+    for name, value in values.items():
+        if value < least:
+            raise ValueError(f"{name} must be at least {least:g}s")
+
+
+class HostSettings(Table, frozen=True):
+    root: Path = Path("/")
+    interval: Seconds = Seconds(10)
+    deadline: Seconds = Seconds(10)
+    boot_grace: Seconds = Seconds(300)
+    exclude: tuple[str, ...] = ()
+    disks: tuple[str, ...] = ("/", "/var", "/var/lib/kubelet", "/var/lib/containerd", "/var/lib/docker")
+    kubelet_healthz: str | None = None
+
+    def __post_init__(self) -> None:
+        _at_least(0.05, interval=self.interval, deadline=self.deadline)
+
+
+class Expected(Table, frozen=True):
+    gpus: Count = 0
+    npus: Count = 0
+    nics: Count = 0
+    ports: Count = 0
+    modules: tuple[str, ...] = ()
+
+
+class Override(Table, frozen=True):
+    severity: Severity | None = None
+    action: Action | None = None
+    advice: str | None = None
+    after: Seconds | None = None
+    count: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    window: Seconds = Seconds(600)
+
+
+class SitePattern(Table, frozen=True):
+    name: Name
+    match: Annotated[str, Meta(min_length=1, max_length=1000)]
+    severity: Severity = Severity.DEGRADED
+    action: Action = Action.NONE
+    summary: str = ""
+    advice: str = ""
+
+
+class SiteScript(Table, frozen=True):
+    name: Name
+    command: Command
+    interval: Seconds = Seconds(60)
+    timeout: Seconds = Seconds(10)
+    action: Action = Action.INSPECT
+    advice: str = ""
+
+    def __post_init__(self) -> None:
+        _at_least(0.05, interval=self.interval, timeout=self.timeout)
+
+
+class Budget(Table, frozen=True):
+    cordoned: Limit = Limit("10%")
+    repairing: Limit = Limit("2%")
+    repairs_per_hour: Limit = Limit("5%")
+    group_label: str | None = None
+
+
+class RepairSettings(Table, frozen=True):
+    allow_reboot: bool = False
+    standalone: bool = False
+    settle: Seconds = Seconds(10)
+    attempts: Positive = 3
+    attempt_window: Seconds = Seconds(3 * 86400)
+    cooldown: Seconds = Seconds(60)
+    job_grace: Seconds = Seconds(0)
+    drain_timeout: Seconds = Seconds(3600)
+    outage_wait: Seconds = Seconds(60)
+    test: Command | None = None
+    test_timeout: Seconds = Seconds(1800)
+    command: Command | None = None
+    last_resort: str | None = None
+
+
+class KubernetesSettings(Table, frozen=True):
+    kubeconfig: Path | None = None
+    namespace: Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] = "smid"
+    taint: bool = False
+
+
+class SlurmSettings(Table, frozen=True):
+    scontrol: str = "scontrol"
+
+
+class ElasticsearchSettings(Table, frozen=True):
+    url: Annotated[str, Meta(pattern=r"^https?://[^/?#@\s]+(/\S*)?$")] = "https://localhost:9200"
+    data_stream: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,99}$")] = "logs-smid-default"
+    api_key_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+
+
+class MetricsSettings(Table, frozen=True):
+    listen: str = "127.0.0.1:9835"
+
+    def __post_init__(self) -> None:
+        if self.listen and not (re.fullmatch(r".+:\d{1,5}", self.listen) and self.address[1] < 65536):
+            raise ValueError(f'listen = {self.listen!r} is no address; write "HOST:PORT", or "" for no metrics')
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+
+class StoreSettings(Table, frozen=True):
+    max_age: Seconds = Seconds(90 * 86400)
+    max_mib: Positive = 256
+
+
+class Settings(Table, frozen=True):
+    mode: Mode = Mode.OBSERVE
+    node_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$")] = field(
+        default_factory=socket.gethostname
+    )
+    state_dir: Path = Path("/var/lib/smid")
+    socket: Path = Path("/run/smid/smid.sock")
+    host: HostSettings = HostSettings()
+    expect: Expected = Expected()
+    checks: dict[str, dict[str, Any]] = {}  # each check validates its own table
+    reasons: dict[str, Override] = {}
+    patterns: tuple[SitePattern, ...] = ()
+    scripts: tuple[SiteScript, ...] = ()
+    budget: Budget = Budget()
+    repair: RepairSettings = RepairSettings()
+    kubernetes: KubernetesSettings | None = None
+    slurm: SlurmSettings | None = None
+    elasticsearch: ElasticsearchSettings | None = None
+    metrics: MetricsSettings = MetricsSettings()
+    store: StoreSettings = StoreSettings()
+
+
+def decode_setting(kind: type, value: object) -> object:
+    """msgspec's `dec_hook` for the types above that it does not know."""
+    if kind is Seconds or kind is Limit:
+        return kind.parse(value)  # type: ignore[attr-defined]
+    if kind is Path and isinstance(value, str) and value and "\0" not in value:
+        return Path(value)
+    raise ValueError(f"{value!r} is no path")
+
+
+def encode_setting(value: object) -> object:
+    """The `enc_hook` that goes with `decode_setting`."""
+    return float(value) if isinstance(value, Seconds) else "".join(str(value))
