@@ -1,6 +1,6 @@
 """A reading is a value, unsupported, or unknown with a cause. Only a value can be judged."""
 
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
@@ -23,7 +23,7 @@ UNSUPPORTED = Unsupported()
 
 T = TypeVar("T")
 D = TypeVar("D")
-Reading = T | Unsupported | Unknown
+Reading: TypeAlias = T | Unsupported | Unknown
 
 
 def value_or(reading: Reading[T], default: D) -> T | D:
