@@ -76,6 +76,7 @@ class Reason(msgspec.Struct, frozen=True):
     steady: float = 0  # seconds that it must stay good, or the log quiet, before it clears
     boot_grace: bool = False  # normal while the host starts, so it does not count then
     remote: bool = False  # a switch may be the cause: cordon at most, never repair
+    local: bool = False  # owes nothing to the control plane, so its service may be restarted while that is down
     effect: str = ""  # what this does to other devices, such as "gpu-down"
     symptom_of: tuple[str, ...] = ()  # effects that explain this: it then joins their incident
 

@@ -132,11 +132,11 @@ class RepairSettings(Table, frozen=True):
     cooldown: Seconds = Seconds(60)
     job_grace: Seconds = Seconds(0)
     drain_timeout: Seconds = Seconds(3600)
+    verify_timeout: Seconds = Seconds(120)
     outage_wait: Seconds = Seconds(60)
     test: Command | None = None
     test_timeout: Seconds = Seconds(1800)
     command: Command | None = None
-    last_resort: str | None = None
 
 
 class KubernetesSettings(Table, frozen=True):
@@ -201,7 +201,7 @@ class Settings(Table, frozen=True):
 def decode_setting(kind: type, value: object) -> object:
     """msgspec's `dec_hook` for the types above that it does not know."""
     if kind is Seconds or kind is Limit:
-        return kind.parse(value)  # type: ignore[attr-defined]
+        return kind.parse(value)
     if kind is Path and isinstance(value, str) and value and "\0" not in value:
         return Path(value)
     raise ValueError(f"{value!r} is no path")

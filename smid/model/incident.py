@@ -1,0 +1,90 @@
+"""An incident: the signals that have one cause."""
+
+import msgspec
+
+from .findings import Action, Reason, Severity, rank
+from .pci import pci_of
+
+
+class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A finding that counts, for as long as its cause is not shown to be gone."""
+
+    check: str
+    reason: Reason
+    subject: str
+    detail: str
+    severity: Severity
+    action: Action
+    boot: str  # in which it was last found
+    first: float  # clock
+    last: float
+    code: int | None = None
+    count: int = 1
+    lines: list[str] = []  # the first few kernel messages
+    recovered: str = ""  # what has happened since that should have cured it: a reset, a new boot
+    good_since: float | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"{self.reason.summary} ({self.detail})" if self.detail else self.reason.summary
+
+
+class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
+    id: str
+    opened: float  # wall
+    signals: list[Signal]
+    uuid: str | None = None
+    serial: str | None = None
+    closed: float | None = None
+    resolution: str = ""
+
+    @property
+    def lead(self) -> Signal:
+        """The signal that names the incident: the gravest among the causes, and the earliest of equals."""
+        effects = {(signal.reason.effect, signal.subject) for signal in self.signals}
+
+        def weight(signal: Signal) -> tuple[int, bool, int]:
+            symptom = any(effect in signal.reason.symptom_of and by != signal.subject for effect, by in effects)
+            return rank(signal.severity), not symptom, rank(signal.action)
+
+        return max(self.signals, key=weight)
+
+    @property
+    def faulty(self) -> bool:
+        return any(signal.severity is Severity.FAULTY for signal in self.signals)
+
+    def report(self) -> "IncidentReport":
+        lead = self.lead
+        return IncidentReport(
+            id=self.id,
+            check=lead.check,
+            reason=lead.reason.name,
+            subject=lead.subject,
+            pci=pci_of(lead.subject),
+            uuid=self.uuid,
+            serial=self.serial,
+            severity=lead.severity,
+            action=lead.action,
+            summary=lead.summary,
+            advice=lead.reason.advice,
+            opened=self.opened,
+            reasons=list(dict.fromkeys(signal.reason.name for signal in self.signals)),
+        )
+
+
+class IncidentReport(msgspec.Struct, frozen=True, kw_only=True):
+    """An incident as scripts and outputs see it."""
+
+    id: str
+    check: str
+    reason: str
+    subject: str
+    pci: str | None
+    uuid: str | None
+    serial: str | None
+    severity: Severity
+    action: Action
+    summary: str
+    advice: str
+    opened: float
+    reasons: list[str]

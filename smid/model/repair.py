@@ -1,0 +1,72 @@
+"""What smid is doing about the node. All of it is stored before it takes effect."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    WAIT = "wait"  # not now: over budget, busy, or the scheduler is out of reach
+    SKIPPED = "skipped"  # not possible on this host; the ladder goes on
+    FAILED = "failed"  # tried in vain; the ladder goes on
+    REFUSED = "refused"  # something is in the way that a person must move
+    CANCELLED = "cancelled"
+
+
+class Target(msgspec.Struct, frozen=True, omit_defaults=True):
+    kind: str = "host"  # gpu, nic, nvswitch, npu, service, module or host
+    subject: str = ""  # a device's id, or a service's or a module's name
+    uuid: str | None = None
+    reason: str = ""
+    incident: str = ""
+    summary: str = ""
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str  # of a remediation
+    target: Target = Target()
+    preflight: bool = False  # only ask whether it could run
+
+
+class Undo(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How to put back one thing that a repair stopped. Doing it twice is harmless."""
+
+    what: str  # "start nvidia-persistenced"
+    command: tuple[str, ...] = ()  # a host command
+    labels: dict[str, str] = {}  # node labels to set
+
+
+class Attempt(msgspec.Struct, kw_only=True, omit_defaults=True):
+    remedy: str
+    target: Target
+    disruptive: bool
+    clock: float
+    outcome: Outcome | None = None  # None until it is verified
+
+
+class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
+    remedy: str
+    target: Target
+    steps: list[Step]  # those still to do; with none left, the repair is being verified
+    by_hand: bool = False
+    boot: str = ""  # in which the remedy ran
+    acted: float | None = None  # the clock when it ended
+
+
+class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
+    running: Step | None = None
+    plan: Plan | None = None
+    undo: list[Undo] = []
+    attempts: list[Attempt] = []
+    skipped: list[tuple[str, str]] = []  # (incident, remedy) that this host cannot do
+    stuck: dict[str, str] = {}  # why smid has given up, by incident
+    announced: list[tuple[str, str]] = []  # (incident, action of the event) that must not be said twice
+    out_as: str | None = None  # the node's uid while smid counts on its being out of service
+    claimed: bool = False  # smid may have a cordon or a slot to give back
+    repair_slot: bool = False
+    overruled: list[str] = []  # incidents despite which a person put the node back
+    held: str = ""  # why the node is held for a person
+    held_by_hand: bool = False
+    paused_until: float | None = None
+    releases: list[float] = []  # the clock at each recent release

@@ -1,0 +1,58 @@
+"""The present state, as the CLI prints it and the outputs publish it."""
+
+import msgspec
+
+from .findings import Verdict
+from .incident import IncidentReport
+from .settings import Mode
+
+
+class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """A GPU or an NPU. A vital that could not be read is None."""
+
+    id: str
+    index: int | None
+    pci: str
+    uuid: str | None
+    name: str
+    verdict: Verdict
+    note: str = ""  # why it has no vitals
+    temperature: int | None = None
+    power: float | None = None
+    power_limit: float | None = None
+    memory_used: int | None = None
+    memory_total: int | None = None
+    utilization: int | None = None
+
+
+class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    status: Verdict
+    area: str  # gpu, network or host
+    detail: str = ""  # why it is unknown
+    advisory: bool = False  # a plug-in or script: its `unknown` does not count
+
+
+class RepairStatus(msgspec.Struct, frozen=True, kw_only=True):
+    summary: str = ""  # what smid is doing, or why it holds back
+    out_of_service: bool = False  # by smid's decision
+    waiting_for_budget: bool = False
+    held: bool = False
+    paused: bool = False
+
+
+class Status(msgspec.Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    source: str  # daemon, host or file
+    node: str
+    mode: Mode
+    time: float  # of the last reading, in seconds since the epoch
+    driver: str | None = None
+    cuda: str | None = None
+    gpus: list[GpuStatus] = []
+    checks: list[CheckStatus] = []
+    incidents: list[IncidentReport] = []
+    repair: RepairStatus = RepairStatus()
+    maintenance: str = ""
+    simulated: bool = False
+    problems: dict[str, str] = {}  # smid's own, by part: store, elasticsearch, kubernetes, ...

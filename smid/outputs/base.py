@@ -1,0 +1,74 @@
+"""What every output shares: a thread that moves its target toward the present state, however long that takes."""
+
+import logging
+import random
+import threading
+from abc import ABC, abstractmethod
+
+from ..model.status import Status
+from ..model.text import printable
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.5
+_SLOWEST_RETRY = 30.0
+
+
+class Output(ABC):
+    name: str
+    period: float | None = None  # converge at least this often, to mend what others changed
+
+    def __init__(self) -> None:
+        self.problem = ""
+        self.status: Status | None = None
+        self._wake = threading.Event()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+
+    @abstractmethod
+    def converge(self, status: Status) -> None:
+        """Write what differs. Whatever it raises is shown as this output's problem, and it is called again."""
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Let go of the target."""
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def publish(self, status: Status) -> None:
+        """Never blocks: a slow output just skips to the latest state."""
+        self.status = status
+        self._wake.set()
+
+    def stop(self, timeout: float) -> None:
+        """One last try, so that a stopping daemon flushes."""
+        self._stop.set()
+        self._wake.set()
+        self._thread.join(timeout)
+
+    def _run(self) -> None:
+        retry, stopping = _FIRST_RETRY, False
+        while not stopping:
+            if not self.problem:
+                retry = _FIRST_RETRY
+                self._wake.wait(self.period)
+            else:
+                self._stop.wait(retry * random.uniform(0.5, 1))
+                retry = min(retry * 2, _SLOWEST_RETRY)
+            self._wake.clear()
+            stopping = self._stop.is_set()
+            if self.status is not None:
+                self._try(self.status)
+        self.close()
+
+    def _try(self, status: Status) -> None:
+        try:
+            self.converge(status)
+        except Exception as error:
+            if not self.problem:
+                log.warning("%s is failing: %s", self.name, printable(str(error)))
+            self.problem = printable(str(error) or type(error).__name__, 300)
+        else:
+            if self.problem:
+                log.info("%s works again", self.name)
+            self.problem = ""
