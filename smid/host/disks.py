@@ -1,0 +1,77 @@
+"""Space on the filesystems that the node needs, and whether one has turned itself read-only."""
+
+import os
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from ..model.reading import UNSUPPORTED, Reading, Unsupported
+from ..model.snapshot import Disk, DiskSpace
+from . import sysfs
+from .root import Root
+from .sysfs import reading
+
+_WRITABLE = {"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs"}
+_IMAGES = {"squashfs", "erofs", "iso9660"}
+_GAVE_UP = {"emergency_ro", "shutdown"}  # how newer kernels mark an ext4 that met an error
+_ESCAPE = re.compile(r"\\([0-7]{3})")
+
+
+class Access(Enum):
+    NORMAL = auto()
+    IMMUTABLE = auto()
+    WENT_READ_ONLY = auto()
+
+
+def read_disks(root: Root, paths: Iterable[str]) -> Reading[tuple[Disk, ...]]:
+    if not root.is_real:
+        return UNSUPPORTED
+    # Init's view, because smid's own may be a sandbox in which everything is read-only.
+    mountinfo = sysfs.peek(f"{root.path}/proc/1/mountinfo")
+    devices: set[int] = set()
+    spaces = {path: _space(root, path, mountinfo, devices) for path in dict.fromkeys(paths)}
+    return tuple(Disk(id=path, space=space) for path, space in spaces.items() if not isinstance(space, Unsupported))
+
+
+@reading
+def _space(root: Root, path: str, mountinfo: str, devices: set[int]) -> Reading[DiskSpace]:
+    path = sysfs.resolve(root, path)
+    device = (root / path).stat().st_dev
+    if device in devices:
+        return UNSUPPORTED
+    devices.add(device)
+    usage, access = os.statvfs(root / path), access_of(mountinfo, path)
+    if access is Access.IMMUTABLE or not usage.f_blocks:  # an image is always full
+        return UNSUPPORTED
+    return DiskSpace(
+        total=usage.f_blocks * usage.f_frsize,
+        free=usage.f_bavail * usage.f_frsize,
+        inodes=usage.f_files,
+        free_inodes=usage.f_favail,
+        read_only=access is Access.WENT_READ_ONLY,
+    )
+
+
+def access_of(mountinfo: str, path: str) -> Access:
+    """The state of the filesystem that holds `path`.
+
+    A filesystem that meets an error marks its superblock read-only and leaves its mounts as they were.
+    Whoever wants one read-only marks the mount.
+    """
+    depth, access = -1, Access.NORMAL
+    for line in mountinfo.splitlines():
+        mount, _, superblock = line.partition(" - ")
+        fields = mount.split(" ")
+        if len(fields) < 6:
+            continue
+        point = _ESCAPE.sub(lambda match: chr(int(match[1], 8)), fields[4]).rstrip("/")
+        if len(point) >= depth and f"{path}/".startswith(f"{point}/"):  # a later mount covers an earlier one
+            kind, options = superblock.partition(" ")[0], set(superblock.rpartition(" ")[2].split(","))
+            depth, access = len(point), _access(kind, "rw" in fields[5].split(","), options)
+    return access
+
+
+def _access(kind: str, mounted_writable: bool, options: set[str]) -> Access:
+    if kind in _WRITABLE and (options & _GAVE_UP or (mounted_writable and "ro" in options)):
+        return Access.WENT_READ_ONLY
+    return Access.IMMUTABLE if kind in _IMAGES or "ro" in options else Access.NORMAL

@@ -1,0 +1,19 @@
+"""The host's own memory errors, as EDAC counts them."""
+
+from ..model.reading import Reading
+from ..model.snapshot import MemoryErrors
+from . import sysfs
+from .root import Root
+from .sysfs import reading
+
+
+@reading
+def read_memory(root: Root) -> Reading[tuple[MemoryErrors, ...]]:
+    folder = f"{root.path}/sys/devices/system/edac/mc"
+    return sysfs.gather(_controller(folder, f"mc{number}") for number in sysfs.numbered(folder, "mc"))
+
+
+@reading
+def _controller(folder: str, name: str) -> Reading[MemoryErrors]:
+    corrected, uncorrected = (int(sysfs.read_or(f"{folder}/{name}/{kind}_count", "0")) for kind in ("ce", "ue"))
+    return MemoryErrors(id=name, corrected=corrected, uncorrected=uncorrected)

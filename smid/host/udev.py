@@ -1,0 +1,42 @@
+"""Devices and driver modules coming and going, as the kernel announces them."""
+
+import errno
+import logging
+import threading
+from collections.abc import Callable
+
+from ..model.text import printable
+from .modules import WATCHED
+from .root import Root
+
+log = logging.getLogger(__name__)
+
+_SUBSYSTEMS = ("pci", "infiniband", "module")
+_STOP_CHECK = 0.25
+
+
+def watch(root: Root, on_change: Callable[[str, str], None], stop: threading.Event) -> None:
+    """Call `on_change(action, name)` until stopped. Events only hasten a poll, so smid can do without them."""
+    if not root.is_real:
+        return
+    try:
+        import pyudev
+
+        # The kernel's own events need no udevd, and do not wait for its rules.
+        monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
+        for subsystem in _SUBSYSTEMS:
+            monitor.filter_by(subsystem)
+        monitor.start()
+    except (ImportError, OSError) as error:
+        log.info("no device events, so changes are found by polling alone: %s", error)
+        return
+    while not stop.is_set():
+        try:
+            device = monitor.poll(_STOP_CHECK)
+        except OSError as error:
+            if error.errno == errno.ENOBUFS:  # a burst overran the socket; the next poll sees what was missed
+                continue
+            log.warning("device events ended, so changes are found by polling alone: %s", error)
+            return
+        if device is not None and (device.subsystem != "module" or device.sys_name.startswith(WATCHED)):
+            on_change(device.action, printable(device.sys_name))
