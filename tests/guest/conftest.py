@@ -1,0 +1,51 @@
+"""One guest for the run, put back to its first boot for each test."""
+
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.guest.guest import Guest, Rebooted
+from tests.guest.image import base_image
+from tests.guest.product import build_product_disk
+from tests.guest.qemu import Machine
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.guest)
+            item.add_marker(pytest.mark.timeout(1200))  # the first test may have to build the image
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    guest = getattr(item, "funcargs", {}).get("booted_guest")
+    if report.failed and guest:
+        report.sections.append(("guest console", guest.machine.console.read_text(errors="replace")[-3000:]))
+        with suppress(Rebooted, TimeoutError):
+            report.sections.append(("guest journal", guest.run("journalctl -n 80", check=False, timeout=15).output))
+    return report
+
+
+@pytest.fixture(scope="session")
+def booted_guest(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
+    """The guest in whatever state the last test left it. Its first boot is saved as "clean"."""
+    image, folder = base_image(), tmp_path_factory.mktemp("guest")
+    build_product_disk(folder / "opt.img")
+    with closing(Machine(image, folder / "opt.img", folder)) as machine:
+        guest = Guest(machine)
+        guest.wait_for_reboot(None)
+        guest.save("clean")
+        yield guest
+    shutil.rmtree(folder)  # pytest would keep the disks of three runs
+
+
+@pytest.fixture
+def guest(booted_guest: Guest) -> Guest:
+    booted_guest.restore("clean")
+    return booted_guest

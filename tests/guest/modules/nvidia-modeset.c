@@ -1,0 +1,2 @@
+#define NODE "nvidia-modeset"
+#include "client.h"

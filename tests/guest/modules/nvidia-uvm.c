@@ -1,0 +1,2 @@
+#define NODE "nvidia-uvm"
+#include "client.h"
