@@ -9,6 +9,7 @@ import pytest
 
 from tests.guest.guest import Guest, Rebooted
 from tests.guest.image import base_image
+from tests.guest.nvml import GuestNvml
 from tests.guest.product import build_product_disk
 from tests.guest.qemu import Machine
 
@@ -49,3 +50,8 @@ def booted_guest(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
 def guest(booted_guest: Guest) -> Guest:
     booted_guest.restore("clean")
     return booted_guest
+
+
+@pytest.fixture
+def guest_nvml(guest: Guest, tmp_path: Path) -> GuestNvml:
+    return GuestNvml(guest, tmp_path / "nvml")

@@ -128,3 +128,12 @@ def test_restore_undoes_a_crash_and_sets_the_clock(guest):
     assert guest.boot_id == first
     assert guest.run("test -e /root/mark", check=False).status == 1
     assert float(guest.run("date +%s.%N").output) == pytest.approx(time.time(), abs=5)
+
+
+def test_nvml_follows_the_test_and_needs_the_driver(guest, guest_nvml):
+    read = "nvmlInit(); print(nvmlDeviceGetPowerUsage(nvmlDeviceGetHandleByIndex(1)))"
+    command = f"/opt/smid/bin/python -c 'from pynvml import *; {read}'"
+    guest_nvml.set(1, power_mw=123_000)
+    assert guest.run(command).output == "123000"
+    guest.run("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia_modeset nvidia")
+    assert "Driver Not Loaded" in guest.run(command, check=False).output
