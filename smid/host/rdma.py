@@ -145,6 +145,8 @@ def _is_software(name: str, folder: str) -> bool:
 
 def _is_mellanox(name: str, folder: str) -> bool:
     """udev may have named it after its slot, as in ibp26s0."""
+    if name.startswith("smi"):  # a ConnectX-8's second face, for subnet management, at the same address
+        return False
     return name.startswith(("mlx4", "mlx5")) or sysfs.peek(f"{folder}/device/vendor") == f"{MELLANOX:#06x}"
 
 
@@ -184,7 +186,7 @@ def exclusion(patterns: Iterable[str]) -> Excluded:
 
 
 def resolve_excluded(root: Root, patterns: tuple[str, ...]) -> tuple[str, ...]:
-    """The ids of the devices that the settings' entries mean now. A full address counts even while its slot is empty."""
+    """The ids of the devices that the settings' entries mean now. A full address counts even if it is absent."""
     if not patterns:
         return ()
     excluded = exclusion(patterns)

@@ -1,7 +1,7 @@
 """Cheap reads of the kernel's small files, and the rule that turns a failed one into a reading."""
 
 # A poll reads hundreds of files, and building a Path costs more than reading one.
-# ruff: noqa: PTH
+# ruff: noqa: PTH115, PTH119, PTH208
 
 import os
 from collections.abc import Callable, Iterable
@@ -93,9 +93,12 @@ def link_target(path: str) -> str | None:
 
 
 def link_name(path: str) -> str | None:
-    """The last part of a link's target, such as a device's driver."""
+    """The name of what a link leads to, such as a device's driver."""
     target = link_target(path)
-    return os.path.basename(target.rstrip("/")) if target else None
+    if target is None:
+        return None
+    name = os.path.basename(target.rstrip("/"))
+    return os.path.basename(os.path.realpath(path)) if name == ".." else name
 
 
 def resolve(root: Root, path: str) -> str:

@@ -60,7 +60,8 @@ class Tree:
         path = self.path / relative
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        path.symlink_to(os.path.relpath((self.path / target).resolve(), path.parent.resolve()))
+        target = (self.path / target).resolve()
+        path.symlink_to(Path(os.path.relpath(target.parent, path.parent.resolve()), target.name))
 
     def reboot(self, uptime=1000):
         self.boot_id = str(uuid.uuid4())
