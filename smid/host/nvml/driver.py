@@ -1,0 +1,63 @@
+"""What files say of the NVIDIA driver. Nothing here loads NVML or opens a GPU."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from ..root import Root
+
+LIBRARY = "libnvidia-ml.so.1"
+_OPERATOR_ROOT = "run/nvidia/driver"
+_FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib")
+_VERSION = re.compile(r"\b\d{3,}\.\d+(?:\.\d+)?\b")
+
+
+def version_in(text: str) -> str | None:
+    """The driver release in a file name, a banner, or NVML's own version (which starts with CUDA's major)."""
+    match = _VERSION.search(text)
+    return match[0] if match else None
+
+
+def module_version(root: Root) -> str | None:
+    for name in ("sys/module/nvidia/version", "proc/driver/nvidia/version"):
+        with suppress(OSError):
+            return version_in((root / name).read_text(errors="replace"))
+    return None
+
+
+def operator_libraries(root: Root) -> list[Path]:
+    """NVML in the GPU Operator's driver container."""
+    top, found = root / _OPERATOR_ROOT, []
+    for folder in _FOLDERS:
+        path = top / folder / LIBRARY
+        with suppress(OSError):
+            # An absolute link means the container's root, not ours.
+            if path.is_symlink() and (target := path.readlink()).is_absolute():
+                path = top / target.relative_to("/")
+            if path.is_file():
+                found.append(path)
+    return found
+
+
+def is_confined(root: Root) -> bool:
+    """Whether this process was given only some of the GPUs, or none."""
+    visible = os.environ.get("NVIDIA_VISIBLE_DEVICES", "")
+    if visible.rpartition("=")[2] not in ("", "all", "void"):  # CDI spells it nvidia.com/gpu=all
+        return True
+    with suppress(OSError):
+        return not all(os.access(node, os.R_OK | os.W_OK) for node in (root / "dev").glob("nvidia[0-9]*"))
+    return False
+
+
+def fingerprint(root: Root) -> tuple[object, ...]:
+    """Differs once the module, the GPUs that it has bound, or a library in one of the usual places has changed."""
+    marks: list[object] = [module_version(root)]
+    with suppress(OSError):
+        marks += sorted((root / "proc/driver/nvidia/gpus").iterdir())
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *(f"/{name}" for name in _FOLDERS)]
+    for path in [*(Path(folder, LIBRARY) for folder in folders), *operator_libraries(root)]:
+        with suppress(OSError):
+            status = path.stat()
+            marks.append((status.st_ino, status.st_mtime_ns))
+    return tuple(marks)

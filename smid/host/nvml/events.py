@@ -1,0 +1,65 @@
+"""Xid events from NVML, which arrive even where the kernel log cannot be read."""
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nv
+
+from .calls import ABSENT, optional
+from .messages import Xid
+
+_XID = nv.nvmlEventTypeXidCriticalError
+_WAIT = 0.5  # a wait cannot be interrupted, so this is also how long a shutdown may take
+_BETWEEN_EVENTS = 0.001  # a storm must not take a whole core
+
+
+class XidWatch:
+    def __init__(self, on_xid: Callable[[Xid], None]) -> None:
+        self._on_xid = on_xid
+        self._set: object = None
+        self._addresses: dict[int | None, str] = {}  # by handle: a GPU that reports Xid 79 can no longer be asked
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def add(self, handle: object, pci: str) -> None:
+        """Watch a GPU if it allows that. One that does not is no less healthy."""
+        if self._addresses.get(_key(handle)) == pci:
+            return
+        if self._set is None:
+            self._set = optional(nv.nvmlEventSetCreate)
+            if self._set is None:
+                return
+        self._addresses[_key(handle)] = pci
+        try:
+            nv.nvmlDeviceRegisterEvents(handle, _XID, self._set)  # one bit, so no unsupported one can spoil it
+        except nv.NVMLError as error:
+            if error.value not in ABSENT:
+                del self._addresses[_key(handle)]  # the next read tries again
+        else:
+            if self._thread.ident is None:
+                self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join(4 * _WAIT)
+        if self._set is not None and not self._thread.is_alive():
+            optional(nv.nvmlEventSetFree, self._set)
+
+    def _watch(self) -> None:
+        pause = 0.0
+        while not self._stopping.wait(pause):
+            began = time.monotonic()
+            event = optional(nv.nvmlEventSetWait_v2, self._set, int(_WAIT * 1000))
+            if event is not None and event.eventType & _XID and (pci := self._addresses.get(_key(event.device))):
+                self._on_xid(Xid(pci, event.eventData))
+                pause = _BETWEEN_EVENTS
+            else:  # the call may fail, or time out, at once
+                pause = max(began + _WAIT - time.monotonic(), 0)
+
+
+def _key(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

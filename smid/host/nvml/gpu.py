@@ -1,0 +1,195 @@
+"""One GPU's readings."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nv
+
+from ...model.gpu import Ecc, Gpu, Remap, Retired
+from ...model.pci import SPEEDS, Link
+from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
+from ...model.text import printable
+from .calls import Device, call_directly, derive, missing
+from .fabric import read_fabric
+from .nvlink import LinkErrors, read_links
+
+_FIELDS = (
+    (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
+    (nv.NVML_FI_DEV_MEMORY_TEMP, 0),
+    (nv.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT, 0),
+    (nv.NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
+)
+# Some T.Limit GPUs answer the call for an absolute threshold with an offset near 0.
+_ABSOLUTE_LIMITS = range(50, 131)
+_LIMIT_OFFSETS = range(-30, 31)
+
+
+class GpuReader:
+    """Kept for each UUID, to remember what does not change."""
+
+    def __init__(self, pci: str, uuid: str) -> None:
+        self.pci = pci
+        self._uuid = uuid
+        self._constants: dict[object, Any] = {}
+        self._link_errors = LinkErrors()
+
+    def read(self, device: Device, index: int) -> Gpu:
+        get = device.get
+        recovery_action, memory_temperature, limit_offset, link_count = device.fields(_FIELDS)
+        memory_temperature = memory_temperature or UNSUPPORTED  # 0 where there is no sensor
+        temperature = device.first(
+            lambda handle: nv.nvmlDeviceGetTemperatureV(handle, nv.NVML_TEMPERATURE_GPU),
+            lambda handle: nv.nvmlDeviceGetTemperature(handle, nv.NVML_TEMPERATURE_GPU),
+        )
+        # Version 2 leaves what the driver reserves out of `used`, as nvidia-smi does.
+        memory = device.first(
+            lambda handle: nv.nvmlDeviceGetMemoryInfo(handle, nv.nvmlMemory_v2), nv.nvmlDeviceGetMemoryInfo
+        )
+        rates = get(nv.nvmlDeviceGetUtilizationRates)
+        mig: Reading[bool] = derive(lambda modes: bool(modes[0]), get(nv.nvmlDeviceGetMigMode))
+        links = UNSUPPORTED if mig is True else mig if isinstance(mig, Unknown) else read_links(device, link_count)
+        pstate = get(nv.nvmlDeviceGetPerformanceState)
+        return Gpu(
+            pci=self.pci,
+            uuid=self._uuid,
+            index=index,
+            name=self._text(device, nv.nvmlDeviceGetName) or "",
+            serial=self._text(device, nv.nvmlDeviceGetSerial),
+            vbios=self._text(device, nv.nvmlDeviceGetVbiosVersion),
+            minor=value_or(self._constant(device, nv.nvmlDeviceGetMinorNumber), None),
+            recovery_action=recovery_action,
+            mig=mig,
+            persistence=derive(bool, get(nv.nvmlDeviceGetPersistenceMode)),
+            pstate=UNSUPPORTED if pstate == nv.NVML_PSTATE_UNKNOWN else pstate,
+            utilization=derive(lambda rates: rates.gpu, rates),
+            memory_utilization=derive(lambda rates: rates.memory, rates),
+            memory_used=derive(lambda memory: memory.used, memory),
+            memory_free=derive(lambda memory: memory.free, memory),
+            memory_total=derive(lambda memory: memory.total, memory),
+            power=derive(_watts, get(nv.nvmlDeviceGetPowerUsage)),
+            power_limit=derive(
+                _watts, device.first(nv.nvmlDeviceGetEnforcedPowerLimit, nv.nvmlDeviceGetPowerManagementLimit)
+            ),
+            fan=get(nv.nvmlDeviceGetFanSpeed),
+            sm_clock=get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
+            sm_clock_max=self._constant(device, nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM),
+            memory_clock=get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_MEM),
+            clock_events=device.first(
+                nv.nvmlDeviceGetCurrentClocksEventReasons, nv.nvmlDeviceGetCurrentClocksThrottleReasons
+            ),
+            temperature=temperature,
+            temperature_margin=self._margin(device, temperature, limit_offset),
+            memory_temperature=memory_temperature,
+            memory_temperature_margin=self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX, memory_temperature),
+            ecc=_ecc(device),
+            remap=derive(_remap, get(nv.nvmlDeviceGetRemappedRows)),
+            retired=_retired(device),
+            sram_threshold_exceeded=get(_sram_threshold_exceeded),
+            unrepairable_memory=get(_unrepairable_memory),
+            repair_pending=derive(any, get(nv.nvmlDeviceGetRepairStatus)),
+            nvlinks=links,
+            nvlink_errors=derive(lambda links: self._link_errors.read(device, links), links),
+            fabric=read_fabric(device),
+            pcie=_pcie(device),
+            pcie_replays=get(nv.nvmlDeviceGetPcieReplayCounter),
+            errors=tuple(sorted(device.errors)),  # last: any call above may add one
+        )
+
+    def _constant(self, device: Device, function: Callable[..., Any], *args: int) -> Any:
+        key = (function, args)
+        if key not in self._constants or isinstance(self._constants[key], Unknown):
+            self._constants[key] = device.get(function, *args, probing=True)
+        return self._constants[key]
+
+    def _text(self, device: Device, function: Callable[..., Any]) -> str | None:
+        return printable(value_or(self._constant(device, function), "")) or None
+
+    def _margin(self, device: Device, temperature: Reading[int], offset: Reading[int]) -> Reading[int]:
+        """Older GPUs state their maximum in degrees. T.Limit GPUs count down, and state where on that scale it is."""
+        if not isinstance(offset, int) or offset not in _LIMIT_OFFSETS:
+            absolute = self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, temperature)
+            return offset if isinstance(absolute, Unsupported) and isinstance(offset, Unknown) else absolute
+        margin = device.get(nv.nvmlDeviceGetMarginTemperature)
+        if isinstance(margin, Unsupported):
+            return self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, temperature)
+        return derive(lambda margin: margin - offset, margin)
+
+    def _below(self, device: Device, threshold: int, temperature: Reading[int]) -> Reading[int]:
+        limit = self._constant(device, nv.nvmlDeviceGetTemperatureThreshold, threshold)
+        if not isinstance(limit, Unknown) and (missing(limit) or limit not in _ABSOLUTE_LIMITS):
+            return UNSUPPORTED
+        return derive(lambda limit, temperature: limit - temperature, limit, temperature)
+
+
+def _watts(milliwatts: int) -> float:
+    return milliwatts / 1000
+
+
+def _ecc(device: Device) -> Reading[Ecc]:
+    mode = device.get(nv.nvmlDeviceGetEccMode)
+    if not missing(mode) and not mode[0]:
+        return UNSUPPORTED
+    totals = {
+        f"{period}_{kind}": device.get(nv.nvmlDeviceGetTotalEccErrors, error_type, counter_type)
+        for period, counter_type in (("volatile", nv.NVML_VOLATILE_ECC), ("aggregate", nv.NVML_AGGREGATE_ECC))
+        for kind, error_type in (
+            ("corrected", nv.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            ("uncorrected", nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        )
+    }
+    # Under MIG a GPU may have only the aggregate totals.
+    present = {name: total for name, total in totals.items() if not isinstance(total, Unsupported)}
+    return derive(lambda *_: Ecc(**present), *present.values()) if present else UNSUPPORTED
+
+
+def _remap(rows: tuple[int, int, int, int]) -> Remap:
+    return Remap(correctable=rows[0], uncorrectable=rows[1], pending=bool(rows[2]), failed=bool(rows[3]))
+
+
+def _retired(device: Device) -> Reading[Retired]:
+    pending = device.get(nv.nvmlDeviceGetRetiredPagesPendingStatus)
+    if isinstance(pending, Unsupported | Unknown):
+        return pending
+
+    def count(cause: int) -> object:
+        pages = device.first(
+            lambda handle: len(nv.nvmlDeviceGetRetiredPages(handle, cause)),
+            lambda handle: len(nv.nvmlDeviceGetRetiredPages_v2(handle, cause)),
+        )
+        return 0 if isinstance(pages, Unsupported) else pages
+
+    return derive(
+        lambda single, double: Retired(single_bit=single, double_bit=double, pending=bool(pending)),
+        count(nv.NVML_PAGE_RETIREMENT_CAUSE_MULTIPLE_SINGLE_BIT_ECC_ERRORS),
+        count(nv.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR),
+    )
+
+
+def _sram_threshold_exceeded(handle: object) -> bool:
+    status = nv.c_nvmlEccSramErrorStatus_v1_t()
+    nv.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
+    return bool(status.bThresholdExceeded)
+
+
+def _unrepairable_memory(handle: object) -> bool:
+    # The binding's struct starts with a version that the C struct lacks, so its wrapper always gives 0.
+    flag = ctypes.c_uint()
+    call_directly("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, ctypes.byref(flag))
+    return bool(flag.value)
+
+
+def _pcie(device: Device) -> Reading[Link]:
+    def link(generation: int, width: int) -> Reading[Link]:
+        if generation not in SPEEDS or not width:  # a GPU joined to its CPU by other means
+            return UNSUPPORTED
+        return Link(
+            speed=SPEEDS[generation],
+            width=width,
+            max_speed=SPEEDS.get(value_or(device.get(nv.nvmlDeviceGetMaxPcieLinkGeneration), 0)),
+            max_width=value_or(device.get(nv.nvmlDeviceGetMaxPcieLinkWidth), None),
+        )
+
+    return derive(
+        link, device.get(nv.nvmlDeviceGetCurrPcieLinkGeneration), device.get(nv.nvmlDeviceGetCurrPcieLinkWidth)
+    )

@@ -1,0 +1,84 @@
+"""A GPU's NVLinks and their error counters."""
+
+from collections import Counter
+
+import pynvml as nv
+
+from ...model.gpu import NvLink, NvLinkErrors
+from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
+from .calls import Device
+
+_MOST_LINKS = 64  # bounds the walk; NVML_NVLINK_MAX_LINKS has changed before
+
+# Each source maps a field or counter id to the total that it adds to.
+_HOPPER_FIELDS = {
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY: "replay",
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY: "recovery",
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC: "crc",
+}
+_BLACKWELL_FIELDS = {
+    nv.NVML_FI_DEV_NVLINK_COUNT_MALFORMED_PACKET_ERRORS: "packet",
+    nv.NVML_FI_DEV_NVLINK_COUNT_BUFFER_OVERRUN_ERRORS: "packet",
+    nv.NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS: "packet",
+    nv.NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS: "integrity",
+    nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS: "recovery",
+    nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS: "recovery_failed",
+    nv.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS: "symbol",
+}
+_OLD_COUNTERS = {
+    nv.NVML_NVLINK_ERROR_DL_REPLAY: "replay",
+    nv.NVML_NVLINK_ERROR_DL_RECOVERY: "recovery",
+    nv.NVML_NVLINK_ERROR_DL_CRC_FLIT: "crc",
+    nv.NVML_NVLINK_ERROR_DL_CRC_DATA: "crc",
+}
+
+
+def read_links(device: Device, count: Reading[int]) -> Reading[tuple[NvLink, ...]]:
+    states: list[Reading[int]] = [UNSUPPORTED] * _MOST_LINKS
+    if isinstance(count, int):
+        # Only the field tells a sleeping link from one that is down.
+        fields = [(nv.NVML_FI_DEV_NVLINK_GET_STATE, link) for link in range(min(count, _MOST_LINKS))]
+        states = device.fields(fields) if fields else []
+    links = []
+    for index, state in enumerate(states):
+        if isinstance(state, Unsupported):
+            state = device.get(nv.nvmlDeviceGetNvLinkState, index, probing=True)
+        if isinstance(state, Unknown):
+            return state
+        if not isinstance(state, Unsupported):
+            links.append(NvLink(index=index, up=state != nv.NVML_NVLINK_STATE_INACTIVE))
+        elif not isinstance(count, int):
+            break
+    return tuple(links) or UNSUPPORTED
+
+
+class LinkErrors:
+    """A link that is down may not answer. Its last counts stay in the totals, or its return would look like growth."""
+
+    def __init__(self) -> None:
+        self._source: dict[int, str] | None = None  # the one that answered; they count differently
+        self._counts: dict[tuple[int, int], int] = {}
+
+    def read(self, device: Device, links: tuple[NvLink, ...]) -> Reading[NvLinkErrors]:
+        up = {link.index for link in links if link.up}
+        for source in [self._source] if self._source else [_HOPPER_FIELDS, _BLACKWELL_FIELDS, _OLD_COUNTERS]:
+            keys = [(counter, link.index) for counter in source for link in links]
+            if source is _OLD_COUNTERS:
+                call = nv.nvmlDeviceGetNvLinkErrorCounter
+                readings = [device.get(call, link, counter, probing=True) for counter, link in keys]
+            else:
+                readings = device.fields(keys)
+            counts = {}
+            for key, reading in zip(keys, readings, strict=True):
+                if isinstance(reading, int):
+                    counts[key] = reading
+                elif isinstance(reading, Unknown) and key[1] in up:
+                    return reading
+            if counts:
+                self._source = source
+                self._counts.update(counts)
+                totals: Counter[str] = Counter()
+                for (counter, _), count in self._counts.items():
+                    totals[source[counter]] += count
+                return NvLinkErrors(**totals)
+        return UNSUPPORTED
