@@ -1,0 +1,92 @@
+import pytest
+
+from smid.host.root import Root
+from smid.host.services import ServiceReader
+from smid.model.reading import UNSUPPORTED
+from smid.model.snapshot import Service, ServiceName
+from tests.lab.tree import Tree
+
+POD = "/kubepods.slice/kubepods-pod1.slice"
+FABRIC = ServiceName.FABRIC_MANAGER
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return Tree(tmp_path)
+
+
+def running(reader):
+    return [service.name for service in reader.read() if service.running]
+
+
+def service(tree, name):
+    return next(found for found in ServiceReader(tree.root).read() if found.name == name)
+
+
+def test_without_the_hosts_processes_nothing_is_said(tree):
+    assert ServiceReader(Root(tree.path / "nowhere")).read() == UNSUPPORTED
+    tree.root.is_real = True
+    tree.add_process("sh", pid=2)
+    assert ServiceReader(tree.root).read() == UNSUPPORTED
+
+
+@pytest.mark.parametrize("name", ServiceName)
+def test_a_service_is_seen_to_start_and_stop(tree, name):
+    reader = ServiceReader(tree.root)
+    assert running(reader) == []
+    tree.add_service(name)
+    assert running(reader) == [name]
+    tree.stop_service(name)
+    assert running(reader) == []
+    assert service(tree, name).enabled
+
+
+def test_the_gpu_operators_fabric_manager_runs_without_a_unit(tree):
+    tree.add_service(FABRIC, containerized=True)
+    assert service(tree, FABRIC) == Service(name=FABRIC, running=True, containerized=True)
+
+
+@pytest.mark.parametrize(
+    ("program", "details", "expected"),
+    [
+        ("kubelet", {"state": "Z"}, []),
+        ("nv-fabricmanager", {"uid": 1000}, []),
+        ("containerd", {"cgroup": POD}, []),
+        ("kubelet", {"cgroup": POD}, []),
+        ("containerd-shim-runc-v2", {}, []),
+        ("nvidia-persistenced", {"uid": 122}, [ServiceName.PERSISTENCED]),
+        ("dockerd", {"cgroup": "/system.slice/docker.service"}, [ServiceName.RUNTIME]),
+        ("k3s-agent", {}, [ServiceName.KUBELET]),
+    ],
+)
+def test_only_the_hosts_own_live_processes_count(tree, program, details, expected):
+    tree.add_process(program, **details)
+    assert running(ServiceReader(tree.root)) == expected
+
+
+def test_a_masked_unit_is_not_enabled(tree):
+    tree.add_service(FABRIC, running=False)
+    (tree.path / "etc/systemd/system/nvidia-fabricmanager.service").symlink_to("/dev/null")
+    assert service(tree, FABRIC) == Service(name=FABRIC)
+
+
+def test_of_several_runtimes_the_enabled_one_is_the_unit(tree):
+    tree.write("usr/lib/systemd/system/crio.service", "[Service]")
+    tree.add_service(ServiceName.RUNTIME)
+    assert service(tree, ServiceName.RUNTIME).unit == "containerd.service"
+
+
+def test_on_a_real_host_deaths_and_restarts_are_seen_sooner_than_newcomers(tree):
+    tree.root.is_real = True
+    now = 0
+    reader = ServiceReader(tree.root, lambda: now)
+    assert running(reader) == []
+    tree.add_service(FABRIC)
+    assert running(reader) == []
+    now = 30
+    assert running(reader) == [FABRIC]
+    tree.stop_service(FABRIC)
+    assert running(reader) == []
+    tree.add_service(FABRIC)
+    now = 32
+    assert running(reader) == [FABRIC]
