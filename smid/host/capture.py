@@ -1,0 +1,90 @@
+"""Saved captures: smid's own snapshots, and the output of `nvidia-smi -q -x`."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from itertools import accumulate
+from typing import BinaryIO
+
+import msgspec
+
+from ..model.capture import FORMAT, VERSION, Capture
+from ..model.errors import SmidError
+from ..model.text import printable
+from .smi_xml import LOST_LINE, MAX_DEPTH, ROOT_TAG, parse_smi_xml
+
+MAX_BYTES = 32 << 20  # eight B200s take a third of a mebibyte
+
+_GZIP = b"\x1f\x8b"
+_JSON_START = re.compile(r'^[ \t]*\{\s*(?:"|\Z)', re.MULTILINE)
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SMI_TEXT = re.compile(r"=NVSMI LOG=|\| NVIDIA-SMI \d|Attached GPUs +:")
+_SMI_FAILURE = re.compile(r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found).*")
+_FIX = "save one with `smid snapshot` or `nvidia-smi -q -x`"
+
+
+class _Header(msgspec.Struct):
+    format: object = None
+    version: object = None
+
+
+def dump_capture(capture: Capture) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(capture, order="deterministic"), indent=2) + b"\n"
+
+
+def load_capture(stream: BinaryIO, name: str) -> Capture:
+    """Read a capture of either kind, compressed or not. `name` starts every error."""
+    try:
+        data = _read(stream)
+        if data.startswith(_GZIP):
+            data = _read(gzip.GzipFile(fileobj=io.BytesIO(data)))
+        return _parse(data.decode(json.detect_encoding(data), errors="replace"))
+    except SmidError as error:
+        raise SmidError(printable(f"{name}: {error}")) from error
+
+
+def _read(stream: BinaryIO | gzip.GzipFile) -> bytes:
+    try:
+        data = stream.read(MAX_BYTES + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SmidError("the gzip data is cut short or damaged; copy the file again") from error
+    except OSError as error:
+        raise SmidError(f"cannot be read: {error.strerror or error}") from error
+    if len(data) > MAX_BYTES:
+        raise SmidError(f"larger than the limit of {MAX_BYTES >> 20} MiB for a capture; a log goes to `smid scan`")
+    return data
+
+
+def _parse(text: str) -> Capture:
+    # Whichever starts first decides: either kind can quote the other, in a log line or a process name.
+    before_xml, xml, _ = text.partition(ROOT_TAG)
+    if start := _JSON_START.search(before_xml):
+        return _parse_json(text[start.start() :])
+    if xml or LOST_LINE.search(text):
+        return Capture(snapshot=parse_smi_xml(text))
+    if _SMI_TEXT.search(text):
+        raise SmidError("this is nvidia-smi's text output; run `nvidia-smi -q -x` to get XML")
+    if failure := _SMI_FAILURE.search(text):
+        raise SmidError(f'nvidia-smi only said "{failure[0].strip()[:200]}"; run `smid check` on that host')
+    raise SmidError(f"{'not a capture' if text.strip() else 'the file is empty'}; {_FIX}")
+
+
+def _parse_json(text: str) -> Capture:
+    brackets = re.sub(r"[^][{}]+", "", _JSON_STRING.sub("", text))
+    if any(depth > MAX_DEPTH for depth in accumulate(1 if bracket in "[{" else -1 for bracket in brackets)):
+        raise SmidError(f"nested deeper than the limit of {MAX_DEPTH} levels; {_FIX}")
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != FORMAT:
+            raise SmidError(f'this JSON has no "format": "{FORMAT}"; {_FIX}')
+        if isinstance(header.version, int) and header.version > VERSION:
+            raise SmidError(f"a snapshot of version {header.version}, and this smid reads {VERSION}; upgrade smid")
+        return msgspec.json.decode(text, type=Capture)
+    except msgspec.ValidationError as error:
+        raise SmidError(f"not a valid snapshot ({error}); save it again with `smid snapshot`") from error
+    except msgspec.DecodeError as error:
+        if "trailing characters" in str(error):
+            raise SmidError("more text follows the snapshot; keep one snapshot in a file, and nothing else") from error
+        raise SmidError(f"the JSON is cut short or damaged ({error}); save or copy it again") from error
