@@ -1,0 +1,59 @@
+"""SXids: the NVSwitch driver's error reports. Most say themselves whether they are fatal."""
+
+import re
+from collections.abc import Iterator
+
+from smid.health.check import LogRule
+from smid.model.findings import Action, Clears, Finding, Reason, Severity
+from smid.model.pci import pci_address
+
+FATAL = Reason(
+    "sxid-fatal",
+    Severity.FAULTY,
+    Action.REBOOT,
+    "An NVSwitch had a fatal error, which stops the traffic between GPUs that passes through it.",
+    "See first whether a GPU failed. Reboot the node; if it recurs, have the GPU baseboard checked.",
+    clears=Clears.BOOT,
+    effect="fabric-down",
+    symptom_of=("gpu-down",),
+)
+HOT = Reason(
+    "sxid-hot",
+    Severity.DEGRADED,
+    Action.NONE,
+    "An NVSwitch is too hot, and slows its links.",
+    "Check the node's fans, airflow and inlet temperature.",
+    clears=Clears.QUIET,
+    steady=3600,
+)
+NONFATAL = Reason(
+    "sxid-nonfatal",
+    Severity.INFO,
+    Action.NONE,
+    "An NVSwitch reported an event that does not stop the fabric.",
+    "Nothing needs doing, unless jobs fail at the same time or one link keeps reporting.",
+    clears=Clears.QUIET,
+    symptom_of=("gpu-down",),
+)
+
+THERMAL_SLOWDOWN = 10004
+ALWAYS_FATAL = frozenset({10003, 12020, 22003, 22011, *range(23001, 23018)})  # for lines that do not say
+
+_SXID = re.compile(r"(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?([0-9a-fA-F:.]+)\): ([0-9]{1,10})\b,?\s*(.*)")
+_CONTINUATION = ("Severity ", "Data {")  # more about the error on the line before
+_WORD = re.compile(r"(non-?)?fatal\b,?\s*", re.IGNORECASE)
+
+
+def judge(message: str, driver: str | None) -> Iterator[Finding]:
+    line = _SXID.match(message)
+    if not line or line[3].startswith(_CONTINUATION):
+        return
+    code, text = int(line[2]), line[3]
+    word = _WORD.match(text)
+    fatal = not word[1] if word else code in ALWAYS_FATAL
+    reason = FATAL if fatal else HOT if code == THERMAL_SLOWDOWN else NONFATAL
+    detail = f"SXid {code} {text[word.end() if word else 0 :]}".strip()
+    yield reason.on(pci_address(line[1]) or "", detail, code=code)
+
+
+SXID = LogRule("sxid", ("SXid (",), judge, (FATAL, HOT, NONFATAL))

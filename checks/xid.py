@@ -1,0 +1,80 @@
+"""Xids: the NVIDIA driver's numbered error reports. xid.toml says what each means."""
+
+import re
+from collections.abc import Iterator
+
+from smid.health.check import Check, LogRule
+from smid.model.findings import Action, Finding, Reason, Recovery, Severity
+from smid.model.pci import pci_address
+
+from . import nvlink5
+from .xid_catalog import REASONS, reason_for, reason_named
+from .xid_nvrm import NVRM
+from .xid_recovery import RESETS, recovery_action
+
+NVLINK_ERROR = 74
+RECOVERY_ACTION = 154
+SMOOTHING_ON, SMOOTHING_OFF = 162, 163
+MAX_DETAIL = 160
+
+# A process chooses its own name, commas included, so `text` may start with the rest of one. That is at most 15
+# characters: what is decoded below is longer, and is taken from the end.
+_XID = re.compile(
+    r"NVRM: Xid \((?:PCI:)?(?P<pci>[0-9a-fA-F:.]+)[^)]*\): (?P<code>[0-9]{1,10})(?:,\s*|\s+|$)"
+    r"(?:pid=(?P<pid>[^,]*)(?:,\s*|$)(?:name=(?P<name>.*?)(?:,\s+|,?$))?)?(?P<text>.*)",
+    re.DOTALL,
+)
+_REGISTERS = re.compile(r"\(((?:0x[0-9a-fA-F]{1,8},\s*){5,6}0x[0-9a-fA-F]{1,8})\)\W*$")
+_CHANGE = re.compile(r"changed from 0x([0-9a-fA-F]{1,8})(?: \([^)]*\))? to 0x([0-9a-fA-F]{1,8})")
+# Xid 74's bits, by register, that NVIDIA's catalog calls harmless or the echo of an error elsewhere.
+_BENIGN_BITS = {0: (0, 1, 20, 23, 30), 3: (16, 17), 4: (20, 23, 26, 29)}
+
+
+def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
+    if not (line := _XID.match(message)):
+        return
+    code, gpu, text = int(line["code"]), pci_address(line["pci"]) or "", line["text"].strip()
+    reason = reason_for(code)
+    if code == RECOVERY_ACTION:
+        yield from _recovery(reason, gpu, text)
+    elif code in nvlink5.CODES:
+        detail, severity, action = nvlink5.decode(code, text, driver)
+        yield reason.on(gpu, detail[:MAX_DETAIL], severity=severity, action=action, code=code)
+    elif code == NVLINK_ERROR and (not text or _only_benign_bits(text)):  # NVML gives the code alone
+        yield reason.on(gpu, text[:MAX_DETAIL], severity=Severity.INFO, action=Action.NONE, code=code)
+    else:
+        yield reason.on(gpu, _detail(text, line["pid"], line["name"]), code=code)
+        if code == SMOOTHING_ON and gpu:
+            yield Recovery(gpu, withdraws=(reason_for(SMOOTHING_OFF).name,))
+
+
+def _detail(text: str, pid: str | None, name: str | None) -> str:
+    text = text if len(text) <= MAX_DETAIL else text[: MAX_DETAIL - 1] + "…"
+    if pid and pid.isdecimal() and pid != "0":
+        return f"{text} ({f'{name}, ' if name else ''}pid {pid})".lstrip()
+    return text
+
+
+def _only_benign_bits(text: str) -> bool:
+    """With no bit set at all, nothing speaks against the driver's own word that the link failed."""
+    match = _REGISTERS.search(text)
+    registers = [int(word, 16) for word in match[1].split(",")] if match else []
+    return any(registers) and not any(
+        value & ~sum(1 << bit for bit in _BENIGN_BITS.get(index, ())) for index, value in enumerate(registers)
+    )
+
+
+def _recovery(reason: Reason, gpu: str, text: str) -> Iterator[Finding | Recovery]:
+    if not (changes := _CHANGE.findall(text)):
+        yield reason.on(gpu, severity=Severity.INFO, action=Action.NONE, code=RECOVERY_ACTION)
+        return
+    before, after = (int(value, 16) for value in changes[-1])
+    name, severity, action = recovery_action(after)
+    detail = f"from {recovery_action(before)[0]} to {name}"
+    yield reason.on(gpu, detail, severity=severity, action=action, code=RECOVERY_ACTION)
+    if after == 0 and gpu:
+        yield Recovery(gpu, reset=before in RESETS, withdraws=(reason.name,))
+
+
+XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()))
+CHECK = Check("xid", "gpu", log_rules=(XID, NVRM), reason_named=reason_named)

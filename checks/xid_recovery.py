@@ -1,0 +1,21 @@
+"""The recovery action that the driver asks for, in Xid 154 and through NVML. Both number it alike."""
+
+from smid.model.findings import Action, Severity
+
+RESETS = frozenset({1, 4, 6})  # going from one of these back to none means that the GPU was reset
+
+_ACTIONS = {
+    0: ("none", Severity.INFO, Action.NONE),
+    1: ("GPU reset", Severity.FAULTY, Action.RESET_GPU),
+    2: ("node reboot", Severity.FAULTY, Action.REBOOT),
+    3: ("drain peer-to-peer traffic", Severity.DEGRADED, Action.RESTART_APP),
+    4: ("drain and reset", Severity.FAULTY, Action.RESET_GPU),
+    5: ("recover the IMEX domain", Severity.DEGRADED, Action.NONE),  # it spans nodes, so no one node can
+    6: ("bus reset", Severity.FAULTY, Action.RESET_GPU),
+    7: ("system reboot", Severity.FAULTY, Action.REBOOT),
+}
+
+
+def recovery_action(value: int) -> tuple[str, Severity, Action]:
+    """New drivers add values. One that smid does not know is worth a look, and no reason to cordon."""
+    return _ACTIONS.get(value) or (f"unknown action {value}", Severity.DEGRADED, Action.NONE)
