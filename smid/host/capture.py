@@ -31,7 +31,7 @@ class _Header(msgspec.Struct):
 
 
 def dump_capture(capture: Capture) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(capture, order="deterministic"), indent=2) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(capture), indent=2) + b"\n"
 
 
 def load_capture(stream: BinaryIO, name: str) -> Capture:

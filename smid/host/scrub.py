@@ -29,7 +29,7 @@ _TELLING = (
     r'\b(?:comm|exe)="([^"\n]+)',
     r"\b[Cc]omm:? (\S+)",
     r"\b(?:[Pp]rocess|pid) \d+ \(([^)\n]{1,64})\)",
-    r"\b(?:task|Killing) (\S{1,64}):\d+ ",
+    r"\b(?:task|Killing|SIGBUS to) (\S{1,64}):\d+ ",
     r"^(?:traps: )?([^\s\[]{1,64})\[\d+\]",
     r"^(\S{1,64}) invoked oom-killer",
 )
