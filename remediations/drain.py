@@ -1,0 +1,53 @@
+"""Wait for the node's work to go, asking it to where the scheduler can. Nothing is forced."""
+
+import time
+from collections.abc import Callable
+
+from smid.cluster.base import ClusterError, Workload
+from smid.model.text import listed, span
+from smid.repair.remediation import Job, Refused, Remediation
+
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 30
+_OUTAGE = 60  # the scheduler may be away for this long before the drain gives way
+
+
+def drain(job: Job) -> str:
+    repair = job.settings.repair
+
+    def blocks(work: Workload) -> bool:
+        # A pod that is stuck on a dead GPU goes only with the reboot.
+        return not (work.leaving and job.target.kind == "host")
+
+    if repair.job_grace:
+        # Evicting one rank ends a whole training job.
+        _wait_for(job, lambda work: work.uses_gpu and not work.leaving, repair.job_grace, evict=False)
+    if left := _wait_for(job, blocks, repair.drain_timeout, evict=True):
+        raise Refused(f"the node is not drained after {span(repair.drain_timeout)}: {listed(map(_why, left))}")
+    return "drained the node"
+
+
+def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evict: bool) -> list[Workload]:
+    """What is left when the time is up."""
+    answered = time.monotonic()
+    end, pause = answered + seconds, _FIRST_PAUSE
+    while True:
+        job.sleep()
+        try:
+            left = [work for work in job.cluster.workloads(evict) if counts(work)]
+        except ClusterError:
+            if time.monotonic() >= min(end, answered + _OUTAGE):
+                raise
+        else:
+            answered = time.monotonic()
+            if not left or answered >= end:
+                return left
+        job.sleep(max(0, min(pause, end - time.monotonic())))
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+def _why(work: Workload) -> str:
+    return f"{work.name} ({work.obstacle or ('evicted, but stuck' if work.leaving else 'still stopping')})"
+
+
+REMEDIATION = Remediation("drain", drain, deadline=120)

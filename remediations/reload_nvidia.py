@@ -1,0 +1,41 @@
+"""Unload the NVIDIA modules, and load the same ones again."""
+
+from smid.host.holders import NVIDIA_FILES
+from smid.model.findings import Action
+from smid.repair.remediation import Job, Remediation, Skipped
+
+from .bus import need_on_bus
+from .clients import free_gpus
+from .modules import NVIDIA, need_hosts_own, need_reloadable, need_unused, reload, stack
+
+# These may look up the driver's symbols at run time, which proc/modules does not show.
+_RIDERS = ("nvidia_fs", "nvidia_vgpu_vfio", "gdrdrv")
+
+
+def preflight(job: Job) -> None:
+    if job.target.kind == "module" and not job.target.subject.startswith(NVIDIA):
+        raise Skipped(f"{job.target.subject} is no NVIDIA module")
+    need_hosts_own(job, "nvidia")
+    need_on_bus(job, every_gpu=True)
+    need_reloadable(job, stack(job, "nvidia", _RIDERS))
+
+
+def reload_nvidia(job: Job) -> str:
+    free_gpus(job, NVIDIA_FILES)
+    modules = stack(job, "nvidia", _RIDERS)
+    # Riders, and nvidia_drm for each GPU that it drives, hold references to nvidia that go when they do.
+    explained = any(module.name in (*_RIDERS, "nvidia_drm") for module in modules)
+    need_unused(modules[:-1] if explained else modules)
+    return reload(job, modules)
+
+
+REMEDIATION = Remediation(
+    "reload-nvidia",
+    reload_nvidia,
+    deadline=900,
+    action=Action.RELOAD_MODULE,
+    kinds=("gpu", "module"),
+    disruptive=True,
+    preflight=preflight,
+    resets="gpus",
+)

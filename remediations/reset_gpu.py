@@ -1,0 +1,57 @@
+"""Reset one GPU. It is named by its UUID alone: indexes shift when a GPU is lost."""
+
+import re
+
+from smid.host.holders import GPU_FILES
+from smid.model.findings import Action
+from smid.model.reading import value_or
+from smid.repair.remediation import Job, Remediation, Skipped
+
+from .bus import need_on_bus
+from .clients import free_gpus, nvidia_smi
+from .commands import change
+
+
+def preflight(job: Job) -> None:
+    need_on_bus(job, every_gpu=False)
+    if any(each.passed_through for each in value_or(job.snapshot.pci, ()) if each.address == job.target.subject):
+        raise Skipped("the GPU is given to a virtual machine")
+    _uuid(job)
+    _smi(job)
+
+
+def reset(job: Job) -> str:
+    uuid = _uuid(job)
+    minor = next((gpu.minor for gpu in job.snapshot.gpus if gpu.uuid == uuid), None)
+    free_gpus(job, GPU_FILES if minor is None else f"nvidia{minor}", only=uuid)
+    change(job, *_smi(job), "--gpu-reset", "-i", uuid, timeout=300)
+    return f"reset {uuid}"
+
+
+def _uuid(job: Job) -> str:
+    present = next((gpu.uuid for gpu in job.snapshot.gpus if gpu.pci == job.target.subject), None)
+    uuid = job.target.uuid or present
+    # nvidia-smi would take anything else for an index, or for a list.
+    if uuid is None or not re.fullmatch(r"GPU-[\w-]+", uuid):
+        raise Skipped("the GPU's UUID is not known")
+    if present not in (None, uuid):
+        raise Skipped(f"another GPU is now at {job.target.subject}")
+    return uuid
+
+
+def _smi(job: Job) -> tuple[str, ...]:
+    if (smi := nvidia_smi(job)) is None:
+        raise Skipped("nvidia-smi is not installed on the host")
+    return smi
+
+
+REMEDIATION = Remediation(
+    "reset-gpu",
+    reset,
+    deadline=900,
+    action=Action.RESET_GPU,
+    kinds=("gpu",),
+    disruptive=True,
+    preflight=preflight,
+    resets="target",
+)

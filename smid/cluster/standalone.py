@@ -1,0 +1,65 @@
+"""A host with no scheduler: nothing keeps work away from it, and no budget is shared."""
+
+import threading
+from collections.abc import Callable
+
+from ..host.holders import gpu_users
+from ..host.root import Root
+from ..model.node import NodeView
+from ..model.reading import UNSUPPORTED, Reading
+from ..model.snapshot import NodeReport
+from .base import Workload
+
+
+class Standalone:
+    def __init__(self, root: Root, cordoned: bool = False) -> None:
+        self._root = root
+        self._cordoned = cordoned
+        self._lock = threading.Lock()
+        self._post: Callable[[NodeView], None] = lambda view: None
+
+    def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
+        with self._lock:
+            self._post = post
+            self._publish()
+        stop.wait()
+
+    def report(self) -> Reading[NodeReport]:
+        return UNSUPPORTED
+
+    def cordon(self, why: str) -> None:
+        self._set(cordoned=True)
+
+    def release(self) -> None:
+        self._set(cordoned=False)
+
+    def hand_over(self) -> None:
+        """A person would have no way to lift a cordon here, so none is left to them."""
+        self._set(cordoned=False)
+
+    def take_repair_slot(self) -> None:
+        """There is no budget."""
+
+    def give_repair_slot(self) -> None:
+        """There is no budget."""
+
+    def workloads(self, evict: bool = False) -> list[Workload]:
+        users = gpu_users(self._root)
+        return [Workload(f"process {user}", uses_gpu=True, obstacle="smid ends no process") for user in users]
+
+    def gpu_client_labels(self) -> dict[str, str]:
+        return {}
+
+    def gpu_client_pods(self) -> list[str]:
+        return []
+
+    def set_labels(self, labels: dict[str, str]) -> None:
+        """There are no labels."""
+
+    def _set(self, *, cordoned: bool) -> None:
+        with self._lock:
+            self._cordoned = cordoned
+            self._publish()
+
+    def _publish(self) -> None:
+        self._post(NodeView(uid="standalone", ours=self._cordoned))
