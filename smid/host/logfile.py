@@ -80,14 +80,16 @@ class SavedLog:
 
 
 def _plain(block: bytes) -> bytes:
-    """Without colours, which dmesg puts in the middle of keywords."""
+    """Without dmesg's colours and a web page's no-break spaces, which both fall in the middle of keywords."""
+    if b"\xa0" in block:
+        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     return _COLOUR.sub(b"", block) if b"\x1b" in block else block
 
 
 def _parse(line: bytes) -> Line:
     if line.startswith((b'{"', b'{ "')):
         return parse_json(line) or Line(None, recognised=False)
-    return parse_line(line[:MAX_MESSAGE].rstrip(b"\r").decode(errors="replace"))
+    return parse_line(line[:MAX_MESSAGE].rstrip().decode(errors="replace"))
 
 
 def _search(source: Iterable[bytes], needles: set[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -105,10 +107,10 @@ def _search(source: Iterable[bytes], needles: set[bytes]) -> Iterator[tuple[int,
                 at = stringzilla.find(block, needle, block.index(b"\n", at) + 1)
         counted = 0
         for start in sorted(starts):
-            number += block.count(b"\n", counted, start)
+            number += stringzilla.count(block[counted:start], b"\n")
             counted = start
             yield number, block[start : block.index(b"\n", start)]
-        number += block.count(b"\n", counted)
+        number += stringzilla.count(block[counted:], b"\n")
 
 
 def _joined(lines: Iterable[tuple[int, Line]]) -> Iterator[LogRecord]:

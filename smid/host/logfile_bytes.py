@@ -25,6 +25,8 @@ def blocks(stream: BinaryIO) -> Iterator[bytes]:
         chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
     partial_line = b""
     for chunk in chunks:
+        if b"\n" not in chunk:  # lines that end in a carriage return alone
+            chunk = chunk.replace(b"\r", b"\n")
         if end := chunk.rfind(b"\n") + 1:
             yield (partial_line + memoryview(chunk)[:end]).removeprefix(codecs.BOM_UTF8)
             partial_line = chunk[end:]

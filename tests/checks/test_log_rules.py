@@ -1,0 +1,136 @@
+import csv
+import io
+import json
+
+import pytest
+from smid.checks.host_log import MEMORY
+from smid.checks.nic_log import MLX5
+from smid.checks.nvlink_log import SXID
+from smid.checks.pcie_log import AER
+from smid.checks.xid import CHECK
+
+from smid.host.logfile import SavedLog
+from smid.model.findings import Finding, Recovery
+
+RULES = (*CHECK.log_rules, SXID, MLX5, AER, MEMORY)
+DEVICE = "0000:41:00.0"
+NIC = f"mlx5_core {DEVICE}: "
+SWITCH = f"nvidia-nvswitch0: SXid (PCI:{DEVICE}): "
+
+
+def scan(text):
+    """Each finding with its rule's kind. A rule sees only messages with one of its own keywords."""
+    log = SavedLog(io.BytesIO(text.encode()), [keyword for rule in RULES for keyword in rule.keywords])
+    found = [
+        (rule.kind, finding)
+        for record in log
+        for rule in RULES
+        if any(keyword in record.message for keyword in rule.keywords)
+        for finding in rule.judge(record.message, log.driver_version)
+        if isinstance(finding, Finding)
+    ]
+    assert log.is_log, text
+    return found
+
+
+def test_every_labelled_line_is_judged_as_labelled(data):
+    for row in map(json.loads, (data / "kernel-lines.jsonl").read_text().splitlines()):
+        found = scan(row["line"])
+        severities = {finding.severity for _, finding in found}
+        if row["expect"] in ("faulty", "tolerated", "noticed"):
+            ((kind, finding),) = found
+            assert (kind, finding.code) == (row["kind"], row["code"]), row
+            assert finding.subject.startswith(row["pci"]) if row["pci"] else not finding.subject, row
+        if row["expect"] != "noticed":
+            assert ("faulty" in severities) == (row["expect"] == "faulty"), row
+        if row["expect"] == "silent":
+            assert severities <= {"info"}, row
+
+
+def test_real_logs_are_judged_by_their_xids_alone(data):
+    folder = data / "kernel-logs/gpud"
+    assert scan((folder / "kmsg.1.log").read_text()) == []
+    found = scan((folder / "dmesg-with-xid-119.log").read_text())
+    assert {finding.reason.name for _, finding in found} == {"xid-119"}
+
+
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        (NIC + "poll_health:792:(pid 0): Fatal error 3 detected", "mlx5-fatal"),
+        (NIC + "device's health compromised - reached miss count", "mlx5-fatal"),
+        (NIC + "print_health_info:386:(pid 0): synd 0x1: firmware internal error", "mlx5-firmware-error"),
+        (
+            NIC + "print_health_info:4:(pid 0): Health issue observed, High temperature, severity(2) CRITICAL:",
+            "mlx5-hot",
+        ),
+        (NIC + "temp_warn:171:(pid 0): High temperature on sensors with bit set 0 8000000000000000", "mlx5-hot"),
+        (
+            NIC + "port_module:247:(pid 0): Port module event[error]: module 1, Cable error, Bus stuck",
+            "mlx5-cable-error",
+        ),
+        (NIC + "wait_func:1:(pid 6): cmd[0]: MODIFY_CQ(0x403) No done completion", "mlx5-command-timeout"),
+        (NIC + "mlx5_pcie_event:299:(pid 9): Detected insufficient power on the PCIe slot (27W).", "mlx5-slot-power"),
+        (f"pcieport 0000:40:01.1: AER: Uncorrectable (Fatal) error message received from {DEVICE}", "aer-fatal"),
+        (f"pcieport 0000:40:01.1: AER: Multiple Uncorrected (Non-Fatal) error received: {DEVICE}", "aer-nonfatal"),
+        (f"pcieport 0000:40:01.1: AER: Multiple Correctable error message received from {DEVICE}", "aer-corrected"),
+        (f"vfio-pci {DEVICE}: AER: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Inaccessible", "aer-fatal"),
+        (NIC + "PCIe Bus Error: severity=Corrected, type=Physical Layer, id=4100(Receiver ID)", "aer-corrected"),
+        (SWITCH + "19999, Fatal, Link 3 something new", "sxid-fatal"),
+        (SWITCH + "20034, Non-fatal, Link 3 not Fatal", "sxid-nonfatal"),
+        (SWITCH + "10004, NVSWITCH Temperature 102C | TSENSE WARN Threshold 102C", "sxid-hot"),
+        (f"NVRM: GPU {DEVICE}: RmInitAdapter failed! (0x62:0x40:1860)", "nvrm-init-failed"),
+    ],
+)
+def test_other_spellings_name_their_reason_and_device(message, reason):
+    ((kind, finding),) = scan(f"[ 1.0] {message}")
+    assert (finding.reason.name, finding.subject) == (reason, DEVICE)
+    assert finding.reason in next(rule for rule in RULES if rule.kind == kind).reasons
+
+
+@pytest.mark.parametrize(
+    ("message", "severity"),
+    [
+        ("EDAC MC0: 1 UE on mc#0csrow#2channel#1 (csrow:2 channel:1 page:0x0 offset:0x0 grain:64)", "faulty"),
+        ("EDAC MC0: 1 UE multi-bit ECC on unknown memory (node:0 card:1)", "faulty"),
+        ('EDAC MC0: UE page 0x1, offset 0x0, grain 8, row 1, labels ":": i5000', "faulty"),
+        ("EDAC MC0: 3 CE single-bit ECC on UE slot (node:0)", "info"),
+        ("Memory failure: 0x7e025e: recovery action for dirty LRU page: Recovered", "degraded"),
+        ("MCE 0x7e025e: Killing train:4 due to hardware memory corruption", "degraded"),
+    ],
+)
+def test_only_an_uncorrected_memory_error_is_faulty(message, severity):
+    assert [(kind, finding.severity) for kind, finding in scan(f"[ 1.0] {message}")] == [("memory", severity)]
+
+
+def test_lesson_17_refused_register_reads_are_no_finding():
+    refusal = "mlx5_cmd_out_err:838:(pid 1441871): ACCESS_REG(0x805) op_mod(0x1) failed, status bad operation(0x2)"
+    assert scan(f"[ 1.0] {NIC}{refusal}\n" * 100) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        NIC + "print_health_info:4:(pid 0): Health issue observed, firmware internal error, severity(6) INFO:",
+        NIC + "Port module event: module 1, Cable unplugged",
+        "pcieport 0000:00:01.0: AER: enabled with IRQ 26",
+        "EDAC MC: Ver: 3.0.0",
+        "x[1]: segfault in EDAC MC0: 1 UE memory read error",
+        f"x[1]: segfault in {NIC}poll_health:1:(pid 0): Fatal error 1 detected",
+        f"x[1]: segfault in {SWITCH}20034, Fatal, Link 1",
+        f"x[1]: segfault in pcieport {DEVICE}: AER: Uncorrected (Fatal) error received: id=0010",
+    ],
+)
+def test_routine_and_quoted_messages_are_no_finding(message):
+    assert scan(f"[ 1.0] {message}") == []
+
+
+def test_a_nic_that_recovers_by_itself_withdraws_its_fault():
+    message = NIC + "mlx5_health_try_recover:345:(pid 7): health recovery succeeded"
+    assert list(MLX5.judge(message, None)) == [Recovery(DEVICE, withdraws=("mlx5-fatal",))]
+
+
+def test_an_sxid_that_does_not_say_is_faulty_only_if_it_always_is(data):
+    for row in csv.DictReader((data / "xid/sxid_catalog.csv").read_text().splitlines()):
+        ((_, finding),) = scan(f"{SWITCH}{row['code']}, {row['name']}")
+        assert (finding.severity == "faulty") == (row["gpud_flag_class"] == "always_fatal"), row
