@@ -6,7 +6,7 @@ from smid.model.gpu import Nvidia
 from smid.model.reading import value_or
 from smid.repair.remediation import Job, Skipped
 
-_XID_79 = re.compile(r"\bxid[ -]79\b|off[ -]the[ -]bus", re.IGNORECASE)
+_XID_79 = re.compile(r"\bxid[ -]79\b|fell[ -]off|gpu-lost", re.IGNORECASE)
 
 
 def need_on_bus(job: Job, *, every_gpu: bool) -> None:

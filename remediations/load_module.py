@@ -16,7 +16,7 @@ def preflight(job: Job) -> None:
         raise Skipped(f'"{printable(job.target.subject, 64)}" is no name of a module')
     need_hosts_own(job, name)
     need(job, "modprobe")
-    if name in loaded(job):
+    if name in loaded(job) or (job.root / f"sys/module/{name}/initstate").exists():
         raise Skipped(f"{name} is already loaded")
 
 

@@ -1,8 +1,9 @@
 """Kernel modules: who owns them, and reloading a stack of them."""
 
-import re
 from graphlib import TopologicalSorter
 
+from smid.host.modules import read_modules
+from smid.host.nvml.driver import operator_libraries
 from smid.model.gpu import Nvidia
 from smid.model.repair import Undo
 from smid.model.snapshot import Module
@@ -11,7 +12,7 @@ from smid.repair.remediation import Job, Refused, Skipped
 
 from .commands import ask, change, need
 
-NVIDIA = ("nvidia", "gdrdrv")  # how the names start
+NVIDIA = ("nvidia", "nv_peer_mem", "gdrdrv")  # how the names start
 RDMA = ("mlx", "ib_", "rdma_")
 DRIVER_ROOT = "/run/nvidia/driver"
 _NETWORK_DRIVER_ROOT = "/run/mellanox/drivers"
@@ -19,7 +20,7 @@ _NETWORK_DRIVER_ROOT = "/run/mellanox/drivers"
 
 def gpu_operator_owns_driver(job: Job) -> bool:
     nvidia = job.snapshot.nvidia
-    return (isinstance(nvidia, Nvidia) and nvidia.containerized) or (job.root / f"{DRIVER_ROOT}/usr").exists()
+    return (isinstance(nvidia, Nvidia) and nvidia.containerized) or bool(operator_libraries(job.root))
 
 
 def need_hosts_own(job: Job, module: str) -> None:
@@ -31,14 +32,10 @@ def need_hosts_own(job: Job, module: str) -> None:
 
 def loaded(job: Job) -> dict[str, Module]:
     """Read afresh: reference counts change as holders let go."""
-    try:
-        text = (job.root / "proc/modules").read_text(errors="replace")
-    except OSError as error:
-        raise Skipped(f"the list of modules cannot be read: {error.strerror}") from error
-    return {
-        name: Module(name=name, references=int(count), used_by=tuple(re.findall(r"(\w+),", users)))
-        for name, count, users in re.findall(r"^(\w+) \d+ (-?\d{1,10}) (\S+)", text, re.MULTILINE)
-    }
+    modules = read_modules(job.root)
+    if not isinstance(modules, tuple):
+        raise Skipped("the list of modules cannot be read")
+    return {module.name: module for module in modules}
 
 
 def stack(job: Job, base: str, riders: tuple[str, ...] = ()) -> list[Module]:

@@ -94,8 +94,7 @@ class Control:
     def update(self, node: Node, marks: Marks, *changes: str) -> None:
         """Write the marks and the changes in one request."""
         if marks.within(node.comment) != node.comment:
-            # scontrol takes off one pair of quotes, which must not be the comment's own.
-            changes += (f'Comment="{marks.within(node.comment)}"',)
+            changes += (f"Comment={marks.within(node.comment)}",)
         if changes:
             self._run("update", f"NodeName={self._name}", *changes)
 

@@ -57,7 +57,7 @@ def holders(root: Root, pattern: str) -> list[Holder]:
     with suppress(OSError):
         me = (root / "proc/self").readlink().name  # in a container, not what getpid() says
     found = []
-    for process in (root / "proc").glob("[0-9]*"):
+    for process in (path for path in (root / "proc").glob("*") if path.name.isdecimal()):
         try:
             files = _files(process, wanted)
             if not files:

@@ -1,0 +1,232 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from smid.cluster.base import ClusterError, OverBudget
+from smid.cluster.slurm import SlurmCluster
+from smid.cluster.slurm_control import in_hostlist
+from smid.model.settings import Budget, Limit, Settings, SlurmSettings
+from tests.lab.wait import stays, until
+
+
+@pytest.fixture
+def join(slurm, monkeypatch):
+    """Makes the cluster of a node, with what it has posted as `views`."""
+    monkeypatch.setenv("SLURM_CONF", str(slurm.config))
+    stop, threads = threading.Event(), []
+
+    def join(name, cordoned="4", repairing="4", hourly="100", interval=600):
+        budget = Budget(cordoned=Limit(cordoned), repairing=Limit(repairing), repairs_per_hour=Limit(hourly))
+        cluster = SlurmCluster(Settings(node_name=name, slurm=SlurmSettings(), budget=budget), interval)
+        cluster.views = []
+        threads.append(threading.Thread(target=cluster.watch, args=(cluster.views.append, stop)))
+        threads[-1].start()
+        until(lambda: cluster.views)
+        return cluster
+
+    yield join
+    stop.set()
+    for thread in threads:
+        thread.join()
+
+
+def update(slurm, *changes, node="gpu1"):
+    slurm.run("scontrol", "update", f"NodeName={node}", *changes)
+
+
+def winners(clusters, take):
+    start = threading.Barrier(len(clusters))
+
+    def race(cluster):
+        start.wait()
+        try:
+            take(cluster)
+        except OverBudget:
+            return None
+        return cluster
+
+    with ThreadPoolExecutor(len(clusters)) as pool:
+        return [cluster for cluster in pool.map(race, clusters) if cluster]
+
+
+def test_a_node_with_a_running_job_drains_and_resumes(slurm, join):
+    job, cluster = slurm.submit("gpu1", 600), join("gpu1")
+    slurm.submit("gpu2", 600)
+    cluster.cordon("The GPU fell off the bus")
+    assert cluster.views[-1].ours
+    assert slurm.node("gpu1") == ("MIXED+DRAIN", "smid: The GPU fell off the bus")
+    assert [work.name for work in cluster.workloads(evict=True)] == [f"job {job}"]
+    assert slurm.job_state(job) == "RUNNING"
+    slurm.run("scancel", job)
+    until(lambda: not cluster.workloads())
+    cluster.release()
+    assert cluster.views[-1] == cluster.views[0]
+    until(lambda: slurm.node("gpu1") == ("IDLE", ""))
+    cluster.release()
+    assert "smid" not in slurm.run("scontrol", "show", "node", "gpu1").replace("smid-slurm-", "")
+
+
+def test_lesson_40_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
+    update(slurm, "State=DRAIN", "Reason=new fans")
+    cluster = join("gpu1", cordoned="1")
+    for call in (lambda: cluster.cordon("Xid 79"), cluster.take_repair_slot, cluster.hand_over, cluster.release):
+        call()
+        assert slurm.node("gpu1") == ("IDLE+DRAIN", "new fans")
+        assert cluster.views[-1].theirs and not cluster.views[-1].ours
+    join("gpu2", cordoned="1").cordon("Xid 79")
+
+
+def test_lesson_40_an_administrators_later_reason_survives(slurm, join):
+    cluster = join("gpu1")
+    cluster.cordon("Xid 79")
+    update(slurm, "State=DRAIN", "Reason=keep for the vendor")
+    cluster.release()
+    assert slurm.node("gpu1") == ("IDLE+DRAIN", "keep for the vendor")
+    assert not cluster.views[-1].leftovers
+
+
+def test_lesson_41_a_resume_is_seen_and_not_fought(slurm, join):
+    cluster = join("gpu1", interval=0.1)
+    cluster.cordon("Xid 79")
+    update(slurm, "State=RESUME")
+    until(lambda: not cluster.views[-1].ours)
+    assert cluster.views[-1].leftovers
+    cluster.release()
+    assert not cluster.views[-1].leftovers
+    stays(lambda: "DRAIN" not in slurm.node("gpu1").state, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [("DOWN", "Node unexpectedly rebooted"), ("DOWN", "Not responding"), ("DRAIN", "Kill task failed")],
+)
+def test_slurms_own_reason_takes_neither_the_node_nor_its_slot_from_smid(slurm, join, state, reason):
+    before = join("gpu1")
+    before.cordon("Xid 79")
+    before.take_repair_slot()
+    update(slurm, f"State={state}", f"Reason={reason}")
+    with pytest.raises(OverBudget):
+        join("gpu2", repairing="1").take_repair_slot()
+    after = join("gpu1")
+    assert after.views[-1].ours
+    after.release()
+    assert not after.views[-1].out_of_service
+
+
+def test_slurms_own_drain_of_a_node_that_smid_had_not_drained_stays(slurm, join):
+    update(slurm, "State=DRAIN", "Reason=Prolog error")
+    cluster = join("gpu1")
+    cluster.cordon("Xid 79")
+    cluster.release()
+    assert slurm.node("gpu1") == ("IDLE+DRAIN", "Prolog error")
+
+
+def test_a_node_that_is_handed_over_stays_drained_and_frees_its_slots(slurm, join):
+    first, second = (join(name, cordoned="1", repairing="1") for name in ("gpu1", "gpu2"))
+    first.cordon("Xid 79")
+    first.take_repair_slot()
+    first.hand_over()
+    first.release()
+    assert slurm.node("gpu1") == ("IDLE+DRAIN", "held for a person: Xid 79")
+    assert first.views[-1].theirs and not first.views[-1].leftovers
+    second.cordon("Xid 79")
+    second.take_repair_slot()
+
+
+def test_outside_text_is_only_a_reason_and_the_sites_comment_is_kept(slurm, join):
+    update(slurm, "Comment='rack 7' State=ok \"B\"")
+    comment = [line for line in slurm.run("scontrol", "show", "node", "gpu1").splitlines() if "Comment=" in line]
+    cluster = join("gpu1")
+    cluster.cordon('bad"\n   State=RESUME \x1b[31m [root@now]' + "x" * 5000)
+    assert slurm.node("gpu1").reason.startswith("smid: bad State RESUME 31m root now xxx")
+    cluster.release()
+    assert comment[0] in slurm.run("scontrol", "show", "node", "gpu1").splitlines()
+
+
+def test_lesson_42_racing_nodes_never_pass_the_budget_for_cordons(slurm, join):
+    clusters = [join(name, cordoned="50%") for name in slurm.nodes]
+    won = winners(clusters, lambda cluster: cluster.cordon("Xid 79"))
+    assert len(won) <= 2
+    for cluster in clusters:  # those that stepped back try again
+        winners([cluster], lambda cluster: cluster.cordon("Xid 79"))
+    assert sum("DRAIN" in slurm.node(name).state for name in slurm.nodes) == 2
+    assert sum(cluster.views[-1].leftovers for cluster in clusters) == 2
+
+
+def test_racing_nodes_never_pass_the_budget_for_repairs(slurm, join):
+    clusters = [join(name, repairing="1") for name in slurm.nodes]
+    counts = []
+    for _ in range(8):
+        won = winners(clusters, SlurmCluster.take_repair_slot)
+        counts.append(len(won))
+        for cluster in won:
+            cluster.give_repair_slot()
+    assert max(counts) == 1
+
+
+def test_the_hours_repairs_stay_spent_until_the_hour_is_over(slurm, join):
+    first, second = (join(name, hourly="1") for name in ("gpu1", "gpu2"))
+    first.take_repair_slot()
+    first.take_repair_slot()  # as after a crash
+    first.release()
+    with pytest.raises(OverBudget, match="this hour"):
+        second.take_repair_slot()
+    update(slurm, f"Comment=[smid repaired@{time.time() - 3601:.0f}]")
+    second.take_repair_slot()
+
+
+def test_the_claim_of_a_node_that_died_stops_counting(slurm, join):
+    cluster = join("gpu2", repairing="1")
+    update(slurm, f"Comment=[smid wants-repair@{time.time():.0f}]")
+    with pytest.raises(OverBudget):
+        cluster.take_repair_slot()
+    update(slurm, f"Comment=[smid wants-repair@{time.time() - 1000:.0f}]")
+    cluster.take_repair_slot()
+
+
+def test_a_reservation_is_the_cluster_wide_switch(slurm, join):
+    cluster = join("gpu1", interval=0.1)
+    assert not cluster.views[-1].switched_off
+    far_off = ("StartTime=now+300days", "Duration=1", "Users=root", "NodeCnt=1")
+    slurm.run("scontrol", "create", "reservation", "ReservationName=smid-pause", *far_off)
+    until(lambda: cluster.views[-1].switched_off)
+    slurm.run("scontrol", "delete", "ReservationName=smid-pause")
+    until(lambda: not cluster.views[-1].switched_off)
+
+
+def test_a_dead_controller_is_an_outage_that_the_drain_and_the_slot_outlive(slurm, join):
+    with slurm.config.open("a") as config:
+        config.write("MessageTimeout=2\n")
+    cluster, other = join("gpu1", interval=0.1), join("gpu2", repairing="1")
+    cluster.cordon("Xid 79")
+    cluster.take_repair_slot()
+    slurm.stop_controller()
+    until(lambda: cluster.views[-1].problem)
+    assert cluster.views[-1].ours
+    for call in (other.take_repair_slot, other.workloads):
+        with pytest.raises(ClusterError, match="scontrol failed"):
+            call()
+    slurm.start_controller()
+    until(lambda: not cluster.views[-1].problem)
+    assert cluster.views[-1].ours
+    with pytest.raises(OverBudget):
+        other.take_repair_slot()
+
+
+def test_a_node_that_slurm_does_not_know_is_a_problem(join):
+    assert "gpu9" in join("gpu9").views[-1].problem
+
+
+def test_a_missing_scontrol_is_an_outage(tmp_path):
+    cluster = SlurmCluster(Settings(node_name="gpu1", slurm=SlurmSettings(scontrol=str(tmp_path / "scontrol"))))
+    with pytest.raises(ClusterError, match="could not start"):
+        cluster.cordon("Xid 79")
+
+
+@pytest.mark.parametrize("hostlist", ["gpu1", "gpu[1-3,10]", "gpu[008-011],cpu2", "r[1-2]n[09-10],gpu[9-10]"])
+def test_a_hostlist_holds_the_names_that_slurm_expands_it_to(slurm, hostlist):
+    names = {f"{head}{n:0{width}}" for head in ("gpu", "cpu", "r1n", "r3n") for n in range(13) for width in (1, 2, 3)}
+    expanded = set(slurm.run("scontrol", "show", "hostnames", hostlist).split())
+    assert {name for name in names | expanded if in_hostlist(name, hostlist)} == expanded

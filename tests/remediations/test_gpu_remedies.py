@@ -1,0 +1,179 @@
+import pytest
+from msgspec.structs import replace
+from smid.remediations.reload_nvidia import REMEDIATION as RELOAD
+from smid.remediations.reset_gpu import REMEDIATION as RESET
+
+from smid.cluster.standalone import Standalone
+from smid.model.gpu import UnreadGpu
+from smid.model.repair import Target
+from smid.repair.remediation import Cancelled, Failed, Refused, Skipped
+
+POD = "/kubepods.slice/kubepods-pod0f1e2d3c_4b5a_6978_8796_a5b4c3d2e1f0.slice/cri-containerd-ab.scope"
+LABEL = "nvidia.com/gpu.deploy.device-plugin"
+both = pytest.mark.parametrize("remedy", [RESET, RELOAD], ids=lambda remedy: remedy.name)
+
+
+class WithOperator(Standalone):
+    """Its device plugin holds a GPU until a while after its label says otherwise."""
+
+    def __init__(self, host):
+        super().__init__(host.root)
+        self.values, self.handle = ["true"], host.root / "proc/70/fd/3"
+        self.pods = iter([["device-plugin"]])
+        host.process(70, "nvidia-device-plugin", "nvidia1", POD)
+
+    def gpu_client_labels(self):
+        return {LABEL: self.values[-1]}
+
+    def set_labels(self, labels):
+        self.values.append(labels[LABEL])
+
+    def gpu_client_pods(self):
+        if not (pods := next(self.pods, [])):
+            self.handle.unlink()
+        return pods
+
+
+def test_lesson_33_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
+    host.process(500, "python", "nvidia0")  # on the other GPU
+    assert host.run(RESET) == "reset GPU-aa"
+    assert host.changes == ["nvidia-smi --gpu-reset -i GPU-aa"]
+    assert host.nvml_closed
+    with pytest.raises(Refused, match=r"python \(pid 500\)"):
+        host.run(RESET, Target(kind="gpu", subject="0000:2a:00.0"))
+    assert len(host.changes) == 1
+
+
+def test_lesson_30_persistence_is_ended_for_a_reset_and_restored_when_that_fails(host):
+    host.see_driver(gpus=(replace(host.snapshot.gpus[0], persistence=True), host.snapshot.gpus[1]))
+    host.service("nvidia-persistenced", 40, "nvidia-persistenced", "nvidia1")
+    host.service("nvidia-fabricmanager", 41, "nv-fabricmanager", "nvidia1")
+    host.commands.on("nvidia-smi --gpu-reset", status=255, output="Unknown Error")
+    with pytest.raises(Failed, match="status 255: Unknown Error"):
+        host.run(RESET)
+    assert host.changes == [
+        "nvidia-smi -i GPU-aa -pm 0",
+        "systemctl stop nvidia-persistenced.service",
+        "nvidia-smi --gpu-reset -i GPU-aa",
+        "systemctl start nvidia-persistenced.service",
+        "nvidia-smi -i GPU-bb -pm 0",
+        "nvidia-smi -i GPU-aa -pm 1",
+    ]
+
+
+@pytest.mark.parametrize("uuid", ["0", "GPU-aa,GPU-bb", "GPU-replaced"])
+def test_nothing_but_the_gpus_own_uuid_is_reset(host, uuid):
+    with pytest.raises(Skipped):
+        host.run(RESET, replace(host.gpu, uuid=uuid))
+    assert host.changes == []
+
+
+def test_a_driver_containers_gpu_is_reset_with_its_own_tool_and_never_reloaded(host):
+    host.see_driver(containerized=True)
+    host.write("run/nvidia/driver/usr/bin/nvidia-smi")
+    with pytest.raises(Skipped, match="GPU Operator"):
+        host.run(RELOAD)
+    host.run(RESET)
+    assert host.changes == ["chroot /run/nvidia/driver nvidia-smi --gpu-reset -i GPU-aa"]
+
+
+def test_a_reload_goes_down_and_up_in_dependency_order_with_services_outermost(host):
+    host.modules(nvidia=("nvidia_modeset",), nvidia_modeset=("nvidia_drm",), nvidia_drm=(), drm=("nvidia_drm",))
+    host.service("nvidia-fabricmanager", 41, "nv-fabricmanager", "nvidia-nvswitch0")
+    host.service("nvidia-dcgm", 42, "nv-hostengine", "nvidiactl")
+    host.run(RELOAD)
+    loads = ["modprobe nvidia", "modprobe nvidia_modeset", "modprobe nvidia_drm"]
+    assert host.changes == [
+        "systemctl stop nvidia-dcgm.service",
+        "systemctl stop nvidia-fabricmanager.service",
+        "modprobe -r nvidia_drm",
+        "modprobe -r nvidia_modeset",
+        "modprobe -r nvidia",
+        *loads,
+        *loads,  # the undo, which finds them loaded
+        "systemctl start nvidia-fabricmanager.service",
+        "systemctl start nvidia-dcgm.service",
+    ]
+
+
+def test_lesson_31_a_holder_is_named_before_anything_is_unloaded(host):
+    host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
+    host.process(900, "train", "nvidia-uvm", POD)
+    with pytest.raises(Refused, match=r"held by train \(pid 900, pod 0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0\)$"):
+        host.run(RELOAD)
+    assert host.changes == ["systemctl stop nvidia-imex.service", "systemctl start nvidia-imex.service"]
+
+
+def test_lesson_31_references_that_no_process_explains_stop_a_reload(host):
+    host.modules(350, nvidia=())
+    with pytest.raises(Refused, match=r"nvidia \(350\)"):
+        host.run(RELOAD)
+    assert host.changes == []
+
+
+def test_lesson_31_an_unload_that_fails_leaves_no_half_stack(host):
+    host.modules(nvidia=("nvidia_uvm",), nvidia_uvm=(), gdrdrv=())
+    host.commands.on("modprobe -r gdrdrv", status=1, output="FATAL: Module gdrdrv is in use.")
+    with pytest.raises(Failed, match="in use"):
+        host.run(RELOAD)
+    assert host.changes == [
+        "modprobe -r nvidia_uvm",
+        "modprobe -r gdrdrv",
+        "modprobe nvidia",
+        "modprobe gdrdrv",
+        "modprobe nvidia_uvm",
+    ]
+
+
+def test_a_module_that_could_not_be_loaded_again_is_not_unloaded(host):
+    host.commands.on("modprobe --show-depends nvidia_uvm", status=1)
+    with pytest.raises(Skipped, match="nvidia_uvm"):
+        host.run(RELOAD)
+    assert host.changes == []
+
+
+def test_another_vendors_module_is_not_reloaded(host):
+    with pytest.raises(Skipped, match="no NVIDIA module"):
+        host.run(RELOAD, Target(kind="module", subject="mlx5_ib"))
+
+
+def test_another_gpu_that_is_lost_rules_out_a_reload(host):
+    host.see_driver(unread=(UnreadGpu(index=2, error="GPU is lost", lost=True),))
+    with pytest.raises(Skipped, match="off the bus"):
+        host.run(RELOAD)
+
+
+@both
+@pytest.mark.parametrize("change", [{"reason": "xid-79"}, {"reason": "nvrm-fell-off-bus"}, {"subject": "0000:99:00.0"}])
+def test_a_gpu_off_the_bus_is_left_for_a_reboot(host, remedy, change):
+    with pytest.raises(Skipped, match="off the bus"):
+        host.run(remedy, replace(host.gpu, **change))
+
+
+@both
+def test_the_operators_pods_are_paused_awaited_and_brought_back(host, remedy):
+    host.cluster = WithOperator(host)
+    host.run(remedy)
+    assert host.cluster.values == ["true", "paused-for-smid", "true"]
+
+
+@both
+def test_nothing_is_touched_while_smids_own_nvml_process_is_stuck(host, remedy):
+    host.nvml_closes = False
+    with pytest.raises(Failed, match="NVML"):
+        host.run(remedy)
+    assert host.changes == []
+
+
+@both
+def test_a_cancelled_step_changes_nothing(host, remedy):
+    host.cancel.set()
+    with pytest.raises(Cancelled):
+        host.run(remedy)
+    assert host.changes == []
+
+
+@both
+def test_a_tree_without_commands_is_skipped(bare, remedy):
+    with pytest.raises(Skipped, match="not installed"):
+        bare.run(remedy)
