@@ -46,6 +46,8 @@ class Check:
     log_rules: tuple[LogRule, ...] = ()
     settings: type[CheckSettings] = CheckSettings
     reason_named: Callable[[str], Reason | None] | None = None  # for reasons that no list can hold: unknown codes
+    suspendable: bool = True  # work on the drivers upsets it, so it rests during maintenance and repairs
+    advisory: bool = False  # not smid's own code: its `unknown` leaves the node's verdict alone
     probe: Callable[[Path], Any] | None = None  # a plug-in's reader, given the host's root; see `Seen.probed`
 
     @property

@@ -1,27 +1,31 @@
 """The recent growth of counters. A lifetime total says nothing of today."""
 
-from collections import deque
+import msgspec
 
 
-class Counters:
-    """Keeps only the increases, and only for as long as they were last asked about."""
+class Counter(msgspec.Struct, array_like=True):
+    last: int
+    increases: list[tuple[float, int]] = []  # (clock, step), for as long as a rule asks about them
 
-    def __init__(self) -> None:
-        self._last: dict[tuple[str, str], int] = {}
-        self._increases: dict[tuple[str, str], deque[tuple[float, int]]] = {}
 
-    def growth(self, subject: str, name: str, value: int, window: float, clock: float) -> int:
-        key = subject, name
-        last, self._last[key] = self._last.get(key, value), value
-        if value > last:  # a first or a lower value is only a new starting point
-            self._increases.setdefault(key, deque()).append((clock, value - last))
-        increases = self._increases.get(key)
-        while increases and increases[0][0] <= clock - window:
-            increases.popleft()
-        return sum(step for _, step in increases) if increases else 0
+class Counters(msgspec.Struct):
+    subjects: dict[str, dict[str, Counter]] = {}
+
+    def growth(self, subject: str, name: str, value: int, window: float, clock: float) -> int | None:
+        """None at the first look. A lower value is only a new starting point."""
+        counters = self.subjects.setdefault(subject, {})
+        if name not in counters:
+            counters[name] = Counter(value)
+            return None
+        counter = counters[name]
+        if value > counter.last:
+            counter.increases.append((clock, value - counter.last))
+        counter.last = value
+        if not counter.increases:
+            return 0
+        counter.increases = [increase for increase in counter.increases if increase[0] > clock - window]
+        return sum(step for _, step in counter.increases)
 
     def forget(self, subject: str) -> None:
-        """After a reset or a replacement, what grew before is not this device's growth."""
-        for key in [key for key in self._last if key[0] == subject]:
-            del self._last[key]
-            self._increases.pop(key, None)
+        """What grew before a reset or a replacement is not this device's growth."""
+        self.subjects.pop(subject, None)

@@ -71,4 +71,7 @@ class Seen:
 
     def growth(self, subject: Identified, name: str, value: int, window: float) -> int:
         """How much a counter grew in the last `window` seconds. It is 0 at the first look."""
-        return self.counters.growth(subject.id, name, value, window, self.clock)
+        grown = self.counters.growth(subject.id, name, value, window, self.clock)
+        if grown is None:
+            self.judgement.first_look.add(subject.id)
+        return grown or 0

@@ -4,6 +4,8 @@ import msgspec
 
 from .pci import Kind
 
+NVML_LINK = "nvml"  # in `Part.pcie`, a GPU's link as NVML reads it; in a virtual machine sysfs shows another
+
 
 class Lanes(msgspec.Struct, frozen=True, omit_defaults=True):
     """The best that a PCIe link (GT/s) or an RDMA port (Gb/s) has been."""
@@ -18,6 +20,7 @@ class Part(msgspec.Struct, omit_defaults=True):
     name: str = ""
     uuid: str | None = None  # a GPU's UUID, a NIC's GUID or an NPU's serial; None until it has answered
     serial: str | None = None
+    on_bus: bool = False  # sysfs has shown it; a sandbox may show it through NVML alone
     numa: int | None = None
     links: int = 0  # NVLinks up, or HCCS lanes
     pcie: dict[str, Lanes] = {}  # by the address of each hop
@@ -32,6 +35,7 @@ class Baseline(msgspec.Struct, omit_defaults=True):
     modules: set[str] = set()
     services: set[str] = set()
     numa: dict[str, int] = {}  # bytes of memory, by node
+    kubelet_answered: bool = False
     sensors: set[str] = set()  # those seen working
 
     def of_kind(self, *kinds: Kind) -> list[Part]:

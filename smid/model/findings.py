@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from .text import printable
+from .text import headline, printable
 
 
 class Verdict(StrEnum):
@@ -105,6 +105,10 @@ class Finding(msgspec.Struct, frozen=True):
     action: Action
     code: int | None = None  # an Xid or SXid
 
+    @property
+    def headline(self) -> str:
+        return headline(self.subject, self.reason.summary, self.detail)
+
 
 class Recovery(msgspec.Struct, frozen=True):
     """Evidence that something was put right."""
@@ -120,3 +124,4 @@ class Judgement(msgspec.Struct, omit_defaults=True):
     findings: list[Finding] = []
     judged: set[str] = set()  # subjects whose value it read
     unknown: dict[str, str] = {}  # subjects that it could not read, with the cause
+    first_look: set[str] = set()  # subjects whose counters it had not seen before, which proves nothing yet

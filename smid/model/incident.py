@@ -4,6 +4,7 @@ import msgspec
 
 from .findings import Action, Reason, Severity, rank
 from .pci import pci_of
+from .text import headline
 
 
 class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -26,28 +27,29 @@ class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     @property
     def summary(self) -> str:
-        return f"{self.reason.summary} ({self.detail})" if self.detail else self.reason.summary
+        return headline("", self.reason.summary, self.detail)
 
 
 class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     id: str
     opened: float  # wall
     signals: list[Signal]
+    past: list[Signal] = []  # those that are over, kept for the story
     uuid: str | None = None
     serial: str | None = None
+    wear: dict[str, int] = {}  # readings of its GPU that only a reset lowers
     closed: float | None = None
     resolution: str = ""
 
     @property
     def lead(self) -> Signal:
         """The signal that names the incident: the gravest among the causes, and the earliest of equals."""
-        effects = {(signal.reason.effect, signal.subject) for signal in self.signals}
+        return max(self.signals, key=lambda it: (rank(it.severity), not self.explains(it), rank(it.action)))
 
-        def weight(signal: Signal) -> tuple[int, bool, int]:
-            symptom = any(effect in signal.reason.symptom_of and by != signal.subject for effect, by in effects)
-            return rank(signal.severity), not symptom, rank(signal.action)
-
-        return max(self.signals, key=weight)
+    def explains(self, signal: Signal) -> bool:
+        """Whether `signal` may be a mere symptom of what this incident holds against another device."""
+        causes = signal.reason.symptom_of
+        return any(other.reason.effect in causes and other.subject != signal.subject for other in self.signals)
 
     @property
     def faulty(self) -> bool:

@@ -30,6 +30,7 @@ class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
     status: Verdict
     area: str  # gpu, network or host
     detail: str = ""  # why it is unknown
+    notes: list[str] = []  # findings of severity `info`
     advisory: bool = False  # a plug-in or script: its `unknown` does not count
 
 

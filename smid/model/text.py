@@ -14,6 +14,12 @@ def printable(text: str, limit: int = MAX_TEXT) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def headline(subject: str, summary: str, detail: str = "") -> str:
+    """`0000:18:00.0: The link is narrow (x8 of x16).`"""
+    sentence = f"{summary.removesuffix('.')} ({detail})." if detail else summary
+    return f"{subject}: {sentence}" if subject else sentence
+
+
 def span(seconds: float) -> str:
     """A duration in its largest sensible unit: `45s`, `12m`, `3h`, `2d`."""
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):

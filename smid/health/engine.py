@@ -1,0 +1,283 @@
+"""Runs the checks over what was read, and decides when a finding counts and when it is over."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..model.baseline import Baseline, Part
+from ..model.clock import Now
+from ..model.event import Event
+from ..model.findings import Action, Clears, Finding, Judgement, Recovery, Severity
+from ..model.gpu import Nvidia
+from ..model.incident import Incident, Signal
+from ..model.log import LogRecord, Source
+from ..model.pci import Kind, pci_address, pci_of
+from ..model.reading import Unknown, value_or
+from ..model.snapshot import Snapshot
+from ..model.state import State
+from ..model.text import printable, span
+from . import memory, proof
+from .catalog import Catalog
+from .check import Check, Rule
+from .counters import Counters
+from .ledger import Ledger
+from .occurrences import Occurrences, notice
+from .seen import Seen
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, str, str]  # check, reason, subject
+
+
+@dataclass
+class Waiting:
+    """A finding that has not lasted long enough to count."""
+
+    finding: Finding
+    since: float
+    starting: bool = False  # the host is still within its boot grace
+
+
+class Health:
+    """Changes `state` in place and does no I/O. Without `patient`, no window is waited out."""
+
+    def __init__(self, catalog: Catalog, state: State, emit: Callable[[Event], None], *, patient: bool = True) -> None:
+        self.catalog = catalog
+        self.state = state
+        self.ledger = Ledger(state, catalog.settings.node_name, emit)
+        self.snapshot = Snapshot()
+        self.judgements: dict[str, list[Judgement]] = {}  # of the last snapshot, by check
+        self.waiting: dict[Key, Waiting] = {}
+        self.suspended = ""  # why the checks that work on the drivers would upset are resting
+        self._emit = emit
+        self._patient = patient
+        self._counters = Counters()
+        self._occurrences = Occurrences()
+        self._noted: set[Key] = set()
+
+    def rests(self, check: Check) -> bool:
+        return bool(self.suspended) and check.suspendable
+
+    # Readings
+
+    def observe(self, snapshot: Snapshot, now: Now) -> None:
+        self.snapshot = snapshot
+        self._drop_excluded(now)
+        if not self.suspended:
+            for old, new in memory.recognise(self.state.baseline, snapshot):
+                self._retire(old, new, now)
+            self._notice_resets(now)
+        found: dict[Key, Finding] = {}
+        good: set[Key] = set()
+        self.judgements = {}
+        for check in self.catalog.checks:
+            if not self.rests(check):
+                self.judgements[check.name] = [self._judge(check, rule, now, found, good) for rule in check.rules]
+        self._weigh(found, now)
+        self._clear(good - found.keys(), now)
+        if not self.suspended:
+            suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.ledger.signals()}
+            memory.learn(self.state.baseline, snapshot, suspects)
+
+    def _judge(self, check: Check, rule: Rule, now: Now, found: dict[Key, Finding], good: set[Key]) -> Judgement:
+        settings = self.catalog.settings_of(check)
+        seen = Seen(
+            self.snapshot, self.state.baseline, self.catalog.settings.expect, settings, self._counters, now.clock
+        )
+        try:
+            findings = [self.catalog.overridden(it) for it in rule.judge(seen)]
+        except Exception as error:
+            log.debug("a rule of %s raised", check.name, exc_info=True)
+            return Judgement(unknown={"": printable(f"the check failed: {error!r}")})
+        judgement = seen.judgement
+        judgement.findings = [it for it in findings if it.subject not in self.snapshot.excluded]
+        found.update(((check.name, it.reason.name, it.subject), it) for it in judgement.findings)
+        # The one place that says a subject is good: this rule read its value, all of it, and not for the first time.
+        proven = judgement.judged - judgement.unknown.keys() - judgement.first_look
+        for _, signal in self.ledger.signals():
+            owned = signal.check == check.name and (check.advisory or _gives(rule, signal))
+            if owned and signal.subject in proven:
+                good.add((check.name, signal.reason.name, signal.subject))
+        return judgement
+
+    def _weigh(self, found: dict[Key, Finding], now: Now) -> None:
+        waited, self.waiting = self.waiting, {}
+        noted, self._noted = self._noted, set()
+        grace, uptime = self.catalog.settings.host.boot_grace, self.snapshot.machine.uptime
+        for key, finding in found.items():
+            check, reason = key[0], finding.reason
+            if finding.severity is Severity.INFO:
+                self._noted.add(key)
+                if key not in noted:
+                    self._emit(notice(check, finding))
+                continue
+            since = waited[key].since if key in waited else now.clock
+            starting = reason.boot_grace and uptime is not None and max(uptime, now.clock - since) < grace
+            early = self._patient and now.clock - since < reason.after
+            if (starting or early) and not self.ledger.find(check, finding):
+                self.waiting[key] = Waiting(finding, since, starting)
+            else:
+                self.ledger.add(check, finding, now)
+
+    def _clear(self, good: set[Key], now: Now) -> None:
+        for incident, signal in self.ledger.signals():
+            if signal.reason.clears is not Clears.READING:
+                if why := self._unlatched(signal, now):
+                    self.ledger.remove(incident, signal, why, now)
+            elif (signal.check, signal.reason.name, signal.subject) not in good:
+                signal.good_since = None
+            else:
+                signal.good_since = now.clock if signal.good_since is None else signal.good_since
+                if not self._patient or now.clock - signal.good_since >= signal.reason.steady:
+                    self.ledger.remove(incident, signal, "it reads good again", now)
+
+    def _unlatched(self, signal: Signal, now: Now) -> str:
+        """Why a latched signal is over, if it is."""
+        clears = signal.reason.clears
+        if clears is Clears.PERSON or self.suspended or isinstance(self.snapshot.kernel_log, Unknown):
+            return ""
+        why = "the host has rebooted" if signal.boot != now.boot else signal.recovered
+        if not why and clears is Clears.QUIET and now.clock - signal.last >= signal.reason.steady:
+            why = f"it has not come again for {span(signal.reason.steady)}"
+        return why if why and proof.answers(signal.subject, self.snapshot, self.state.baseline) else ""
+
+    def _notice_resets(self, now: Now) -> None:
+        gpus = {gpu.id: gpu for gpu in self.snapshot.gpus}
+        for incident in list(self.ledger.incidents):
+            self.ledger.identify(incident)
+            if gpu := gpus.get(incident.lead.subject):
+                marks = {f"{gpu.id} {name}": value for name, value in proof.wear(gpu).items()}
+                if any(value < incident.wear.get(name, 0) for name, value in marks.items()):
+                    self.recover(Recovery(gpu.id, reset=True), now)
+                incident.wear.update(marks)
+
+    def _retire(self, old: Part, new: Part | None, now: Now) -> None:
+        if new is None:
+            self._forget(old.id, "the part has moved to another address", now)
+            return
+        message = f"{old.id}: {old.serial or old.uuid} was replaced by {new.serial or new.uuid}"
+        fields = {"subject": old.id, "pci": pci_of(old.id), "uuid": new.uuid, "serial": new.serial}
+        self._forget(old.id, "the part was replaced", now)
+        self._emit(Event("part-replaced", message, fields | {"old_uuid": old.uuid, "old_serial": old.serial}))
+
+    def _drop_excluded(self, now: Now) -> None:
+        for subject in self.snapshot.excluded:
+            self.state.baseline.parts.pop(subject, None)
+            self._forget(subject, "the settings exclude the device", now)
+        for incident, signal in self.ledger.signals():
+            if not self.catalog.counts(signal):
+                self.ledger.remove(incident, signal, "the settings turn it off", now)
+
+    def _forget(self, subject: str, why: str, now: Now) -> None:
+        self._counters.forget(subject)
+        for incident, signal in self.ledger.signals():
+            if signal.subject == subject:
+                self.ledger.remove(incident, signal, why, now)
+
+    # The kernel log
+
+    def read(self, record: LogRecord, now: Now) -> bool:
+        """Judge one record from this host. Returns whether it is worth a fresh look at the hardware."""
+        nvidia = self.snapshot.nvidia
+        driver = nvidia.driver_version if isinstance(nvidia, Nvidia) else None
+        before = [len(incident.signals) for incident in self.ledger.incidents]
+        recovered = False
+        for check, _, result in self.catalog.match(record.message, driver):
+            subject = self._resolve(result.subject)
+            if isinstance(result, Recovery):
+                self.recover(replace(result, subject=subject), now)
+                recovered = True
+            elif subject not in self.snapshot.excluded:
+                self.count(check, replace(result, subject=subject), record, now)
+        return recovered or before != [len(incident.signals) for incident in self.ledger.incidents]
+
+    def count(self, check: Check, finding: Finding, record: LogRecord, now: Now) -> Finding:
+        """Count one occurrence. Returns the finding as it was weighed."""
+        new = self._occurrences.is_new(finding, record, now.clock)
+        override = self.catalog.settings.reasons.get(finding.reason.name)
+        if override and not self._occurrences.reaches(override, finding, record, now.clock, new):
+            finding = replace(finding, severity=Severity.INFO)
+        else:
+            finding = self._tempered(self.catalog.overridden(finding, logged=True))
+        line = record.message if record.source is Source.KERNEL else ""
+        if finding.severity is not Severity.INFO and not self.rests(check):
+            self.ledger.add(check.name, finding, now, line=line, count=int(new))
+        elif new and (event := self._occurrences.fold(check.name, finding, line, now.clock)):
+            self._emit(event)
+        return finding
+
+    def _resolve(self, subject: str) -> str:
+        """The device that a log line means. It may leave out the function, or name the bridge above the device."""
+        if not pci_address(subject) or subject in self.state.baseline.parts:
+            return subject
+        if "." not in subject:
+            return next((id for id in self.state.baseline.parts if id.startswith(subject + ".")), subject + ".0")
+        below = [it.id for it in self.snapshot.on_bus(*Kind) if any(hop.address == subject for hop in it.path)]
+        return below[0] if len(below) == 1 else subject
+
+    def _tempered(self, finding: Finding) -> Finding:
+        """Virtual functions and management NICs carry no job's traffic of their own, so they never cordon."""
+        part = self.state.baseline.parts.get(finding.subject)
+        if part is None and any(
+            it.id == finding.subject and it.virtual_function for it in value_or(self.snapshot.pci, ())
+        ):
+            return replace(finding, severity=Severity.INFO)
+        if part and part.management and finding.severity is Severity.FAULTY:
+            return replace(finding, severity=Severity.DEGRADED, action=Action.INSPECT)
+        return finding
+
+    def recover(self, recovery: Recovery, now: Now) -> None:
+        gpus = {part.id for part in self.state.baseline.of_kind(Kind.GPU)}
+        subjects = {recovery.subject} if recovery.subject else gpus
+        for incident, signal in self.ledger.signals():
+            if signal.subject in subjects and signal.reason.name in recovery.withdraws:
+                self.ledger.remove(incident, signal, "the driver took it back", now)
+            elif signal.subject in subjects and recovery.reset and signal.reason.clears in (Clears.RESET, Clears.QUIET):
+                signal.recovered = "the device was reset"
+        for subject in subjects if recovery.reset else ():
+            self._counters.forget(subject)
+
+    def flush(self, now: Now, everything: bool = False) -> None:
+        for event in self._occurrences.flush(now.clock, everything):
+            self._emit(event)
+
+    # People and reboots
+
+    def clear(self, incident: Incident, why: str, now: Now) -> None:
+        for signal in incident.signals:
+            self._counters.forget(signal.subject)
+            self._occurrences.forget(signal.subject)
+        self.ledger.close(incident, why, now)
+
+    def accept(self, now: Now) -> Baseline:
+        """Take the host as it is now for normal. What is still wrong by that measure is found again."""
+        old, self.state.baseline = self.state.baseline, memory.accept(self.snapshot)
+        for subject in old.parts.keys() - self.state.baseline.parts.keys():
+            self._forget(subject, "a person accepted that the part is gone", now)
+        for incident, signal in self.ledger.signals():
+            if signal.reason.clears is Clears.READING and not self._found_again(signal, now):
+                self.ledger.remove(incident, signal, "a person accepted the hardware as it is", now)
+        return self.state.baseline
+
+    def _found_again(self, signal: Signal, now: Now) -> bool:
+        found: dict[Key, Finding] = {}
+        for check, rule in self._rules_of(signal):
+            if self._judge(check, rule, now, found, set()).unknown:
+                return True
+        return (signal.check, signal.reason.name, signal.subject) in found
+
+    def _rules_of(self, signal: Signal) -> Iterator[tuple[Check, Rule]]:
+        for check in self.catalog.checks:
+            if check.name == signal.check:
+                yield from ((check, rule) for rule in check.rules if check.advisory or _gives(rule, signal))
+
+    def rebooted(self) -> None:
+        self._counters, self._occurrences, self.waiting = Counters(), Occurrences(), {}
+        for _, signal in self.ledger.signals():
+            signal.good_since = None
+
+
+def _gives(rule: Rule, signal: Signal) -> bool:
+    return any(reason.name == signal.reason.name for reason in rule.reasons)

@@ -1,0 +1,152 @@
+"""The open incidents: which signals belong together, and the events of their opening and closing."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+from ..model.clock import Now
+from ..model.event import Event
+from ..model.findings import Clears, Finding, Severity, rank
+from ..model.incident import Incident, Signal
+from ..model.state import State
+from ..model.text import headline, printable
+
+_TOGETHER = 120  # seconds within which two signals on one device are taken to share a cause
+_LINES_KEPT = 5
+
+
+class Ledger:
+    def __init__(self, state: State, node: str, emit: Callable[[Event], None]) -> None:
+        self._state = state
+        self._node = node
+        self._emit = emit
+        self._opened = 0
+        self.closed: list[Incident] = []  # until the store has taken them
+
+    @property
+    def incidents(self) -> list[Incident]:
+        return self._state.incidents
+
+    def signals(self) -> Iterator[tuple[Incident, Signal]]:
+        """Safe to remove signals while going through them."""
+        return iter([(incident, signal) for incident in self.incidents for signal in incident.signals])
+
+    def find(self, check: str, finding: Finding) -> tuple[Incident, Signal] | None:
+        for incident in self.incidents:
+            for it in incident.signals:
+                if it.subject == finding.subject and it.reason.name == finding.reason.name and it.check == check:
+                    return incident, it
+        return None
+
+    def add(self, check: str, finding: Finding, now: Now, *, line: str = "", count: int = 0) -> None:
+        """Record a finding that counts. `count` is how many new occurrences it stands for."""
+        lines = [printable(line)] if line else []
+        if known := self.find(check, finding):
+            self._renew(*known, finding, now, lines, count)
+            return
+        signal = Signal(
+            check=check,
+            reason=finding.reason,
+            subject=finding.subject,
+            detail=finding.detail,
+            severity=finding.severity,
+            action=finding.action,
+            code=finding.code,
+            boot=now.boot,
+            first=now.clock,
+            last=now.clock,
+            count=max(count, 1),
+            lines=lines,
+        )
+        if incident := next((it for it in self.incidents if _belongs(signal, it)), None):
+            before = _gravity(incident)
+            incident.signals.append(signal)
+            self._announce(incident, signal, before)
+        else:
+            incident = self._open(signal, now)
+        self._absorb_symptoms(incident, now)
+
+    def _open(self, signal: Signal, now: Now) -> Incident:
+        self._opened += 1
+        seed = f"{self._node} {now.boot} {now.clock} {self._opened} {signal.subject}"
+        incident = Incident(id=hashlib.sha256(seed.encode()).hexdigest()[:10], opened=now.wall, signals=[signal])
+        self.incidents.append(incident)
+        self.identify(incident)
+        message = headline(signal.subject, signal.summary)
+        self._emit(Event.about(incident, "incident-opened", message, alert=True, lines=signal.lines))
+        return incident
+
+    def identify(self, incident: Incident) -> None:
+        """Name the part, which may have answered only after its incident opened."""
+        if part := self._state.baseline.parts.get(incident.lead.subject):
+            incident.uuid, incident.serial = part.uuid, part.serial
+
+    def _renew(
+        self, incident: Incident, signal: Signal, finding: Finding, now: Now, lines: list[str], count: int
+    ) -> None:
+        before = _gravity(incident)
+        signal.boot, signal.last, signal.recovered, signal.good_since = now.boot, now.clock, "", None
+        signal.count += count
+        signal.lines = (signal.lines + lines)[:_LINES_KEPT]
+        # A reading says how things are now. What is latched can only get worse.
+        found, held = (rank(finding.severity), rank(finding.action)), (rank(signal.severity), rank(signal.action))
+        if finding.reason.clears is Clears.READING or found > held or (found == held and not signal.detail):
+            signal.reason, signal.detail = finding.reason, finding.detail
+            signal.severity, signal.action = finding.severity, finding.action
+            if found != held:
+                self._announce(incident, signal, before)
+
+    def _announce(self, incident: Incident, signal: Signal, before: tuple[int, int]) -> None:
+        worse = _gravity(incident) > before
+        self.identify(incident)
+        self._emit(
+            Event.about(
+                incident,
+                "incident-escalated" if worse else "incident-updated",
+                headline(signal.subject, signal.summary),
+                alert=worse,
+                signal=signal.reason.name,
+                lines=signal.lines,
+            )
+        )
+
+    def _absorb_symptoms(self, cause: Incident, now: Now) -> None:
+        """A dying GPU's siblings often complain first."""
+        for other in [it for it in self.incidents if it is not cause]:
+            if all(cause.explains(it) and now.clock - it.first <= _TOGETHER for it in other.signals):
+                cause.signals += other.signals
+                self.close(other, f"it is a symptom of incident {cause.id}", now)
+
+    def remove(self, incident: Incident, signal: Signal, why: str, now: Now) -> None:
+        if incident.signals == [signal]:
+            self.close(incident, why, now)
+            return
+        incident.signals = [other for other in incident.signals if other is not signal]
+        incident.past.append(signal)
+        self.identify(incident)
+        message = headline(signal.subject, f"{signal.reason.name} is over: {why}")
+        self._emit(Event.about(incident, "incident-updated", message, signal=signal.reason.name))
+
+    def close(self, incident: Incident, why: str, now: Now) -> None:
+        self._state.incidents = [other for other in self.incidents if other is not incident]
+        incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda it: it.first), []
+        incident.closed, incident.resolution = now.wall, why
+        self.closed.append(incident)
+        lead = incident.lead
+        self._emit(
+            Event.about(incident, "incident-closed", headline(lead.subject, f"{lead.reason.name} is over: {why}"))
+        )
+
+
+def _gravity(incident: Incident) -> tuple[int, int]:
+    lead = incident.lead
+    return rank(lead.severity), rank(lead.action)
+
+
+def _belongs(signal: Signal, incident: Incident) -> bool:
+    """Whatever else a broken device shows is part of its breaking; so is what begins on a device at one time."""
+    return incident.explains(signal) or any(
+        other.subject == signal.subject
+        and (other.subject or other.check == signal.check)
+        and (other.severity is Severity.FAULTY or signal.first - other.first <= _TOGETHER)
+        for other in incident.signals
+    )

@@ -1,0 +1,102 @@
+"""A plug-in's check, run in a child process where it can raise, hang or flood and harm nothing."""
+
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ..host.child import ChildError, call_in_child
+from ..model.baseline import Baseline
+from ..model.errors import SmidError
+from ..model.findings import Judgement, Reason
+from ..model.reading import UNSUPPORTED
+from ..model.settings import Expected, Seconds, Settings, decode_setting
+from ..model.snapshot import Snapshot
+from ..model.text import printable
+from .check import Check, CheckSettings
+from .counters import Counters
+from .seen import Seen
+
+_MOST_FINDINGS = 100
+_DESCRIBE_TIMEOUT = 10
+
+
+class PluginSettings(CheckSettings, frozen=True):
+    """The keys of a plug-in's table that are smid's."""
+
+    interval: Seconds = Seconds(60)
+    timeout: Seconds = Seconds(10)
+
+
+class Question(msgspec.Struct):
+    entry_point: str
+    table: dict[str, Any]
+    root: str = "/"
+    snapshot: Snapshot | None = None  # None asks only for its reasons
+    baseline: Baseline = msgspec.field(default_factory=Baseline)
+    expected: Expected = Expected()
+    counters: Counters = msgspec.field(default_factory=Counters)
+    clock: float = 0
+
+
+class Answer(msgspec.Struct):
+    reasons: tuple[Reason, ...] = ()
+    bad_settings: str = ""
+    judgement: Judgement = msgspec.field(default_factory=Judgement)
+    counters: Counters = msgspec.field(default_factory=Counters)
+
+
+def _question(point: EntryPoint, settings: Settings) -> Question:
+    table = settings.checks.get(point.name, {})
+    own = {key: value for key, value in table.items() if key not in PluginSettings.__struct_fields__}
+    return Question(point.value, own, str(settings.host.root), expected=settings.expect)
+
+
+def plugin_reasons(point: EntryPoint, settings: Settings) -> tuple[Reason, ...]:
+    """Raises for settings that the plug-in rejects. A broken plug-in has no reasons, and reads unknown when run."""
+    try:
+        reply = call_in_child(answer, _question(point, settings), Answer, _DESCRIBE_TIMEOUT)
+    except ChildError:
+        return ()
+    if reply.bad_settings:
+        raise SmidError(f"checks.{point.name}: {reply.bad_settings}")
+    return reply.reasons
+
+
+class Plugin:
+    def __init__(self, point: EntryPoint, settings: Settings, timeout: float) -> None:
+        self._question = _question(point, settings)
+        self._timeout = timeout
+
+    def run(self, snapshot: Snapshot, baseline: Baseline, clock: float) -> Judgement:
+        question = replace(self._question, snapshot=snapshot, baseline=baseline, clock=clock)
+        try:
+            reply = call_in_child(answer, question, Answer, self._timeout)
+        except ChildError as error:
+            return Judgement(unknown={"": printable(str(error), 200)})
+        self._question.counters = reply.counters
+        return reply.judgement
+
+
+def answer(question: Question) -> Answer:
+    """This alone runs in the child."""
+    check: Check = EntryPoint("", question.entry_point, "").load()
+    try:
+        settings = msgspec.convert(question.table, check.settings, dec_hook=decode_setting)
+    except msgspec.ValidationError as error:
+        return Answer(bad_settings=str(error), judgement=Judgement(unknown={"": str(error)}))
+    if question.snapshot is None:
+        return Answer(reasons=check.reasons)
+    probed = check.probe(Path(question.root)) if check.probe else UNSUPPORTED
+    seen = Seen(
+        question.snapshot, question.baseline, question.expected, settings, question.counters, question.clock, probed
+    )
+    findings = seen.judgement.findings
+    for rule in check.rules:
+        for finding in rule.judge(seen):
+            findings.append(replace(finding, subject=printable(finding.subject, 100)))
+            if len(findings) > _MOST_FINDINGS:
+                raise OverflowError(f"more than {_MOST_FINDINGS} findings")
+    return Answer(judgement=seen.judgement, counters=question.counters)
