@@ -1,0 +1,69 @@
+"""Background work for the budgets: this node's heartbeat, and the count of nodes that a share refers to."""
+
+import logging
+import math
+import random
+import threading
+import time
+
+from ..model.settings import Budget
+from .base import ClusterError
+from .kube_api import Object
+from .kube_budget import Slots
+from .kube_leases import Leases
+from .kube_mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+_BEAT = 60.0
+_FIRST_COUNT = 2.0  # doubles: a fleet that starts together is undercounted at first
+
+
+class Census:
+    def __init__(self, leases: Leases, slots: Slots, mirror: Mirror, budget: Budget) -> None:
+        self.wanted = False  # a slot was refused, perhaps on an old count
+        self._leases = leases
+        self._slots = slots
+        self._mirror = mirror
+        self._shares = any(
+            limit.endswith("%") for limit in (budget.cordoned, budget.repairing, budget.repairs_per_hour)
+        )
+        self._soonest, self._slowest = (60.0, 1800.0) if budget.group_label else (10.0, 300.0)
+        self._identity = ("", "")
+        self._next_beat = self._next_count = 0.0
+        self._counted = -math.inf
+        self._interval = _FIRST_COUNT
+
+    def run(self, stop: threading.Event) -> None:
+        failing = False
+        while not stop.wait(random.uniform(0.5, 1)):
+            node = self._mirror.node
+            if node is None or self._mirror.missing or self._mirror.problems["node"] != "":
+                continue
+            try:
+                if self._tend(node):
+                    failing = False
+            except ClusterError as error:
+                if not failing:
+                    log.warning("cannot renew the heartbeat or count nodes: %s", error)
+                failing = True
+                stop.wait(random.uniform(7.5, 15))
+
+    def _tend(self, node: Object) -> bool:
+        """Does what is due, and says whether anything was."""
+        now, group = time.monotonic(), self._leases.group_of(node)
+        if (identity := (node["metadata"]["uid"], group)) != self._identity:
+            self._identity, self._next_beat, self._next_count, self._interval = identity, 0, 0, _FIRST_COUNT
+        if beat := now >= self._next_beat:
+            self._leases.beat(node)
+            self._next_beat = now + _BEAT * random.uniform(0.8, 1.2)
+        if count := now >= self._next_count or (self.wanted and now - self._counted >= self._soonest):
+            counts = {group: self._leases.count_nodes(group)} if self._shares else {}
+            with self._mirror.changing():
+                # Together, so that a limit never shrinks without smid knowing of the slots above it.
+                self._slots.reconcile(self._mirror.node or node)
+                self._slots.counts = counts
+            self.wanted, self._counted = False, now
+            self._next_count = now + self._interval * random.uniform(0.8, 1.2)
+            self._interval = min(self._interval * 2, self._slowest)
+        return beat or count

@@ -1,0 +1,202 @@
+"""Kubernetes behind the `Cluster` protocol."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+
+from ..model.node import NodeView
+from ..model.reading import UNSUPPORTED, Reading, Unknown
+from ..model.settings import KubernetesSettings, Settings
+from ..model.snapshot import NodeReport
+from ..model.text import printable
+from . import kube_drain
+from . import kube_marks as marks
+from .base import ClusterError, OverBudget, Workload
+from .kube_api import MERGE, STRATEGIC, Api, Object, Refused
+from .kube_budget import CORDON, REPAIR, Slots
+from .kube_census import Census
+from .kube_leases import Leases
+from .kube_mirror import Mirror, NodeFollower, SwitchFollower
+
+_REPORT_INTERVAL = 20.0
+_CONFLICT_TRIES = 10
+
+
+class KubernetesCluster:
+    def __init__(self, settings: Settings) -> None:
+        self.name = settings.node_name.lower()
+        self._settings = settings.kubernetes or KubernetesSettings()
+        self._path = f"/api/v1/nodes/{self.name}"
+        self._api = Api(self._settings.kubeconfig)
+        leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
+        self._slots = Slots(leases, settings.budget)
+        self._mirror = Mirror(self.name, self._slots)
+        self._census = Census(leases, self._slots, self._mirror, settings.budget)
+        self._lease_age: Reading[float] = UNSUPPORTED
+        self._reported = -math.inf
+
+    def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
+        self._mirror.post_to(post)
+        node = NodeFollower(self._api, self._mirror, self._slots)
+        switch = SwitchFollower(self._api, self._mirror, self._settings.namespace)
+        # Each may be blocked on the server when `stop` comes, and then ends by its own timeout.
+        for name, job in (("node", node.follow), ("switch", switch.follow), ("census", self._census.run)):
+            threading.Thread(target=job, args=[stop], name=f"kube-{name}", daemon=True).start()
+        stop.wait()
+        self._mirror.post_to(None)
+
+    def report(self) -> Reading[NodeReport]:
+        if problem := self._mirror.problems["node"]:
+            self._reported = -math.inf
+            return Unknown(problem)
+        if time.monotonic() - self._reported >= _REPORT_INTERVAL:
+            try:
+                self.node()
+                self._lease_age = self._read_lease_age()
+            except ClusterError as error:
+                self._lease_age = Unknown(str(error))
+            self._reported = time.monotonic()
+        if isinstance(self._lease_age, Unknown):
+            return self._lease_age
+        if (node := self._mirror.node) is None or self._mirror.missing:
+            return Unknown(self._mirror.absence)
+        gpus = node.get("status", {}).get("allocatable", {}).get("nvidia.com/gpu", "")
+        return NodeReport(lease_age=self._lease_age, advertised_gpus=int(gpus) if gpus.isdecimal() else UNSUPPORTED)
+
+    def cordon(self, why: str) -> None:
+        def take_out(node: Object) -> Object | None:
+            patch = marks.take_out(node, printable(why), self._settings.taint)
+            if patch:
+                self._slots.take_cordon(node)
+            return patch
+
+        with self._mirror.changing(), self._budgeted():
+            try:
+                node = self._update(take_out)
+            except Refused as error:
+                # After any other failure the patch may have landed, so the slot must stay.
+                if error.status < 500 and self._mirror.node and not marks.ours(self._mirror.node):
+                    self._give_back_unused(self._mirror.node)
+                raise
+            if not marks.ours(node):
+                self._give_back_unused(node)
+            elif not self._slots.held(node, (CORDON,)):
+                with suppress(OverBudget):  # the node is out already
+                    self._slots.take_cordon(node)
+
+    def release(self) -> None:
+        with self._mirror.changing():
+            self._slots.give(self._update(marks.put_back), REPAIR, CORDON)
+
+    def hand_over(self) -> None:
+        with self._mirror.changing():
+            self._slots.give(self._update(marks.disown), REPAIR, CORDON)
+
+    def take_repair_slot(self) -> None:
+        with self._mirror.changing(), self._budgeted():
+            self._slots.take_repair(self._fetch())
+
+    def give_repair_slot(self) -> None:
+        with self._mirror.changing():
+            self._slots.give(self._cached() or self._fetch(), REPAIR)
+
+    def workloads(self, evict: bool = False) -> list[Workload]:
+        self.node()  # under a wrong name, no pods would read as a drained node
+        return kube_drain.workloads(self._api, self.name, evict)
+
+    def gpu_client_labels(self) -> dict[str, str]:
+        with self._mirror.changing():
+            labels = marks.labels_of(self._fetch())
+        return {label: value for label, value in labels.items() if label in marks.GPU_CLIENT_LABELS and value == "true"}
+
+    def gpu_client_pods(self) -> list[str]:
+        return kube_drain.gpu_client_pods(self._api, self.name)
+
+    def set_labels(self, labels: dict[str, str]) -> None:
+        with self._mirror.changing():
+            self._mirror.keep(self._api.call("PATCH", self._path, {"metadata": {"labels": labels}}, MERGE))
+
+    def node(self) -> Object:
+        """The latest raw Node, not to be changed. It costs no request while `watch` runs."""
+        if node := self._cached():
+            return node
+        if self._mirror.watched and self._mirror.missing:
+            raise ClusterError(self._mirror.absence)
+        with self._mirror.changing():
+            return self._fetch()
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """`listener` is called at each new version of the Node. It must not block or call back."""
+        self._mirror.listeners.append(listener)
+
+    def set_conditions(self, conditions: list[Object]) -> None:
+        """Merged by type: a plain merge would wipe `Ready`."""
+        with self._mirror.changing():
+            patch = {"status": {"conditions": conditions}}
+            self._mirror.keep(self._api.call("PATCH", f"{self._path}/status", patch, STRATEGIC))
+
+    def create_event(self, event: Object) -> None:
+        """Events of an object that has no namespace belong in `default`."""
+        self._api.call("POST", "/api/v1/namespaces/default/events", event)
+
+    def _cached(self) -> Object | None:
+        return self._mirror.node if self._mirror.watched and not self._mirror.missing else None
+
+    def _fetch(self) -> Object:
+        try:
+            node = self._api.call("GET", self._path)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            self._mirror.keep(None)
+            raise ClusterError(self._mirror.absence) from error
+        if not {"metadata", "spec"} <= node.keys():
+            raise ClusterError(f"the answer to {self._path} is no Kubernetes node")
+        self._mirror.keep(node)
+        return node
+
+    def _update(self, change: Callable[[Object], Object | None]) -> Object:
+        """Compare and set: the list of taints is replaced whole, and a person may be cordoning at this moment."""
+        cached = self._cached()
+        for _ in range(_CONFLICT_TRIES):
+            node = cached or self._fetch()
+            if patch := change(node):
+                patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+                try:
+                    node = self._api.call("PATCH", self._path, patch, MERGE)
+                except Refused as error:
+                    if error.status != 409:
+                        raise
+                else:
+                    self._mirror.keep(node)
+                    return node
+            elif not cached:  # only a fresh Node shows that there is nothing to do
+                return node
+            cached = None
+        raise Refused(409, f"node {self.name} keeps changing")
+
+    def _give_back_unused(self, node: Object) -> None:
+        if self._slots.held(node, (CORDON,)):
+            self._slots.give(node, CORDON)
+
+    @contextmanager
+    def _budgeted(self) -> Iterator[None]:
+        try:
+            yield
+        except OverBudget:
+            self._census.wanted = True
+            raise
+
+    def _read_lease_age(self) -> Reading[float]:
+        path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}?resourceVersion=0"
+        try:
+            renewed = self._api.call("GET", path).get("spec", {}).get("renewTime")
+        except Refused as error:
+            if error.status not in (403, 404):
+                raise
+            return UNSUPPORTED
+        # The kubelet stamps its Lease by this host's clock, not the server's.
+        return max(0.0, time.time() - datetime.fromisoformat(renewed).timestamp()) if renewed else UNSUPPORTED

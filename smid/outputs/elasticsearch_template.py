@@ -1,0 +1,41 @@
+"""The index template of smid's data stream."""
+
+from typing import Any
+
+_PRIORITY = 250  # Elasticsearch's own logs-*-* template has 100, and its integrations have 200
+_KEYWORD = {"type": "keyword", "ignore_above": 1024}
+
+
+def _keywords(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, _KEYWORD)
+
+
+_OWN_FIELDS = {
+    **_keywords("incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action"),
+    **_keywords("verdict", "step", "outcome", "mode", "source"),
+    "code": {"type": "long"},
+    "count": {"type": "long"},
+    "lines": {"type": "text"},
+}
+_MAPPINGS = {
+    "date_detection": False,
+    "dynamic_templates": [{"strings": {"match_mapping_type": "string", "mapping": _KEYWORD}}],
+    "properties": {
+        "@timestamp": {"type": "date"},
+        "message": {"type": "text"},
+        "event": {"properties": _keywords("id", "action", "kind", "dataset")},
+        "host": {"properties": _keywords("name")},
+        "agent": {"properties": _keywords("type", "version")},
+        "ecs": {"properties": _keywords("version")},
+        "smid": {"properties": _OWN_FIELDS},
+    },
+}
+
+
+def index_template(data_stream: str) -> dict[str, Any]:
+    return {
+        "index_patterns": [data_stream],
+        "data_stream": {},
+        "priority": _PRIORITY,
+        "template": {"mappings": _MAPPINGS},
+    }
