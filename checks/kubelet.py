@@ -94,8 +94,10 @@ def api_path(seen: Seen) -> Iterator[Finding]:
 @rule(LEASE_STALE)
 def lease(seen: Seen) -> Iterator[Finding]:
     age = value_or(value_or(seen.snapshot.node, NodeReport()).lease_age, None)
-    if age is not None and seen.judge(age, KUBELET) and age > _STALE:
-        yield LEASE_STALE.on(KUBELET, f"last renewed {span(age)} ago")
+    if age is not None:
+        seen.judge(age, KUBELET)
+        if age > _STALE:
+            yield LEASE_STALE.on(KUBELET, f"last renewed {span(age)} ago")
 
 
 @rule(FEWER_GPUS)

@@ -1,0 +1,67 @@
+"""What the commands share: options, exit codes and output."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+import msgspec
+
+from ..host.settings_file import load_settings
+from ..model.errors import SmidError
+from ..model.findings import Verdict
+from ..model.settings import encode_setting
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+EXIT_CODES = {Verdict.HEALTHY: 0, Verdict.DEGRADED: 1, Verdict.FAULTY: 2, Verdict.UNKNOWN: 3}
+BAD_INPUT = 3  # a typo must never read as a broken GPU
+
+config_path_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    envvar="SMID_CONFIG",
+    metavar="FILE",
+    help="Settings to read. [default: /etc/smid/smid.toml]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `--config`, and passes the command `settings`."""
+
+    @config_path_option
+    @functools.wraps(command)
+    def wrapper(config: Path | None, **arguments: Any) -> Any:
+        return command(settings=load_settings(config), **arguments)
+
+    return wrapper
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.encode(value, enc_hook=encode_setting))
+
+
+def console() -> "Console":
+    """For tables. It reads no markup, so outside text cannot style itself; pass that through `printable` too."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100)
+
+
+@contextmanager
+def opened(name: str) -> Iterator[BinaryIO]:
+    """A file that the user named, or standard input for `-`."""
+    if name == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        stream = Path(name).open("rb")  # noqa: SIM115 - errors of the body are not this file's
+    except OSError as error:
+        raise SmidError(f"cannot read {name}: {error.strerror}") from error
+    with stream:
+        yield stream

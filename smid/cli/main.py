@@ -1,0 +1,94 @@
+"""The entry point. A command's module is imported only when it runs, so `smid` at a prompt stays quick."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from .. import __version__
+from ..model.errors import SmidError
+from ..model.text import printable
+from .common import BAD_INPUT
+
+# By section of the help, each command with its module, in which it is the attribute of the same name.
+COMMANDS = {
+    "Look": {
+        "status": "status",
+        "check": "check",
+        "scan": "scan",
+        "events": "events",
+        "explain": "explain",
+        "snapshot": "check",
+    },
+    "Operate": {
+        "clear": "operate",
+        "repair": "operate",
+        "hold": "operate",
+        "pause": "operate",
+        "resume": "operate",
+        "maintenance": "operate",
+        "baseline": "baseline",
+        "config": "config",
+    },
+    "Run": {
+        "run": "run",
+        "demo": "run",
+    },
+}
+_MODULES = {name: module for section in COMMANDS.values() for name, module in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        bare = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
+        return super().parse_args(ctx, ["status", *args] if bare and not ctx.resilient_parsing else args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in COMMANDS.items():
+            commands = [(name, self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(name, it.get_short_help_str(64)) for name, it in commands if it])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="smid %(version)s")
+def smid() -> None:
+    """Finds a broken GPU host, takes it out of service, repairs it and puts it back.
+
+    Without a command, `smid` is `smid status`.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        code = smid.main(prog_name="smid", standalone_mode=False)
+    except click.Abort:
+        code = 128 + signal.SIGINT
+    except click.ClickException as error:
+        code = _fail(error.format_message())
+    except (SmidError, OSError) as error:
+        code = _fail(str(error))
+    except Exception as error:
+        # Python would exit 1, which scripts read as a degraded node.
+        if os.environ.get("SMID_DEBUG"):
+            raise
+        code = _fail(f"internal error: {error!r}; set SMID_DEBUG=1 for the traceback")
+    sys.exit(code or 0)
+
+
+def _fail(message: str) -> int:
+    click.echo(f"smid: {printable(' '.join(message.splitlines()))}", err=True)
+    return BAD_INPUT

@@ -1,0 +1,1 @@
+"""The switch tree between nodes, and the forms in which schedulers read it."""

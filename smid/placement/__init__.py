@@ -1,0 +1,1 @@
+"""The placement scorer: which node, and which of its GPUs, a pod should get."""
