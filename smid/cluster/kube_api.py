@@ -115,13 +115,15 @@ class Api:
                 body=None if body is None else msgspec.json.encode(body),
                 # The server names the manager of each field after the agent's first word.
                 headers={"Accept": JSON, "User-Agent": f"smid/{__version__}"} | credentials | headers,
-                timeout=urllib3.Timeout(connect=_TIMEOUT / 2, read=silence or _TIMEOUT),
+                timeout=urllib3.Timeout(connect=_TIMEOUT / 2, read=_TIMEOUT),
                 retries=False,
                 redirect=False,
                 preload_content=False,
             )
             if silence is None or reply.status >= 300:
                 reply.read(cache_content=True)
+            elif sock := getattr(reply.connection, "sock", None):
+                sock.settimeout(silence)  # only now: a watch's headers come at once, its events need not
         except (urllib3.exceptions.HTTPError, OSError) as error:
             pool.clear()  # the other idle connections are likely dead too
             if isinstance(error, urllib3.exceptions.SSLError | OSError):

@@ -33,6 +33,10 @@ class Mirror:
         return f"the cluster has no node named {self.name}; set node_name if it has another name there"
 
     @property
+    def outage(self) -> str:
+        return self.problems["node"] or self.problems["switch"] or ""
+
+    @property
     def watched(self) -> bool:
         return self._post is not None and self.problems["node"] is not None
 
@@ -60,7 +64,7 @@ class Mirror:
         self.node, self.missing = node or self.node, node is None
 
     def _view(self) -> NodeView | None:
-        problem = self.problems["node"] or self.problems["switch"] or (self.absence if self.missing else "")
+        problem = self.outage or (self.absence if self.missing else "")
         if not problem and None in self.problems.values():
             return None
         if (node := self.node) is None:

@@ -49,7 +49,7 @@ class KubernetesCluster:
         self._mirror.post_to(None)
 
     def report(self) -> Reading[NodeReport]:
-        if problem := self._mirror.problems["node"]:
+        if problem := self._mirror.outage:
             self._reported = -math.inf
             return Unknown(problem)
         if time.monotonic() - self._reported >= _REPORT_INTERVAL:
