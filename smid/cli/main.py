@@ -32,6 +32,9 @@ COMMANDS = {
         "baseline": "baseline",
         "config": "config",
     },
+    "Place": {
+        "fabric": "fabric",
+    },
     "Run": {
         "run": "run",
         "demo": "run",

@@ -38,13 +38,18 @@ class Position(msgspec.Struct, frozen=True):
 def position_of(labels: Mapping[str, str]) -> Position:
     """smid's own labels come first, then Topograph's, GPU Feature Discovery's and the clouds'."""
     leaf, spine = switch_keys(labels) or (LEAF, SPINE)
-    domains = (labels[key] for key in _DOMAINS if labels.get(key) and not labels[key].startswith(_NO_DOMAIN))
-    return Position(labels.get(leaf) or None, labels.get(spine) or None, next(domains, None))
+    domain = domain_key(labels)
+    return Position(labels.get(leaf) or None, labels.get(spine) or None, labels[domain] if domain else None)
 
 
 def switch_keys(labels: Mapping[str, str]) -> tuple[str, str] | None:
     """The keys that name this node's leaf and spine. Both are one tool's, since two tools' trees need not agree."""
     return next((keys for keys in _SWITCHES if labels.get(keys[0])), None)
+
+
+def domain_key(labels: Mapping[str, str]) -> str | None:
+    """The key that names this node's NVLink domain."""
+    return next((key for key in _DOMAINS if labels.get(key) and not labels[key].startswith(_NO_DOMAIN)), None)
 
 
 def label_value(text: str) -> str:

@@ -1,0 +1,84 @@
+"""The tree as Kubernetes objects: Volcano's HyperNodes and a Kueue Topology."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..model.errors import SmidError
+from ..model.position import LEAF, SPINE, domain_key, switch_keys
+from ..model.text import listed
+from .inventory import Inventory
+from .tree import Fabric
+
+Object = dict[str, Any]
+
+_PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NODE_NAME = re.compile(rf"{_PART}(\.{_PART})*")
+_TIER_NAMES = {1: "leaf", 2: "spine", 3: "core"}
+
+
+def strangers(fabric: Fabric, inventory: Inventory) -> list[str]:
+    """The hosts that are no Nodes: not in the cluster or, where that is not known, not named as one can be."""
+    hosts = (node.name for node in fabric.nodes)
+    return [it for it in hosts if (inventory and it not in inventory) or not _NODE_NAME.fullmatch(it.lower())]
+
+
+def hyper_nodes(fabric: Fabric, inventory: Inventory) -> list[Object]:
+    left_out, made = set(strangers(fabric, inventory)), {}
+    for leaf in fabric.leaves:
+        if nodes := dict.fromkeys(host.lower() for host in leaf.hosts if host not in left_out):
+            made[leaf.name] = _hyper_node(leaf.name, 1, "Node", nodes)
+    for spine in fabric.spines:
+        if children := [child for child in spine.children if child in made]:
+            made[spine.name] = _hyper_node(spine.name, spine.tier, "HyperNode", children)
+    if not made:
+        raise SmidError("no host of the fabric is a node of the cluster")
+    return list(made.values())
+
+
+def _hyper_node(name: str, tier: int, kind: str, members: Iterable[str]) -> Object:
+    spec = {
+        "tier": tier,
+        "tierName": _TIER_NAMES.get(tier, f"tier-{tier}"),
+        "members": [{"type": kind, "selector": {"exactMatch": {"name": member}}} for member in members],
+    }
+    return _object("topology.volcano.sh/v1alpha1", "HyperNode", name, spec)
+
+
+def kueue_topology(fabric: Fabric, inventory: Inventory, *, own_labels: bool) -> Object:
+    """Kueue ignores a node that lacks a level's label, so only those that every node has are levels.
+
+    With `own_labels` they are the ones that `--label` sets; otherwise those that the nodes carry now.
+    """
+    nodes = [node for node in fabric.nodes if node.leaf and (not inventory or node.name in inventory)]
+    if not nodes:
+        raise SmidError("no host of the fabric is a node of the cluster")
+    labels = [inventory[node.name].labels for node in nodes if node.name in inventory]
+    keys = {(LEAF, SPINE)} if own_labels else set(filter(None, map(switch_keys, labels)))
+    if len(keys) > 1:
+        raise SmidError(f"Kueue needs one key for the leaf, and the nodes use {listed(sorted(it for it, _ in keys))}")
+    leaf, spine = keys.pop()
+    levels = [spine, leaf] if all(node.spine for node in nodes) else [leaf]
+    # Levels nest, so a domain is one only while it stays within a leaf.
+    domain, *others = set(map(domain_key, labels)) or {None}
+    nested = len({(it.nvlink_domain, it.leaf) for it in nodes}) == len({it.nvlink_domain for it in nodes})
+    if domain and not others and nested:
+        levels.append(domain)
+    spec = {"levels": [{"nodeLabel": key} for key in [*levels, "kubernetes.io/hostname"]]}
+    return _object("kueue.x-k8s.io/v1beta2", "Topology", "smid", spec)
+
+
+def _object(api: str, kind: str, name: str, spec: Object) -> Object:
+    metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "smid"}}
+    return {"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def as_yaml(objects: list[Object]) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        pass
+
+    # Go's YAML reads more words as numbers and booleans than Python's does (`1e3`, `0o7`, `y`), so those get quotes.
+    Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[0-9]|[yn]$"), list("0123456789yn"))
+    return yaml.dump_all(objects, Dumper=Dumper, sort_keys=False).rstrip()
