@@ -26,6 +26,7 @@ SLURM = ["slurmctld", "slurmd", "slurm-client", "munge", "libnss-wrapper"]
 DEBIAN = {
     "promtool": ["prometheus"],
     **dict.fromkeys(["slurmctld", "slurmd", "scontrol", "munged", "libnss_wrapper.so"], SLURM),
+    **dict.fromkeys(["ibsim", "ibnetdiscover"], ["ibsim-utils", "infiniband-diags"]),
 }
 
 
