@@ -4,4 +4,5 @@ pytest_plugins = [
     "tests.lab.prometheus",
     "tests.lab.search",
     "tests.lab.slurm",
+    "tests.lab.smid",
 ]

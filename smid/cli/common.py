@@ -13,13 +13,27 @@ import msgspec
 from ..host.settings_file import load_settings
 from ..model.errors import SmidError
 from ..model.findings import Verdict
-from ..model.settings import encode_setting
+from ..model.settings import Seconds, encode_setting
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 EXIT_CODES = {Verdict.HEALTHY: 0, Verdict.DEGRADED: 1, Verdict.FAULTY: 2, Verdict.UNKNOWN: 3}
 BAD_INPUT = 3  # a typo must never read as a broken GPU
+
+
+class _Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            seconds = float(Seconds.parse(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        return seconds or self.fail("it must be longer than 0", param, ctx)
+
+
+DURATION = _Duration()
 
 config_path_option = click.option(
     "--config",

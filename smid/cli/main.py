@@ -33,6 +33,7 @@ COMMANDS = {
         "config": "config",
     },
     "Place": {
+        "place": "place",
         "fabric": "fabric",
     },
     "Run": {

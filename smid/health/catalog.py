@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 import msgspec
 from msgspec.structs import replace
 
+from ..host.settings_file import in_plain_words
 from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Reason, Recovery, Severity
 from ..model.incident import Signal
@@ -65,7 +66,7 @@ class Catalog:
         try:
             return msgspec.convert(table, check.settings, dec_hook=decode_setting)
         except msgspec.ValidationError as error:
-            raise SmidError(f"checks.{check.name}: {error}") from error
+            raise SmidError(in_plain_words(error, f"checks.{check.name}")) from error
 
     def settings_of(self, check: Check) -> CheckSettings:
         return self._settings[check.name]

@@ -56,6 +56,8 @@ class Health:
         self._counters = Counters()
         self._occurrences = Occurrences()
         self._noted: set[Key] = set()
+        for _, signal in self.ledger.signals():
+            signal.good_since = None  # nobody was watching meanwhile
 
     def rests(self, check: Check) -> bool:
         return bool(self.suspended) and check.suspendable
@@ -116,22 +118,28 @@ class Health:
             since = waited[key].since if key in waited else now.clock
             starting = reason.boot_grace and uptime is not None and max(uptime, now.clock - since) < grace
             early = self._patient and now.clock - since < reason.after
-            if (starting or early) and not self.ledger.find(check, finding):
+            if starting or (early and not self.ledger.find(check, finding)):
                 self.waiting[key] = Waiting(finding, since, starting)
             else:
                 self.ledger.add(check, finding, now)
 
     def _clear(self, good: set[Key], now: Now) -> None:
+        self.settle(now)
         for incident, signal in self.ledger.signals():
             if signal.reason.clears is not Clears.READING:
-                if why := self._unlatched(signal, now):
-                    self.ledger.remove(incident, signal, why, now)
-            elif (signal.check, signal.reason.name, signal.subject) not in good:
+                continue
+            if (signal.check, signal.reason.name, signal.subject) not in good:
                 signal.good_since = None
             else:
                 signal.good_since = now.clock if signal.good_since is None else signal.good_since
                 if not self._patient or now.clock - signal.good_since >= signal.reason.steady:
                     self.ledger.remove(incident, signal, "it reads good again", now)
+
+    def settle(self, now: Now) -> None:
+        """End the latched signals that the last snapshot proves to be over."""
+        for incident, signal in self.ledger.signals():
+            if signal.reason.clears is not Clears.READING and (why := self._unlatched(signal, now)):
+                self.ledger.remove(incident, signal, why, now)
 
     def _unlatched(self, signal: Signal, now: Now) -> str:
         """Why a latched signal is over, if it is."""
@@ -272,11 +280,6 @@ class Health:
         for check in self.catalog.checks:
             if check.name == signal.check:
                 yield from ((check, rule) for rule in check.rules if check.advisory or _gives(rule, signal))
-
-    def rebooted(self) -> None:
-        self._counters, self._occurrences, self.waiting = Counters(), Occurrences(), {}
-        for _, signal in self.ledger.signals():
-            signal.good_since = None
 
 
 def _gives(rule: Rule, signal: Signal) -> bool:

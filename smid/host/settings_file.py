@@ -50,9 +50,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise SmidError(f"{path} is not valid TOML: {error}{hint}") from error
 
 
-def in_plain_words(error: msgspec.ValidationError) -> str:
+def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
     problem, _, place = str(error).partition(" - at `$")
-    place = place.strip(".`")
+    place = (table + place).strip(".`")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"unknown key {f'{place}.' if place else ''}{unknown[1]}"
     problem = problem.replace("Invalid enum value", "it cannot be").replace("`object", "`table")

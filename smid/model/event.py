@@ -32,11 +32,14 @@ class Event(msgspec.Struct, frozen=True):
             "severity": report.severity,
             "action": report.action,
             "code": lead.code,
+            "firmware": incident.firmware,
+            "workloads": incident.workloads,
         }
         return cls(action, message, facts | fields, alert)
 
-    def document(self, node: str, wall: float) -> dict[str, Any]:
+    def document(self, node: str, wall: float, context: dict[str, Any] | None = None) -> dict[str, Any]:
         """The event as it is stored, printed and indexed. Each call makes a new id."""
+        fields = (context or {}) | self.fields
         return {
             "@timestamp": timestamp(wall),
             "message": self.message,
@@ -49,5 +52,5 @@ class Event(msgspec.Struct, frozen=True):
             "host": {"name": node},
             "agent": {"type": "smid", "version": __version__},
             "ecs": {"version": ECS_VERSION},
-            "smid": {name: value for name, value in self.fields.items() if value not in (None, "", [])},
+            "smid": {name: value for name, value in fields.items() if value not in (None, "", [])},
         }

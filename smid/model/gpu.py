@@ -31,6 +31,7 @@ class Retired(Value, frozen=True, kw_only=True):
 class NvLink(Value, frozen=True, kw_only=True):
     index: int
     up: bool  # a link that sleeps to save power is up
+    remote: str | None = None  # the address of the GPU at its other end, or "switch"
 
 
 class NvLinkErrors(Value, frozen=True, kw_only=True):
@@ -82,11 +83,15 @@ class Gpu(Value, frozen=True, kw_only=True):
     errors: tuple[GpuError, ...] = ()
     recovery_action: Reading[int] = UNSUPPORTED  # NVML's numbering, which Xid 154 shares
     mig: Reading[bool] = UNSUPPORTED
+    mig_profiles: tuple[str, ...] = ()  # one for each instance, such as 3g.40gb
     persistence: Reading[bool] = UNSUPPORTED
 
     pstate: Reading[int] = UNSUPPORTED
     utilization: Reading[int] = UNSUPPORTED  # percent
     memory_utilization: Reading[int] = UNSUPPORTED  # percent
+    sm_occupancy: Reading[int] = UNSUPPORTED  # percent, since the last reading; Hopper and later
+    memory_bandwidth: Reading[int] = UNSUPPORTED  # percent of the peak, likewise
+    pcie_load: Reading[int] = UNSUPPORTED  # percent of the link's capacity, in its busier direction
     memory_used: Reading[int] = UNSUPPORTED  # bytes, without what the driver reserves
     memory_free: Reading[int] = UNSUPPORTED
     memory_total: Reading[int] = UNSUPPORTED

@@ -30,6 +30,18 @@ class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
         return headline("", self.reason.summary, self.detail)
 
 
+class Sample(msgspec.Struct, frozen=True, array_like=True):
+    """One GPU at one reading, for the flight recorder."""
+
+    time: float  # wall
+    gpu: str
+    temperature: int | None
+    power: int | None  # watts
+    utilization: int | None
+    memory_mib: int | None
+    sm_clock: int | None
+
+
 class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     id: str
     opened: float  # wall
@@ -37,19 +49,33 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     past: list[Signal] = []  # those that are over, kept for the story
     uuid: str | None = None
     serial: str | None = None
+    driver: str | None = None
+    firmware: str | None = None  # a GPU's VBIOS, or a NIC's firmware
+    workloads: list[str] = []  # that it hit
+    recording: list[Sample] = []  # the minutes before it opened
+    clock: float = 0  # when it opened
+    detected_in: float | None = None  # seconds since its first sign
+    isolated_in: float | None = None  # seconds from its opening to the cordon
     wear: dict[str, int] = {}  # readings of its GPU that only a reset lowers
     closed: float | None = None
     resolution: str = ""
 
     @property
     def lead(self) -> Signal:
-        """The signal that names the incident: the gravest among the causes, and the earliest of equals."""
-        return max(self.signals, key=lambda it: (rank(it.severity), not self.explains(it), rank(it.action)))
+        """The signal that names the incident."""
+        return self.gravest(self.signals)
+
+    def gravest(self, signals: list[Signal]) -> Signal:
+        """A cause comes before its symptoms, and the earliest before its equals."""
+        return max(signals, key=lambda it: (rank(it.severity), not self.explains(it), rank(it.action)))
 
     def explains(self, signal: Signal) -> bool:
         """Whether `signal` may be a mere symptom of what this incident holds against another device."""
         causes = signal.reason.symptom_of
-        return any(other.reason.effect in causes and other.subject != signal.subject for other in self.signals)
+        return any(
+            other.reason.effect in causes and other.subject != signal.subject and other.severity is Severity.FAULTY
+            for other in self.signals
+        )
 
     @property
     def faulty(self) -> bool:
@@ -70,6 +96,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
             summary=lead.summary,
             advice=lead.reason.advice,
             opened=self.opened,
+            workloads=self.workloads,
             reasons=list(dict.fromkeys(signal.reason.name for signal in self.signals)),
         )
 
@@ -90,3 +117,4 @@ class IncidentReport(msgspec.Struct, frozen=True, kw_only=True):
     advice: str
     opened: float
     reasons: list[str]
+    workloads: list[str] = []

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from .position import Position
+
 
 class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     problem: str = ""  # why the scheduler cannot be asked; the rest is then what it last said
@@ -11,6 +13,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     leftovers: bool = False  # smid's ownership mark or a budget slot is there, with or without its cordon
     switched_off: bool = False  # the cluster-wide switch stops all action
     maintenance: str = ""  # whose maintenance the labels show, as a clause: "the GPU Operator is upgrading the driver"
+    position: Position = Position()  # from its labels
 
     @property
     def out_of_service(self) -> bool:

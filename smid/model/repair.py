@@ -4,10 +4,16 @@ from enum import StrEnum
 
 import msgspec
 
+# The steps around a repair. All but the last are remediations like any other.
+CORDON, RELEASE, HAND_OVER = "cordon", "release", "hand-over"
+TAKE_SLOT, GIVE_SLOT, DRAIN, IDLE, SITE_TEST = "take-slot", "give-slot", "drain", "idle", "site-test"
+RESTORE = "restore"  # replay what a repair left to undo
+
 
 class Outcome(StrEnum):
     DONE = "done"
-    WAIT = "wait"  # not now: over budget, busy, or the scheduler is out of reach
+    WAIT = "wait"  # not now: the node is busy, or the scheduler is out of reach
+    QUEUED = "queued"  # over budget
     SKIPPED = "skipped"  # not possible on this host; the ladder goes on
     FAILED = "failed"  # tried in vain; the ladder goes on
     REFUSED = "refused"  # something is in the way that a person must move
@@ -63,10 +69,12 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     stuck: dict[str, str] = {}  # why smid has given up, by incident
     announced: list[tuple[str, str]] = []  # (incident, action of the event) that must not be said twice
     out_as: str | None = None  # the node's uid while smid counts on its being out of service
+    out_for: Target | None = None  # what smid cordoned it for
     claimed: bool = False  # smid may have a cordon or a slot to give back
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person
     held_by_hand: bool = False
+    forgetful_until: float | None = None  # the record of attempts was lost, so none may be added to it
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release

@@ -1,6 +1,7 @@
 """The settings, as typed values. docs/settings.md describes each."""
 
 import math
+import os
 import re
 import socket
 from enum import StrEnum
@@ -18,6 +19,7 @@ _LONGEST = 3650 * 86400
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 Name = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_-]{0,47}$")]
+Url = Annotated[str, Meta(pattern=r"^https?://[^/?#@\s]+(/\S*)?$")]  # with no password in it
 Command = Annotated[tuple[str, ...], Meta(min_length=1)]
 
 
@@ -35,6 +37,8 @@ class Seconds(float):
 class Limit(str):
     """A number of nodes, or a share of them such as `10%`."""
 
+    LEAST = 1
+
     @classmethod
     def parse(cls, value: object) -> Self:
         text = str(value).replace(" ", "")
@@ -43,10 +47,14 @@ class Limit(str):
         return cls(text)
 
     def of(self, nodes: int | None) -> int:
-        """A share rounds down, to at least 1, which is also the limit while the nodes are uncounted."""
+        """A share rounds down, to at least `LEAST`, which is also the limit while the nodes are uncounted."""
         if not self.endswith("%"):
             return int(self)
-        return max(1, math.floor(float(self[:-1]) * (nodes or 0) / 100))
+        return max(self.LEAST, math.floor(float(self[:-1]) * (nodes or 0) / 100))
+
+
+class HourlyLimit(Limit):
+    LEAST = 3  # or a small cluster could mend only one node an hour
 
 
 class Mode(StrEnum):
@@ -70,6 +78,8 @@ class HostSettings(Table, frozen=True):
     interval: Seconds = Seconds(10)
     deadline: Seconds = Seconds(10)
     boot_grace: Seconds = Seconds(300)
+    maintenance_limit: Seconds = Seconds(7200)
+    idle_after: Seconds = Seconds(1800)
     exclude: tuple[str, ...] = ()
     disks: tuple[str, ...] = ("/", "/var", "/var/lib/kubelet", "/var/lib/containerd", "/var/lib/docker")
     kubelet_healthz: str | None = None
@@ -119,7 +129,7 @@ class SiteScript(Table, frozen=True):
 class Budget(Table, frozen=True):
     cordoned: Limit = Limit("10%")
     repairing: Limit = Limit("2%")
-    repairs_per_hour: Limit = Limit("5%")
+    repairs_per_hour: HourlyLimit = HourlyLimit("5%")
     group_label: str | None = None
 
 
@@ -143,6 +153,7 @@ class KubernetesSettings(Table, frozen=True):
     kubeconfig: Path | None = None
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] = "smid"
     taint: bool = False
+    startup_taint: str = "smid.io/starting"
 
 
 class SlurmSettings(Table, frozen=True):
@@ -150,12 +161,28 @@ class SlurmSettings(Table, frozen=True):
 
 
 class ElasticsearchSettings(Table, frozen=True):
-    url: Annotated[str, Meta(pattern=r"^https?://[^/?#@\s]+(/\S*)?$")] = "https://localhost:9200"
+    url: Url = "https://localhost:9200"
     data_stream: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,99}$")] = "logs-smid-default"
     api_key_file: Path | None = None
     username: str | None = None
     password_file: Path | None = None
     ca_file: Path | None = None
+    cloud_id: str | None = None
+    retention: Seconds | None = None
+
+
+class AlertSettings(Table, frozen=True):
+    alertmanager: tuple[Url, ...] = ()
+    webhook_url_file: Path | None = None  # in a file, since a Slack URL is a secret
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.alertmanager or self.webhook_url_file):
+            raise ValueError("set alertmanager or webhook_url_file, or leave the table out")
+
+
+class NfdSettings(Table, frozen=True):
+    path: str = "/etc/kubernetes/node-feature-discovery/features.d/smid"  # under the host's root
 
 
 class MetricsSettings(Table, frozen=True):
@@ -179,7 +206,7 @@ class StoreSettings(Table, frozen=True):
 class Settings(Table, frozen=True):
     mode: Mode = Mode.OBSERVE
     node_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$")] = field(
-        default_factory=socket.gethostname
+        default_factory=lambda: os.environ.get("SMID_NODE_NAME") or socket.gethostname()
     )
     state_dir: Path = Path("/var/lib/smid")
     socket: Path = Path("/run/smid/smid.sock")
@@ -194,13 +221,15 @@ class Settings(Table, frozen=True):
     kubernetes: KubernetesSettings | None = None
     slurm: SlurmSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None
+    alerts: AlertSettings | None = None
+    nfd: NfdSettings | None = None
     metrics: MetricsSettings = MetricsSettings()
     store: StoreSettings = StoreSettings()
 
 
 def decode_setting(kind: type, value: object) -> object:
     """msgspec's `dec_hook` for the types above that it does not know."""
-    if kind is Seconds or kind is Limit:
+    if issubclass(kind, Seconds | Limit):
         return kind.parse(value)
     if kind is Path and isinstance(value, str) and value and "\0" not in value:
         return Path(value)

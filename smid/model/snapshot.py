@@ -150,6 +150,26 @@ class Npu(Value, frozen=True, kw_only=True):
         return f"{self.pci}/{self.chip}"
 
 
+class Process(Value, frozen=True, kw_only=True):
+    pid: int
+    name: str
+
+
+class Use(Value, frozen=True, kw_only=True):
+    """One workload's hold on one GPU. With no processes, it is allocated and nothing more."""
+
+    gpu: str  # the device's id
+    holder: str  # "pod ml/train-0", "job 4711", or "user alice" outside any scheduler
+    processes: tuple[Process, ...] = ()
+
+
+class Pressure(Value, frozen=True, kw_only=True):
+    """The percent of the last minute in which some task stalled."""
+
+    cpu: float
+    io: float
+
+
 class Snapshot(Value, frozen=True, kw_only=True):
     time: float = 0.0  # seconds since the epoch, for people; decisions use `Now`
     machine: Machine = Machine()
@@ -165,6 +185,8 @@ class Snapshot(Value, frozen=True, kw_only=True):
     disks: Reading[tuple[Disk, ...]] = UNSUPPORTED
     sensors: Reading[tuple[Sensor, ...]] = UNSUPPORTED
     npus: Reading[tuple[Npu, ...]] = UNSUPPORTED
+    uses: Reading[tuple[Use, ...]] = UNSUPPORTED
+    pressure: Reading[Pressure] = UNSUPPORTED
     kernel_log: Reading[bool] = UNSUPPORTED  # True while it is being followed
     excluded: tuple[str, ...] = ()  # ids of the devices that the settings leave out
     probes: dict[str, Judgement] = {}  # from plug-ins and scripts, by check

@@ -30,3 +30,4 @@ class State(msgspec.Struct):
     repair: RepairState = msgspec.field(default_factory=RepairState)
     maintenance: Maintenance = msgspec.field(default_factory=Maintenance)
     incidents: list[Incident] = []  # the open ones
+    faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed

@@ -4,7 +4,9 @@ import msgspec
 
 from .findings import Verdict
 from .incident import IncidentReport
+from .position import Position
 from .settings import Mode
+from .vitals import Vitals
 
 
 class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +25,10 @@ class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
     memory_used: int | None = None
     memory_total: int | None = None
     utilization: int | None = None
+    holders: list[str] = []  # the pods, jobs or users that have it
+    processes: int = 0
+    busy: int | None = None  # smoothed percent: SM occupancy, or utilisation where that is all there is
+    idle_seconds: int | None = None  # how long it has been held without being used, once that is long enough to flag
 
 
 class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,5 +61,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     incidents: list[IncidentReport] = []
     repair: RepairStatus = RepairStatus()
     maintenance: str = ""
+    position: Position = Position()
+    labels: dict[str, str] = {}  # of its inventory, besides the health label
+    vitals: Vitals = Vitals()
     simulated: bool = False
     problems: dict[str, str] = {}  # smid's own, by part: store, elasticsearch, kubernetes, ...

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup run test lint test-unit test-guest bench clean
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Its state stays in the checkout, so it needs no root and leaves an installed smid alone.
+run: setup
+	@mkdir -p .run
+	@test -f .run/smid.toml || printf 'state_dir = "state"\nsocket = "smid.sock"\n' > .run/smid.toml
+	@echo "In another terminal: $(BIN)/smid --config .run/smid.toml"
+	$(BIN)/smid run --config .run/smid.toml --or-simulate
+
+test: lint test-unit
+
+# import-linter follows folders, not setuptools' package-dir, so it reads the packages as they are installed.
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@rm -rf build/layers && mkdir -p build/layers && cp -r smid build/layers && cp -r checks remediations build/layers/smid
+	cd build/layers && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+
+test-unit: setup
+	$(BIN)/python -m tests.lab.install
+	$(BIN)/pytest -m 'not guest' --numprocesses 2 --dist loadfile
+
+test-guest: setup
+	$(BIN)/pytest -m guest
+
+bench: setup
+	$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf .venv .run build dist *.egg-info

@@ -1,0 +1,39 @@
+"""Asking the daemon."""
+
+import socket
+from typing import TypeVar
+
+import msgspec
+
+from ..host.unix import short_name
+from ..model.control import AnyRequest, Reply
+from ..model.errors import SmidError
+from ..model.settings import Settings
+
+T = TypeVar("T")
+
+
+class NoDaemon(SmidError):
+    """None listens, or it does not answer."""
+
+
+def ask(settings: Settings, request: AnyRequest, answer: type[T], timeout: float = 45) -> T:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection, short_name(settings.socket) as name:
+            connection.settimeout(timeout)
+            connection.connect(name)
+            connection.sendall(msgspec.json.encode(request) + b"\n")
+            line = connection.makefile("rb").readline()
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise NoDaemon(f"no daemon is running (nothing listens on {settings.socket})") from None
+    except OSError as error:
+        raise NoDaemon(f"the daemon does not answer on {settings.socket}: {error.strerror or error}") from error
+    if not line:
+        raise NoDaemon(f"the daemon on {settings.socket} hung up")
+    try:
+        reply = msgspec.json.decode(line, type=Reply)
+        if reply.error:
+            raise SmidError(reply.error)
+        return msgspec.json.decode(reply.result, type=answer)
+    except msgspec.DecodeError as error:
+        raise SmidError(f"the daemon's answer makes no sense; is it of another version? ({error})") from error

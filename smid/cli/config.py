@@ -1,0 +1,41 @@
+"""`smid config`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from ..health.catalog import Catalog
+from ..host.settings_file import DEFAULT_PATH, load_settings
+from ..model.settings import encode_setting
+from .common import config_path_option, json_option, print_json
+
+
+def _set_only(value: Any) -> Any:
+    """TOML has no null."""
+    if isinstance(value, dict):
+        return {key: _set_only(item) for key, item in value.items() if item is not None}
+    return [_set_only(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@click.command()
+@config_path_option
+@json_option
+@click.argument("verb", type=click.Choice(["show", "validate"]), default="show")
+def config(config: Path | None, as_json: bool, verb: str) -> None:
+    """Show the settings in force, or only validate them."""
+    catalog = Catalog(load_settings(config))
+    if verb == "validate":
+        path = config or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)
+        said = f"{click.format_filename(path)} is valid." if path else f"There is no {DEFAULT_PATH}; the defaults hold."
+        print_json({"valid": True}) if as_json else click.echo(said)
+        return
+    shown = msgspec.to_builtins(catalog.settings, enc_hook=encode_setting)
+    for check in catalog.known:
+        table = msgspec.to_builtins(catalog.settings_of(check), enc_hook=encode_setting)
+        shown["checks"][check.name] = shown["checks"].get(check.name, {}) | table
+    if as_json:
+        print_json(shown)
+    else:
+        click.echo(msgspec.toml.encode(_set_only(shown)), nl=False)

@@ -1,0 +1,110 @@
+"""`smid explain`."""
+
+import re
+
+import click
+import msgspec
+
+from ..health.catalog import Catalog
+from ..model.findings import Clears, Reason
+from ..model.incident import Incident
+from ..model.settings import Settings
+from ..model.text import headline, printable, span
+from ..store.reader import Records
+from .common import console, json_option, print_json, with_settings
+from .events import event_table
+from .render import facts, when, word
+
+
+def how_it_clears(reason: Reason) -> str:
+    steady = span(reason.steady)
+    return {
+        Clears.READING: f"when it has read good for {steady}" if reason.steady else "at the next good reading",
+        Clears.QUIET: f"after {steady} without it, a reset or a reboot",
+        Clears.RESET: "when the device answers after a reset, a driver reload or a reboot",
+        Clears.BOOT: "when the device answers after a reboot",
+        Clears.PERSON: "by `smid clear`, or when the part is replaced",
+    }[reason.clears]
+
+
+@click.command()
+@with_settings
+@json_option
+@click.argument("what", nargs=-1, required=True)
+def explain(settings: Settings, as_json: bool, what: tuple[str, ...]) -> None:
+    """Explain an Xid, a reason or an incident.
+
+    For example: smid explain 79; smid explain remap-pending; smid explain 3fa9c1d2e0
+    """
+    name = " ".join(what).strip().lower()
+    records = Records(settings.state_dir)
+    if re.fullmatch(r"[0-9a-f]{10}", name):
+        incident = records.incident(name)
+        if incident is None:
+            raise click.ClickException(f"there is no incident {name} in {settings.state_dir}")
+        _explain_incident(incident, records.events(incident=name), as_json)
+    else:
+        code = re.fullmatch(r"(?:xid[ :=-]*)?(\d{1,9})", name)
+        catalog = Catalog(settings)
+        _explain_reason(catalog, catalog.reason(f"xid-{int(code[1])}" if code else name), as_json)
+
+
+def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
+    logged = not any(defined in rule.reasons for check in catalog.known for rule in check.rules)
+    finding = catalog.overridden(defined.on(""), logged=logged)
+    reason = msgspec.structs.replace(finding.reason, severity=finding.severity, action=finding.action)
+    if as_json:
+        print_json(reason)
+        return
+    override = catalog.settings.reasons.get(reason.name)
+    counts = [f"after {span(reason.after)}"] * bool(reason.after) + ["not while the host starts"] * reason.boot_grace
+    counts += [f"from {override.count} in {span(override.window)}"] if override and override.count > 1 else []
+    out = console()
+    out.print(printable(reason.name), style="bold")
+    out.print(
+        facts(
+            ("What", reason.summary),
+            ("Severity", word(reason.severity)),
+            ("Action", reason.action + ("; a switch may be the cause, so smid only cordons" * reason.remote)),
+            ("Advice", reason.advice),
+            ("Counts", "; ".join(counts)),
+            ("Clears", "it is an event, and opens no incident" if reason.severity == "info" else how_it_clears(reason)),
+            ("Site", f"overridden in [reasons.{reason.name}]" if override else ""),
+            indent=2,
+        )
+    )
+
+
+def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) -> None:
+    report, documents = incident.report(), [msgspec.json.decode(body) for body in bodies]
+    if as_json:
+        story = {
+            "closed": incident.closed,
+            "resolution": incident.resolution,
+            "signals": incident.past + incident.signals,
+        }
+        print_json(msgspec.structs.asdict(report) | story | {"events": documents})
+        return
+    out = console()
+    out.print(printable(f"Incident {incident.id}: {report.reason}"), style="bold")
+    closed = f"{when(incident.closed)}: {incident.resolution}" if incident.closed else ""
+    out.print(
+        facts(
+            ("What", headline(report.subject, report.summary)),
+            ("Part", ", ".join(filter(None, [incident.uuid, incident.serial and f"serial {incident.serial}"]))),
+            ("Severity", word(report.severity)),
+            ("Action", report.action),
+            ("Advice", report.advice),
+            ("Opened", when(incident.opened)),
+            ("Closed", closed) if closed else ("Clears", how_it_clears(incident.lead.reason)),
+            indent=2,
+        )
+    )
+    out.print("\nEvidence", style="bold")
+    for signal in incident.past + incident.signals:
+        times = f" {signal.count:,} times." * (signal.count > 1)
+        lines = [("", line) for line in signal.lines]
+        out.print(facts((signal.reason.name, headline(signal.subject, signal.summary) + times), *lines, indent=2))
+    if documents:
+        out.print()
+        out.print(event_table(documents))

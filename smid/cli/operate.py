@@ -1,0 +1,111 @@
+"""The commands that tell the daemon to do something. They need root."""
+
+import click
+
+from ..model.control import AnyRequest, Clear, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
+from ..model.errors import SmidError
+from ..model.settings import Settings
+from ..model.status import Status
+from ..model.text import printable
+from .client import ask
+from .common import DURATION, json_option, print_json, with_settings
+
+_LONGEST_NOTE = 200
+
+
+def order(settings: Settings, request: AnyRequest) -> None:
+    click.echo(printable(ask(settings, request, str)))
+
+
+@click.command()
+@with_settings
+@click.argument("incident", metavar="ID")
+def clear(settings: Settings, incident: str) -> None:
+    """Close an incident whose cause you have dealt with."""
+    order(settings, Clear(printable(incident.strip().lower(), _LONGEST_NOTE)))
+
+
+@click.command()
+@with_settings
+@click.option("--for", "seconds", type=DURATION, default="1h", show_default=True, help="When it ends by itself.")
+def pause(settings: Settings, seconds: float) -> None:
+    """Stop all action on this node for a while."""
+    order(settings, Pause(seconds))
+
+
+@click.command()
+@with_settings
+@click.option("--reason", default="", help="Why, for the events and the status.")
+def hold(settings: Settings, reason: str) -> None:
+    """Take the node over from smid.
+
+    A cordon of smid's stays, and becomes yours to lift. Its budget slots are freed.
+    """
+    order(settings, Hold(printable(reason, _LONGEST_NOTE)))
+
+
+@click.command()
+@with_settings
+def resume(settings: Settings) -> None:
+    """End a pause or a hold, and let smid try again."""
+    order(settings, Resume())
+
+
+@click.command()
+@with_settings
+@json_option
+@click.argument("switch", type=click.Choice(["on", "off"]), required=False)
+@click.option("--for", "seconds", type=DURATION, help="When it ends by itself. [default: 1h]")
+@click.option("--reason", default="", help="Why, for the events and the status.")
+def maintenance(settings: Settings, as_json: bool, switch: str | None, seconds: float | None, reason: str) -> None:
+    """Make smid let go of the GPUs while you work on the host.
+
+    It closes NVML, and suspends the checks of the drivers and all repairs. Without on or off, it tells which it is.
+    """
+    if switch is None and (seconds or reason):
+        switch = "on"
+    if switch and not as_json:
+        order(settings, SetMaintenance((seconds or 3600) * (switch == "on"), printable(reason, _LONGEST_NOTE)))
+        return
+    if switch:
+        raise SmidError("--json goes with `smid maintenance` alone")
+    why = ask(settings, GetStatus(), Status).maintenance
+    if as_json:
+        print_json({"maintenance": bool(why), "reason": why})
+    else:
+        click.echo(printable(f"Maintenance is on: {why}." if why else "Maintenance is off."))
+
+
+@click.command()
+@with_settings
+@json_option
+@click.argument("action", required=False)
+@click.argument("target", required=False)
+@click.option("--dry-run", is_flag=True, help="Only print the steps.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def repair(settings: Settings, as_json: bool, action: str | None, target: str | None, dry_run: bool, yes: bool) -> None:
+    """Show the next repair, or run one through the same guards.
+
+    ACTION is restart-service, load-module, reset-gpu, reload-module, reboot, site-command or a plug-in's. TARGET is
+    a GPU (index, UUID or address), a NIC, a service or a module; without it, that of the open incident.
+    """
+    wish = printable(action or "", _LONGEST_NOTE), printable(target or "", _LONGEST_NOTE)
+    proposal = ask(settings, Repair(*wish), Proposal)
+    if as_json:
+        print_json(proposal)
+    elif not proposal.steps:
+        click.echo("Nothing calls for a repair.")
+    else:
+        for number, step in enumerate([*proposal.steps, "verify", "release"], 1):
+            click.echo(printable(f"{number}. {step}"))
+    if dry_run or action is None:
+        if proposal.objection and not as_json:
+            click.echo(printable(f"smid would not start now: {proposal.objection}."))
+        return
+    if proposal.objection:
+        raise SmidError(f"smid will not run {proposal.remedy}: {proposal.objection}")
+    if not (yes or click.confirm(f"Do this to {settings.node_name}?", err=True)):
+        raise SmidError("nothing was done")
+    # By its address now: an index may mean another GPU by the time the question is answered.
+    ask(settings, Repair(proposal.remedy, proposal.target.subject, dry_run=False), Proposal)
+    click.echo("Started. `smid` shows how far it is, and `smid events` each step.", err=as_json)

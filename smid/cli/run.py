@@ -1,0 +1,55 @@
+"""`smid run` and `smid demo`."""
+
+import logging
+import os
+from functools import partial
+from pathlib import Path
+
+import click
+
+from ..host.settings_file import load_settings
+from .common import config_path_option, console
+
+
+@click.command()
+@config_path_option
+@click.option("--or-simulate", is_flag=True, help="On a host with no accelerator, watch a simulated one.")
+def run(config: Path | None, or_simulate: bool) -> None:
+    """Run the daemon, in the foreground.
+
+    SIGHUP reloads the settings; SIGTERM stops it.
+    """
+    from ..daemon.service import Service
+
+    # The journal adds its own timestamps.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", level=logging.ERROR)
+    logging.getLogger("smid").setLevel(logging.DEBUG if os.environ.get("SMID_DEBUG") else logging.INFO)
+    read_settings = partial(load_settings, config)
+    if or_simulate:
+        from ..demo.stand_in import has_accelerator, stand_in_service
+
+    if or_simulate and not has_accelerator(read_settings()):
+        click.echo("This host has no GPU or NPU, so smid watches a simulated host with 8 GPUs.", err=True)
+        service = stand_in_service(read_settings)
+    else:
+        service = Service(read_settings)
+    service.handle_signals()
+    service.run()
+
+
+@click.command()
+def demo() -> None:
+    """Watch a simulated host break and be repaired.
+
+    The checks, decisions and store are the real ones. It touches nothing on this machine, and ends by itself.
+    """
+    from ..demo.story import tell_story
+    from .render import print_status
+
+    out = console()
+    tell_story(
+        chapter=lambda title: out.print(f"\n── {title}\n", style="bold cyan"),
+        show=partial(print_status, out),
+        event=lambda seconds, message: out.print(f"{seconds:6.3f}s  {message}", soft_wrap=True),
+    )

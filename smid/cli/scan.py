@@ -1,0 +1,75 @@
+"""`smid scan`."""
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from ..health.catalog import Catalog
+from ..health.scan import Scan, scan_log
+from ..health.verdicts import worst
+from ..model.errors import SmidError
+from ..model.findings import Verdict
+from ..model.settings import Settings
+from ..model.text import counted, printable
+from .common import EXIT_CODES, console, json_option, opened, print_json, with_settings
+from .render import print_incident, table, word
+
+_MOST_ROWS = 50
+
+
+@click.command()
+@with_settings
+@json_option
+@click.argument("files", nargs=-1, required=True, metavar="FILE…")
+def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
+    """Judge saved kernel logs, each on its own.
+
+    It reads raw kmsg, dmesg, journalctl, syslog, gzip and nvidia-bug-report.log.gz; - is standard input.
+    Exits by the worst file: 0 healthy, 1 degraded, 2 faulty, 3 unknown.
+    """
+    catalog, out, verdicts = Catalog(settings), console(), []
+    for name in files:
+        shown = click.format_filename(name)
+        try:
+            with opened(name) as stream:
+                result = scan_log(shown, stream, catalog)
+        except SmidError as error:
+            click.echo(f"smid: {printable(str(error))}", err=True)
+            result = Scan(file=shown, verdict=Verdict.UNKNOWN, problem=printable(str(error)))
+            verdicts.append(result.verdict)
+            if as_json:
+                print_json(result)
+            continue
+        if as_json:
+            print_json(result)
+        else:
+            _print(out, result, first=not verdicts)
+        verdicts.append(result.verdict)
+    return EXIT_CODES[worst(verdicts)]
+
+
+def _print(out: Console, result: Scan, first: bool) -> None:
+    said = result.problem or ("" if result.matches else "no GPU, NIC, PCIe or memory error")
+    out.print(
+        Text.assemble(
+            "" if first else "\n",
+            (printable(result.file), "bold"),
+            ": ",
+            word(result.verdict),
+            f" ({said})" * bool(said),
+        )
+    )
+    if not result.matches:
+        return
+    rows = table("Line", "Count", "Reason", "Device", "Severity", "Action", right=("Line", "Count"))
+    for match in result.matches[:_MOST_ROWS]:
+        rows.add_row(
+            str(match.line), str(match.count), match.reason, match.pci or "-", word(match.severity), match.action
+        )
+    out.print()
+    out.print(rows)
+    if more := len(result.matches[_MOST_ROWS:]):
+        out.print(f"and {counted(more, 'more finding')}; --json has them all", style="dim")
+    for incident in result.incidents[:_MOST_ROWS]:
+        out.print()
+        print_incident(out, incident)

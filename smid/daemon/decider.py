@@ -1,0 +1,202 @@
+"""Every decision, as one function of an input and the time. It does no I/O, so a test can replay a year of it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ..health.catalog import Catalog
+from ..health.engine import Health
+from ..health.verdicts import status_of
+from ..model.clock import Now
+from ..model.errors import SmidError
+from ..model.event import Event
+from ..model.findings import Severity, Verdict
+from ..model.incident import Incident
+from ..model.node import NodeView
+from ..model.reading import Reading, Unknown
+from ..model.repair import Step
+from ..model.state import State
+from ..model.status import Status
+from ..repair.guards import Situation
+from ..repair.planner import Planner
+from ..repair.remediation import Remediation
+from .inputs import Asked, Finished, Input, LogGap, Logged, LogState, Looked, Remember, StoreState, Undone
+from .maintenance import follow_maintenance
+from .orders import obey
+
+_STARTING = Unknown("the kernel log has not been read yet")
+_GAP_EVENTS = 60  # seconds between two events about lost log records
+
+
+@dataclass
+class Effects:
+    """What the caller must do, in this order."""
+
+    events: list[Event] = field(default_factory=list)  # store, with the state and `closed`
+    closed: list[Incident] = field(default_factory=list)
+    save: bool = False  # store the state even with no events
+    step: Step | None = None  # run, once that is done
+    cancel: bool = False  # the running step
+    look: bool = False  # read the host now
+    answer: object = None  # to a request; an exception refuses it
+
+
+class Decider:
+    def __init__(self, catalog: Catalog, remedies: Mapping[str, Remediation], state: State, now: Now) -> None:
+        self.state = state
+        self.counters: Counter[str] = Counter(kernel_records_lost=0, events=0)
+        self.stopping = False  # no further step starts
+        self._effects = Effects()
+        self._settings = catalog.settings
+        self.health = Health(catalog, state, self._emit)
+        self.planner = Planner(catalog.settings, remedies, state, self._emit)
+        self._node: NodeView | None = None
+        self._log: Reading[bool] = _STARTING
+        self._looked: float | None = None
+        self._stale_before = now.clock  # readings that began earlier may show a host that has since been repaired
+        self._store_problem = ""
+        self._verdict: Verdict | None = None
+        self._lost, self._lost_told = 0, now.clock - _GAP_EVENTS
+        if state.cursor.boot != now.boot:
+            if state.cursor.boot:
+                self._emit(Event("host-booted", "The host has booted anew.", {"boot": now.boot}))
+            state.cursor.boot, state.cursor.sequence = now.boot, None
+        self.health.suspended = state.maintenance.active
+        self.planner.resume(self._situation(now))
+
+    def _emit(self, event: Event) -> None:
+        self.counters["events"] += 1
+        self._effects.events.append(event)
+
+    def step(self, input: Input, now: Now) -> Effects:
+        self.state.cursor.clock = now.clock
+        self._take(input, now)
+        limit = self._settings.host.maintenance_limit
+        follow_maintenance(self.state.maintenance, self._node, limit, now.clock, self._emit)
+        self._suspend(now)
+        self.health.flush(now)
+        self._tell_gaps(now)
+        situation = self._situation(now)
+        effects = self._effects
+        effects.step = None if self.stopping else self.planner.decide(situation)
+        effects.cancel = self.planner.must_cancel(situation)
+        effects.save |= effects.step is not None
+        self._suspend(now)
+        return self._hand_over()
+
+    def stop(self, now: Now) -> Effects:
+        """What is left to store."""
+        self.state.cursor.clock = now.clock
+        self.health.flush(now, everything=True)
+        self._effects.save = True
+        return self._hand_over()
+
+    def _hand_over(self) -> Effects:
+        effects, self._effects = self._effects, Effects()
+        effects.closed, self.health.ledger.closed = self.health.ledger.closed, []
+        return effects
+
+    def _take(self, input: Input, now: Now) -> None:
+        effects, repair = self._effects, self.state.repair
+        match input:
+            case Logged(records):
+                for record in records:
+                    effects.look |= self.health.read(record, now)
+                    if record.sequence is not None:
+                        self.state.cursor.sequence = record.sequence
+            case Looked() if input.started >= self._stale_before:
+                self._observe(input, now)
+            case LogState(reading):
+                self._log, effects.look = reading, True
+                self.health.snapshot = replace(self.health.snapshot, kernel_log=reading)
+            case LogGap(lost):
+                self.counters["kernel_records_lost"] += lost
+                self._lost += lost
+            case NodeView():
+                effects.save |= self._node is None or input.out_of_service != self._node.out_of_service
+                self._node = input
+            case StoreState(problem):
+                self._store_problem = problem
+            case Finished(outcome, said):
+                effects.save = True
+                if recovery := self.planner.finished(outcome, said, self._situation(now)):
+                    self.health.recover(recovery, now)
+                effects.look = repair.plan is not None
+            case Remember(undo):
+                repair.undo.append(undo)
+                effects.save = True
+            case Undone(undo, problem):
+                repair.undo, effects.save = [it for it in repair.undo if it != undo], True
+                if problem:
+                    self._emit(Event("restore-failed", f"Could not {undo.what}: {problem}", alert=True))
+            case Asked(request, who):
+                effects.save = effects.look = True
+                try:
+                    effects.answer = obey(request, who, self.health, self.planner, self._situation(now))
+                except SmidError as refusal:
+                    effects.answer = refusal
+
+    def _observe(self, looked: Looked, now: Now) -> None:
+        remembered = repr(self.state.baseline)
+        self.health.observe(replace(looked.snapshot, kernel_log=self._log), now)
+        self._effects.save |= remembered != repr(self.state.baseline)
+        if looked.complete and self._log is not _STARTING:
+            self._looked = looked.started
+            before, self._verdict = self._verdict, status_of(self.health, "daemon").verdict
+            if self._verdict is not before:
+                self._emit(Event("verdict", f"The node is {self._verdict}.", {"verdict": self._verdict}))
+
+    def _suspend(self, now: Now) -> None:
+        """Checks rest during others' maintenance, and while smid itself has the driver in pieces."""
+        repair = self.state.repair
+        running = repair.running and not repair.running.preflight and self.planner.remedies.get(repair.running.name)
+        own = running.name if running and running.disruptive else ""
+        rebooting = repair.plan and repair.plan.boot == now.boot and repair.plan.acted is not None
+        if repair.plan and rebooting and getattr(self.planner.remedies.get(repair.plan.remedy), "resets", "") == "host":
+            own = repair.plan.remedy  # services go down on the way, and that is no fault
+        why = self.state.maintenance.active or (own and f"smid is running {own}")
+        if why != self.health.suspended:
+            self.health.suspended, self._stale_before, self._effects.look = why, now.clock, True
+            self._verdict = Verdict.UNKNOWN if self._verdict is not Verdict.FAULTY else self._verdict
+
+    def _tell_gaps(self, now: Now) -> None:
+        if self._lost and now.clock - self._lost_told >= _GAP_EVENTS:
+            message = f"{self._lost:,} kernel log records were overwritten before smid could read them."
+            self._emit(Event("log-gap", message, {"count": self._lost}))
+            self._lost, self._lost_told = 0, now.clock
+
+    def _situation(self, now: Now) -> Situation:
+        doubtful = any(it.finding.severity is Severity.FAULTY for it in self.health.waiting.values())
+        return Situation(
+            now=now,
+            incidents=self.state.incidents,
+            node=self._node,
+            looked=self._looked,
+            sound=self._verdict in (Verdict.HEALTHY, Verdict.DEGRADED) and not doubtful,
+            maintenance=self.state.maintenance.active,
+            store_works=not self._store_problem,
+        )
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is a verdict worth publishing. A restart must not flip the node's label to unknown."""
+        return self._looked is not None or any(incident.faulty for incident in self.state.incidents)
+
+    @property
+    def eager(self) -> bool:
+        """Whether the next reading may decide something soon, so it is worth taking early."""
+        repair, clock = self.state.repair, self.state.cursor.clock
+        waiting = any(clock - it.since < 30 and not it.starting for it in self.health.waiting.values())
+        returning = repair.claimed and not repair.held and self._verdict in (Verdict.HEALTHY, Verdict.DEGRADED)
+        return waiting or returning or bool(repair.plan and repair.plan.acted is not None)
+
+    def status(self, now: Now) -> Status:
+        problems = {"store": self._store_problem, "scheduler": self._node.problem if self._node else ""}
+        return replace(
+            status_of(self.health, "daemon"),
+            repair=self.planner.status(self._situation(now)),
+            maintenance=self.state.maintenance.active,
+            problems={part: problem for part, problem in problems.items() if problem},
+        )

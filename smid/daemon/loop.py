@@ -1,0 +1,187 @@
+"""The decision loop under one set of settings: inputs in, effects stored and carried out."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ..health.catalog import Catalog
+from ..health.memory import is_cloned
+from ..model.clock import Now
+from ..model.control import AnyRequest, GetSnapshot, GetStatus, SetMaintenance
+from ..model.errors import SmidError
+from ..model.event import Event
+from ..model.log import Source
+from ..model.repair import Outcome, Step, Undo
+from ..model.state import State
+from ..repair.runner import Reports, Runner
+from .decider import Decider, Effects
+from .inputs import Asked, Finished, Input, Logged, Looked, Remember, StoreState, Tick, Undone
+from .readers import Readers
+from .recorder import Recorder
+from .timekeeping import Clock
+from .wiring import Parts, outputs_of
+
+_TICK, _BUSY_TICK = 5.0, 0.5
+_PUBLISH_BY = 0.1  # seconds, when inputs never let up
+_ANSWER_TIMEOUT = 15
+_STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops
+_FLUSH = 3
+
+
+class Loop:
+    def __init__(self, catalog: Catalog, recorder: Recorder, make_parts: Callable[[Catalog, State], Parts]) -> None:
+        self.settings = catalog.settings
+        self.rebooted = False  # under a running daemon, as only a simulated or made-up host can
+        self._recorder = recorder
+        self._inputs: queue.SimpleQueue[Input] = queue.SimpleQueue()
+        self._stop = threading.Event()
+        self._parts = parts = make_parts(catalog, recorder.store.state)
+        first = parts.host.snapshot(quick=True)
+        if cloned := is_cloned(recorder.store.state.baseline, first.machine):
+            recorder.store.state = State()
+            self._parts = parts = make_parts(catalog, recorder.store.state)
+        state = recorder.store.state
+        self._clock = Clock(state.cursor, first.machine.boot_id)
+        state.cursor.offset = self._clock.offset
+        now = self._clock.now()
+        if cloned:
+            self.note(Event("state-discarded", "Discarded remembered hardware and incidents of another machine."))
+        self._decider = Decider(catalog, parts.remedies, state, now)
+        self._readers = Readers(parts.host, catalog, self.post, lambda: self._clock.now().clock)
+        reports = Reports(
+            remember=self._remember,
+            undone=lambda undo, problem: self.post(Undone(undo, problem)),
+            finished=lambda outcome, said: self.post(Finished(outcome, said)),
+        )
+        self._runner = Runner(self.settings, parts.remedies, parts.host, parts.cluster, reports)
+        self._outputs = outputs_of(self.settings, parts.cluster, recorder.store, self._decider.counters)
+        self._unsent = False
+        self._handle(Looked(first, now.clock, complete=False))
+        self.status = self._decider.status(now)
+        self._published = 0.0
+
+    def post(self, input: Input) -> None:
+        self._inputs.put(input)
+
+    def note(self, event: Event) -> None:
+        self._recorder.note(event, self.settings, self._clock.now())
+
+    @property
+    def ready(self) -> bool:
+        return self._decider.ready
+
+    @property
+    def repairing(self) -> bool:
+        """Whether a remedy has the host in hand, and should not be cut short for a reload."""
+        step = self._decider.state.repair.running
+        return bool(step and step.name in self._parts.remedies and self._parts.remedies[step.name].action)
+
+    def start(self) -> None:
+        for output in self._outputs:
+            output.start()
+        threading.Thread(target=self._parts.cluster.watch, args=(self.post, self._stop), daemon=True).start()
+        self._readers.start(self._decider.state.cursor.sequence)
+
+    def turn(self, longest: float = _TICK) -> None:
+        """Take one input, or a tick if none comes."""
+        repair = self._decider.state.repair
+        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents
+        try:
+            self._handle(self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK)))
+        except queue.Empty:
+            self._handle(Tick())
+        if self._inputs.empty() or time.monotonic() - self._published > _PUBLISH_BY:
+            self._publish()
+
+    def _handle(self, input: Input) -> None:
+        decider, now = self._decider, self._clock.now()
+        if isinstance(input, Looked) and input.snapshot.machine.boot_id not in ("", now.boot):
+            self.rebooted = True
+            return
+        effects = decider.step(input, now)
+        self._record(effects, now)
+        self._parts.host.nvml_allowed = not decider.health.suspended
+        if effects.step:
+            self._run(effects.step)
+        if effects.cancel:
+            self._runner.cancel()
+        self._readers.eager = decider.eager
+        if effects.look:
+            self._readers.look()
+        match input:
+            case Logged(records) if records[0].source is Source.KERNEL:
+                self._readers.batch_judged()
+            case Looked(complete=True) if not decider.health.suspended:
+                self._readers.probe(decider.health.snapshot, decider.state.baseline)
+            case Remember():
+                input.answer.set_result(not self._recorder.problem)
+            case Asked():
+                self._publish()  # so that whoever asked sees the result at once
+                input.answer.set_result(effects.answer)
+
+    def _record(self, effects: Effects, now: Now) -> None:
+        problem = self._recorder.problem
+        self._unsent |= self._recorder.record(effects, self._decider.state, self.settings, now)
+        if problem != self._recorder.problem:
+            self.post(StoreState(self._recorder.problem))
+
+    def _run(self, step: Step) -> None:
+        repair = self._decider.state.repair
+        remedy = self._parts.remedies.get(step.name)
+        if self._recorder.problem and remedy and remedy.action:
+            self.post(Finished(Outcome.WAIT, "the store cannot be written"))
+        else:
+            self._runner.start(step, self._decider.health.snapshot, repair.undo)
+
+    def _remember(self, undo: Undo) -> bool:
+        self.post(request := Remember(undo))
+        return bool(request.answer.result(_ANSWER_TIMEOUT))
+
+    def _publish(self) -> None:
+        self._published = time.monotonic()
+        status = self._decider.status(self._clock.now())
+        problems = status.problems | {output.name: output.problem for output in self._outputs if output.problem}
+        before, self.status = self.status, replace(status, problems=problems, simulated=self._parts.host.simulated)
+        if self.ready and (self._unsent or self.status != before):
+            self._unsent = False
+            for output in self._outputs:
+                output.publish(self.status)
+
+    def ask(self, request: AnyRequest, who: str) -> object:
+        """On the control socket's threads. Reads never wait for the loop."""
+        if isinstance(request, GetStatus):
+            return self.status
+        if isinstance(request, GetSnapshot):
+            return self._decider.health.snapshot
+        self.post(asked := Asked(request, who))
+        try:
+            answer = asked.answer.result(_ANSWER_TIMEOUT)
+        except TimeoutError:
+            raise SmidError("the daemon is busy starting or stopping; try again") from None
+        if isinstance(answer, SmidError):
+            raise answer
+        if isinstance(request, SetMaintenance) and request.seconds and not self._parts.host.close_nvml():
+            raise SmidError("maintenance is on, but smid's NVML process is stuck in the driver and will not end")
+        return answer
+
+    def stop(self) -> None:
+        self._runner.cancel()
+        self._readers.stop()
+        self._decider.stopping = True
+        # What is in the queue was read from a log that may not be readable again.
+        deadline = time.monotonic() + _STEP_GRACE
+        repair = self._decider.state.repair
+        while time.monotonic() < deadline and (repair.running or not self._inputs.empty()):
+            self.turn(0.1)
+        self._stop.set()
+        self._record(self._decider.stop(now := self._clock.now()), now)
+        self._publish()
+        flushes = [threading.Thread(target=output.stop, args=[_FLUSH]) for output in self._outputs]
+        for thread in flushes:
+            thread.start()
+        self._parts.host.close_nvml()
+        for thread in flushes:
+            thread.join()

@@ -1,0 +1,120 @@
+"""One look at the host or at a capture, through the daemon's own engine. It changes nothing."""
+
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..health.catalog import Catalog
+from ..health.engine import Health
+from ..health.memory import is_cloned
+from ..health.verdicts import status_of
+from ..host.deadline import Reads
+from ..host.kmsg import KernelLog
+from ..host.local import LocalHost
+from ..model.capture import Capture
+from ..model.clock import Now
+from ..model.findings import Judgement
+from ..model.log import LogRecord
+from ..model.reading import UNSUPPORTED, Reading, Unknown
+from ..model.settings import Seconds
+from ..model.snapshot import Snapshot
+from ..model.state import State
+from ..model.status import Status
+from .readers import probes_of
+from .timekeeping import Clock
+from .wiring import cluster_of
+
+_MOST_RECORDS = 100_000  # far more than the kernel's buffer holds
+
+
+class Look:
+    def __init__(self, catalog: Catalog, state: State, deadline: float) -> None:
+        settings = catalog.settings
+        self._catalog = catalog
+        self._end = time.monotonic() + deadline
+        # What is left goes to the log, to plug-ins, and to ending an NVML process that hangs.
+        reading = replace(
+            settings.host, deadline=Seconds(max(0.05, min(2 * settings.host.deadline, deadline * 0.6 - 1)))
+        )
+        wants_node = any(check.name == "kubelet" for check in catalog.checks)
+        self._host = LocalHost(reading, lambda: cluster_of(settings).report() if wants_node else UNSUPPORTED)
+        self.state = state
+        self._now = Clock(state.cursor, self._host.boot_id()).now()
+
+    @property
+    def _left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    @property
+    def suspended(self) -> str:
+        """The daemon lets go of NVML for maintenance and repairs, and this look must not take it back."""
+        state, now = self.state, self._now
+        maintenance, running = state.maintenance, state.repair.running
+        until = max(maintenance.until, maintenance.others_since + self._catalog.settings.host.maintenance_limit)
+        if maintenance.active and now.clock < (maintenance.until if maintenance.why else until):
+            return maintenance.active
+        plan = state.repair.plan
+        if running and plan and running.name == plan.remedy and plan.boot == now.boot:
+            return f"smid is running {running.name}"
+        return ""
+
+    def capture(self, *, whole_log: bool, alone: bool) -> Capture:
+        """`alone` says that no daemon runs, which could be reading the same pipe."""
+        self._host.nvml_allowed = not self.suspended
+        snapshot = self._host.snapshot()
+        if is_cloned(self.state.baseline, snapshot.machine):
+            self.state = State()
+        cursor, baseline = self.state.cursor, self.state.baseline
+        after = cursor.sequence if cursor.boot == self._now.boot and not whole_log else None
+        records: list[LogRecord] = []
+        probes = {} if self.suspended else probes_of(self._catalog)
+        reads: dict[str, Callable[[], object]] = {
+            name: partial(run, snapshot, deepcopy(baseline), self._now.clock) for name, (run, _) in probes.items()
+        }
+        reads |= {"the kernel log": lambda: self._read_log(after, alone, records), "NVML": self._host.close_nvml}
+        results = Reads().run(reads, self._left * 0.8)
+        probed = {
+            name: Judgement(unknown={"": result.cause}) if isinstance(result := results[name], Unknown) else result
+            for name in probes
+        }
+        snapshot = replace(snapshot, kernel_log=results["the kernel log"], probes=probed)
+        return Capture(snapshot=snapshot, baseline=baseline, expected=self._catalog.settings.expect, log=list(records))
+
+    def _read_log(self, after: int | None, alone: bool, records: list[LogRecord]) -> Reading[bool]:
+        log = KernelLog(self._host.root, self._catalog.keywords, after)
+        try:
+            for record in log.read_available(consume_pipe=alone):
+                if len(records) == _MOST_RECORDS:
+                    return Unknown(f"the kernel log holds more than {_MOST_RECORDS:,} messages to judge")
+                records.append(record)
+        except FileNotFoundError:
+            return UNSUPPORTED
+        except OSError as error:
+            return Unknown(f"{log.path} cannot be read: {error.strerror or error}")
+        return True
+
+    def judge(self, snapshot: Snapshot, log: list[LogRecord], source: str) -> Status:
+        return judge(self._catalog, self.state, snapshot, log, self._now, source, self.suspended)
+
+
+def judge(
+    catalog: Catalog, state: State, snapshot: Snapshot, log: list[LogRecord], now: Now, source: str, suspended: str = ""
+) -> Status:
+    health = Health(catalog, state, lambda event: None, patient=False)
+    health.suspended = suspended
+    health.observe(snapshot, now)  # first, so that a line's address resolves to its device
+    if log:
+        for record in log:
+            health.read(record, now)
+        health.settle(now)
+    return replace(status_of(health, source), maintenance=suspended)
+
+
+def judge_capture(catalog: Catalog, capture: Capture) -> Status:
+    snapshot = capture.snapshot
+    now = Now(snapshot.machine.boot_id, 0, snapshot.time)
+    status = judge(catalog, State(baseline=capture.baseline), snapshot, capture.log, now, "file")
+    return replace(status, node=snapshot.machine.hostname)

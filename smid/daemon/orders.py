@@ -1,0 +1,121 @@
+"""What a person can tell the daemon to do. Each runs inside the decision loop."""
+
+from ..health.catalog import no_such
+from ..health.engine import Health
+from ..model.control import AcceptBaseline, AnyRequest, Clear, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
+from ..model.errors import SmidError
+from ..model.findings import Action
+from ..model.gpu import DriverState, Nvidia
+from ..model.pci import pci_address
+from ..model.reading import Unknown
+from ..model.repair import Plan, Target
+from ..model.text import listed, printable, span
+from ..repair import ladder
+from ..repair.guards import Situation
+from ..repair.planner import Planner
+
+
+def obey(request: AnyRequest, who: str, health: Health, planner: Planner, situation: Situation) -> object:
+    """Returns the answer: a sentence, or a `Proposal`. Raises `SmidError` to refuse."""
+    repair, clock, tell = planner.state.repair, situation.now.clock, planner.journal.tell
+    match request:
+        case Clear(incident=id):
+            incident = next((it for it in health.ledger.incidents if it.id == id), None)
+            if incident is None:
+                raise SmidError(f"there is no open incident {id!r}; `smid` lists them")
+            health.clear(incident, f"{who} cleared it", situation.now)
+            if not repair.held_by_hand and not any(it.faulty for it in health.ledger.incidents):
+                repair.held = ""
+            return f"Cleared {id}. If the cause is still there, it opens again at the next reading."
+        case Pause(seconds=seconds):
+            repair.paused_until = clock + seconds
+            tell("paused", f"{who} paused all action for {span(seconds)}.", user=who)
+            return f"Paused for {span(seconds)}: smid keeps reporting, and changes nothing. `smid resume` ends it."
+        case Hold(why=why):
+            repair.held, repair.held_by_hand = printable(f"{who} holds the node{': ' if why else ''}{why}", 200), True
+            tell("node-held", f"{repair.held}.", repair.out_for, user=who)
+            return "The node is yours. A cordon stays until you lift it; that or `smid resume` ends the hold."
+        case Resume():
+            repair.paused_until = repair.forgetful_until = None
+            repair.held, repair.held_by_hand, repair.stuck, repair.skipped, repair.overruled = "", False, {}, [], []
+            repair.attempts = [it for it in repair.attempts if it.outcome is None]
+            tell("resumed", f"{who} resumed smid's work, with its count of repairs at zero.", user=who)
+            return "Resumed: no pause or hold is left, and the count of repairs starts again."
+        case SetMaintenance(seconds=seconds, why=why):
+            maintenance = planner.state.maintenance
+            maintenance.why = printable(f"{why or 'asked for'} by {who}", 200) if seconds else ""
+            maintenance.until = clock + seconds
+            return f"Maintenance is on for {span(seconds)}, and NVML is closed." if seconds else "Maintenance is off."
+        case AcceptBaseline():
+            _need_whole_reading(health, situation)
+            parts = health.accept(situation.now).parts
+            tell("baseline-accepted", f"{who} accepted the hardware as it is.", user=who)
+            return f"Accepted the hardware as it is now: {len(parts)} devices."
+        case Repair():
+            return _repair(request, who, health, planner, situation)
+    raise SmidError("the daemon does not know this request")
+
+
+def _need_whole_reading(health: Health, situation: Situation) -> None:
+    """What smid could not read would be forgotten."""
+    snapshot = health.snapshot
+    if situation.looked is None or health.suspended:
+        raise SmidError("smid has no fresh reading to accept; end any maintenance, and try again")
+    readings = (snapshot.pci, snapshot.nics, snapshot.modules, snapshot.numa, snapshot.npus, snapshot.nvidia)
+    causes = [reading.cause for reading in readings if isinstance(reading, Unknown)]
+    if isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.state in (DriverState.TIMEOUT, DriverState.CRASHED):
+        causes.append(snapshot.nvidia.detail)
+    if causes:
+        raise SmidError(f"smid will not accept a partial reading: {causes[0]}")
+
+
+def _repair(request: Repair, who: str, health: Health, planner: Planner, situation: Situation) -> Proposal:
+    if request.remedy:
+        plan = _plan_by_hand(request, who, health, planner)
+        objection = planner.objection_by_hand(plan, situation)
+    elif (found := planner.next_plan(situation)) and request.dry_run:
+        plan, objection = found, planner.objection_to(found, situation)
+    else:
+        return Proposal()
+    proposal = Proposal(plan.remedy, plan.target, ladder.spelled_out(plan), objection)
+    if not request.dry_run:
+        planner.by_hand(plan, situation)
+    return proposal
+
+
+def _plan_by_hand(request: Repair, who: str, health: Health, planner: Planner) -> Plan:
+    remedies = {name: it for name, it in planner.remedies.items() if it.action}
+    named = [it for name, it in remedies.items() if name == request.remedy]
+    # `reload-module` is an action with several remedies, and the target tells which.
+    named = named or [it for it in remedies.values() if it.action == request.remedy != Action.INSPECT and it.disruptive]
+    if not named:
+        raise no_such("repair", request.remedy, [*remedies, Action.RELOAD_MODULE.value])
+    kinds = [kind for remedy in named for kind in remedy.kinds]
+    target = _target(request, kinds, who, health)
+    fitting = [it for it in named if not it.kinds or target.kind in it.kinds]
+    if not fitting:
+        raise SmidError(f"{request.remedy} needs a {' or '.join(dict.fromkeys(kinds))}; name one after it")
+    remedy = next(
+        (it for it in fitting if ("nic" in it.kinds) == target.subject.startswith(("mlx", "ib_"))), fitting[0]
+    )
+    if not remedy.allowed(planner.settings):
+        raise SmidError(f"the settings do not allow {remedy.name}; see the table [repair]")
+    return ladder.plan_for(remedy, target, faulty=False, by_hand=True)
+
+
+def _target(request: Repair, kinds: list[str], who: str, health: Health) -> Target:
+    baseline, settings, name = health.state.baseline, health.catalog.settings, request.subject
+    by_index = {str(gpu.index): gpu.id for gpu in health.snapshot.gpus}
+    by_name = {alias: part.id for part in baseline.parts.values() for alias in (part.uuid, part.name) if alias}
+    subject = by_index.get(name) or by_name.get(name) or pci_address(name) or name
+    if name and ladder.kind_of(subject, baseline, settings) == "host":
+        raise SmidError(f"this host has no GPU, NIC, service or module {name!r}")
+    targets = [ladder.target_of(it, it.lead, baseline, settings) for it in health.ledger.incidents]
+    targets = [it for it in targets if it.subject == subject or (not name and (not kinds or it.kind in kinds))]
+    if len({it.subject for it in targets}) > 1 and kinds:
+        raise SmidError(f"say which: {listed(it.subject for it in targets)}")
+    if targets:
+        return targets[0]
+    part = baseline.parts.get(subject)
+    kind = ladder.kind_of(subject, baseline, settings)
+    return Target(kind, subject, part.uuid if part else None, summary=f"{request.remedy}, asked for by {who}")

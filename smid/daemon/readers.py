@@ -1,0 +1,124 @@
+"""The threads that feed the decision loop."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..health.catalog import Catalog
+from ..health.plugins import Plugin, PluginSettings
+from ..health.site import run_script
+from ..host.base import Host, Listener
+from ..model.baseline import Baseline
+from ..model.findings import Judgement
+from ..model.log import LogRecord
+from ..model.reading import Unknown
+from ..model.snapshot import Snapshot
+from .inputs import Input, LogGap, Logged, LogState, Looked
+
+log = logging.getLogger(__name__)
+
+_EAGER = 2.0  # seconds between readings while one may decide something
+_SOONEST = 0.2  # between readings, however often they are asked for
+_BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
+
+Probe = Callable[[Snapshot, Baseline, float], Judgement]
+
+
+def probes_of(catalog: Catalog) -> dict[str, tuple[Probe, float]]:
+    """Each plug-in and script in force, with its interval."""
+    probes: dict[str, tuple[Probe, float]] = {}
+    checks = {check.name: catalog.settings_of(check) for check in catalog.checks}
+    for point in catalog.plugins:
+        if isinstance(own := checks.get(point.name), PluginSettings):
+            probes[point.name] = Plugin(point, catalog.settings, own.timeout).run, own.interval
+    for script in catalog.settings.scripts:
+        if script.name in checks:
+            probes[script.name] = partial(lambda script, *_: run_script(script), script), script.interval
+    return probes
+
+
+class Readers:
+    def __init__(self, host: Host, catalog: Catalog, post: Callable[[Input], None], clock: Callable[[], float]) -> None:
+        self.eager = False
+        self._host = host
+        self._catalog = catalog
+        self._post = post
+        self._clock = clock
+        self._stop = threading.Event()
+        self._look = threading.Event()
+        self._room = threading.Semaphore(_BATCHES_AHEAD)
+        self._probes = probes_of(catalog)
+        self._probed = {name: Judgement(unknown={"": "it has not run yet"}) for name in self._probes}
+        self._due = dict.fromkeys(self._probes, 0.0)
+        self._follower: threading.Thread | None = None
+
+    def start(self, after: int | None) -> None:
+        """The first, quick reading must be in: it says which devices are excluded or only manage the host."""
+        self._follower = threading.Thread(target=self._follow, args=[after], name="kernel-log", daemon=True)
+        self._follower.start()
+        threading.Thread(target=self._poll, name="poll", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._look.set()
+        if self._follower:
+            self._follower.join(2)
+
+    def look(self) -> None:
+        self._look.set()
+
+    def batch_judged(self) -> None:
+        self._room.release()
+
+    def _post_records(self, records: list[LogRecord]) -> None:
+        while not (self._room.acquire(timeout=0.25) or self._stop.is_set()):
+            pass
+        self._post(Logged(records))
+
+    def _follow(self, after: int | None) -> None:
+        listener = Listener(
+            records=self._post_records,
+            xid=lambda record: self._post(Logged([record])),
+            log_state=lambda reading: self._post(LogState(reading)),
+            gap=lambda lost: self._post(LogGap(lost)),
+            changed=self.look,
+        )
+        try:
+            self._host.follow(self._catalog.keywords, after, listener, self._stop)
+        except Exception as error:
+            log.exception("the kernel log's reader died")
+            self._post(LogState(Unknown(f"the kernel log's reader died: {error!r}")))
+
+    def _poll(self) -> None:
+        interval = self._catalog.settings.host.interval
+        while not self._stop.is_set():
+            self._look.clear()
+            started = self._clock()
+            snapshot = self._host.snapshot()
+            self._post(Looked(replace(snapshot, probes=dict(self._probed)), started))
+            self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
+            self._look.wait(max(0, (min(_EAGER, interval) if self.eager else interval) - _SOONEST))
+
+    def probe(self, snapshot: Snapshot, baseline: Baseline) -> None:
+        """Start the plug-ins and scripts that are due. Their results join a later snapshot."""
+        for name, due in self._due.items():
+            if time.monotonic() >= due:
+                self._due[name] = float("inf")
+                arguments = (name, snapshot, deepcopy(baseline))
+                threading.Thread(target=self._run_probe, args=arguments, name=name, daemon=True).start()
+
+    def _run_probe(self, name: str, snapshot: Snapshot, baseline: Baseline) -> None:
+        run, interval = self._probes[name]
+        try:
+            result = run(snapshot, baseline, self._clock())
+        except OSError as error:  # no room for its output, say
+            result = Judgement(unknown={"": str(error)})
+        if result != self._probed[name]:
+            self._probed[name] = result
+            self.look()
+        self._due[name] = time.monotonic() + interval

@@ -1,0 +1,68 @@
+"""Writing effects down. While the store cannot be written they wait in memory, and smid goes on."""
+
+import logging
+from collections import deque
+from typing import Any
+
+from ..model.clock import Now
+from ..model.event import Event
+from ..model.incident import Incident
+from ..model.settings import Settings
+from ..model.state import State
+from ..store.database import Store, StoreError
+from .decider import Effects
+
+log = logging.getLogger("smid")
+
+_MOST_WAITING = 10_000
+_RETRY = 2.0
+_CHECKPOINT = 300.0  # how stale the stored clock, cursor and counts may get
+_TRIM_AFTER = 1000  # events
+
+
+class Recorder:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.problem = ""
+        self._documents: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
+        self._closed: deque[Incident] = deque(maxlen=_MOST_WAITING)
+        self._overflowed = 0
+        self._due = self._trim_due = 0.0
+        self._untrimmed = 0
+
+    def note(self, event: Event, settings: Settings, now: Now) -> None:
+        log.log(logging.WARNING if event.alert else logging.INFO, "%s", event.message)
+        self._overflowed += len(self._documents) == _MOST_WAITING
+        self._documents.append(event.document(settings.node_name, now.wall))
+
+    def record(self, effects: Effects, state: State, settings: Settings, now: Now) -> bool:
+        """Returns whether events reached the store."""
+        for event in effects.events:
+            self.note(event, settings, now)
+        self._closed += effects.closed
+        if not (effects.save or now.clock >= self._due or (self._documents and not self.problem)):
+            return False
+        stored = len(self._documents)
+        try:
+            self.store.save(state, self._closed, self._documents)
+            self._documents.clear()
+            self._closed.clear()
+            self._untrimmed += stored
+            if not effects.step and (now.clock >= self._trim_due or self._untrimmed >= _TRIM_AFTER):
+                self._trim(settings, now)
+        except StoreError as error:
+            if not self.problem:
+                log.error("the store cannot be written, so no repair will start: %s", error)
+            self.problem, self._due = str(error), now.clock + _RETRY
+            return False
+        if self.problem:
+            lost = f" {self._overflowed:,} events were lost." if self._overflowed else ""
+            self.note(Event("store-recovered", f"The store works again after: {self.problem}.{lost}"), settings, now)
+        self.problem, self._overflowed, self._due = "", 0, now.clock + _CHECKPOINT
+        return stored > 0
+
+    def _trim(self, settings: Settings, now: Now) -> None:
+        self._untrimmed, self._trim_due = 0, now.clock + 3600
+        if lost := self.store.trim(settings.store, now.clock):
+            message = f"The store's bounds dropped {lost:,} events before every output had sent them."
+            self.note(Event("events-dropped", message, {"count": lost}, alert=True), settings, now)

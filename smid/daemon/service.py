@@ -1,0 +1,117 @@
+"""The daemon's life: start, reload, stop."""
+
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from .. import __version__
+from ..health.catalog import Catalog
+from ..model.control import AnyRequest
+from ..model.errors import SmidError
+from ..model.event import Event
+from ..model.settings import Settings
+from ..model.state import State
+from ..store.database import Store
+from .control import ControlServer
+from .inputs import Tick
+from .loop import Loop
+from .recorder import Recorder
+from .systemd import Notifier
+from .wiring import Parts, real_parts
+
+log = logging.getLogger("smid")
+
+
+class Service:
+    def __init__(
+        self, read_settings: Callable[[], Settings], make_parts: Callable[[Catalog, State], Parts] = real_parts
+    ) -> None:
+        self._read_settings = read_settings
+        self._make_parts = make_parts
+        self._catalog = Catalog(read_settings())
+        self._notifier = Notifier()
+        self._stopping = self._reloading = False
+        self.loop: Loop | None = None
+
+    def handle_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stop())
+        signal.signal(signal.SIGHUP, lambda *_: self.reload())
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake()
+
+    def reload(self) -> None:
+        self._reloading = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self.loop:
+            self.loop.post(Tick())
+
+    def run(self) -> None:
+        settings = self._catalog.settings
+        with ExitStack() as held:
+            store = Store(settings.state_dir)
+            held.callback(store.close)
+            server = ControlServer(settings.socket, self._ask)
+            held.callback(server.close)
+            recorder = Recorder(store)
+            self.loop = Loop(self._catalog, recorder, self._make_parts)
+            held.callback(self._shut_down)
+            self.loop.note(
+                Event("daemon-started", f"smid {__version__} started in {settings.mode} mode.", {"mode": settings.mode})
+            )
+            if store.set_aside:
+                store.state.repair.forgetful_until = store.state.cursor.clock + settings.repair.attempt_window
+                message = (
+                    f"The store was corrupt and is set aside as {store.set_aside}. Repairs wait for `smid resume`."
+                )
+                self.loop.note(Event("store-corrupt", message, alert=True))
+            self.loop.start()
+            self._serve(server, recorder)
+
+    @property
+    def _running(self) -> Loop:
+        assert self.loop is not None
+        return self.loop
+
+    def _ask(self, request: AnyRequest, who: str) -> object:
+        return self._running.ask(request, who)
+
+    def _serve(self, server: ControlServer, recorder: Recorder) -> None:
+        announced = False
+        while not self._stopping:
+            loop = self._running
+            loop.turn(self._notifier.interval)
+            self._notifier.feed_watchdog(loop.status.verdict)
+            if loop.ready and not announced:  # until now, clients have waited in the socket's queue
+                announced = True
+                server.start()
+                self._notifier.send("READY=1")
+            if loop.rebooted or (self._reloading and not loop.repairing and self._take_new_settings()):
+                loop.stop()
+                fresh = Loop(self._catalog, recorder, self._make_parts)
+                fresh.status, self.loop = loop.status, fresh
+                fresh.start()
+
+    def _take_new_settings(self) -> bool:
+        self._reloading, old = False, self._catalog.settings
+        try:
+            catalog = Catalog(self._read_settings())
+            if (catalog.settings.state_dir, catalog.settings.socket) != (old.state_dir, old.socket):
+                raise SmidError("a new state_dir or socket needs a restart")
+        except SmidError as error:
+            self._running.note(Event("settings-rejected", f"Keeping the old settings: {error}", alert=True))
+            self._wake()
+            return False
+        self._catalog, mode = catalog, catalog.settings.mode
+        self._running.note(Event("settings-reloaded", f"Reloaded the settings; the mode is {mode}.", {"mode": mode}))
+        return True
+
+    def _shut_down(self) -> None:
+        self._notifier.send("STOPPING=1")
+        self._running.note(Event("daemon-stopped", "smid stopped."))
+        self._running.stop()

@@ -1,0 +1,70 @@
+"""From the settings to the parts of a daemon. Heavy libraries are imported only for the parts in use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..cluster.base import Cluster
+from ..cluster.standalone import Standalone
+from ..health.catalog import Catalog
+from ..host.base import Host
+from ..host.local import LocalHost
+from ..host.root import Root
+from ..model.settings import Settings
+from ..model.state import State
+from ..outputs.base import Output
+from ..repair.registry import load_remediations
+from ..repair.remediation import Remediation
+from ..store.database import Store
+from ..store.outbox import Outbox
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a simulation replaces."""
+
+    host: Host
+    cluster: Cluster
+    remedies: Mapping[str, Remediation]
+
+
+def cluster_of(settings: Settings, cordoned: bool = False) -> Cluster:
+    if settings.kubernetes:
+        from ..cluster.kubernetes import KubernetesCluster
+
+        return KubernetesCluster(settings)
+    if settings.slurm:
+        from ..cluster.slurm import SlurmCluster
+
+        return SlurmCluster(settings)
+    return Standalone(Root(settings.host.root), cordoned)
+
+
+def real_parts(catalog: Catalog, state: State) -> Parts:
+    settings = catalog.settings
+    cluster = cluster_of(settings, cordoned=state.repair.out_as is not None)
+    return Parts(LocalHost(settings.host, cluster.report), cluster, load_remediations(settings))
+
+
+def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Mapping[str, int]) -> list[Output]:
+    outputs: list[Output] = []
+    outboxes: dict[str, Outbox] = {}
+
+    def outbox(name: str) -> Outbox:
+        return outboxes.setdefault(name, Outbox(store, name))
+
+    if settings.kubernetes:
+        from ..cluster.kubernetes import KubernetesCluster
+        from ..outputs.kubernetes import KubernetesOutput
+
+        assert isinstance(cluster, KubernetesCluster)
+        outputs.append(KubernetesOutput(cluster, outbox("kubernetes")))
+    if settings.elasticsearch:
+        from ..outputs.elasticsearch import ElasticsearchOutput
+
+        outputs.append(ElasticsearchOutput(settings.elasticsearch, outbox("elasticsearch")))
+    if settings.metrics.listen:
+        from ..outputs.prometheus import MetricsOutput
+
+        outputs.append(MetricsOutput(settings.metrics, outboxes, counters))
+    store.keep_cursors(outboxes)
+    return outputs

@@ -1,0 +1,68 @@
+"""The real daemon around a simulated host and scheduler."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..cluster.base import Workload
+from ..cluster.standalone import Standalone
+from ..daemon.service import Service
+from ..daemon.wiring import Parts
+from ..health.catalog import Catalog
+from ..host.local import LocalHost
+from ..model.pci import Kind
+from ..model.settings import Settings
+from ..model.state import State
+from ..repair.registry import load_remediations
+from ..repair.remediation import Job
+from .host import SimulatedHost
+
+
+class SimulatedScheduler(Standalone):
+    """Its pods leave when they are evicted."""
+
+    def __init__(self, host: SimulatedHost) -> None:
+        super().__init__(host.root)
+        self._host = host
+        self._pods = [Workload("pod ml/llm-pretrain-17", uses_gpu=True)]
+
+    def workloads(self, evict: bool = False) -> list[Workload]:
+        present = self._pods
+        if evict and present:
+            self._pods = []
+            for gpu in self._host.gpus:
+                self._host.change(gpu.index, utilization=0, memory_used=0, power=71.0, temperature=34)
+        return present
+
+
+def simulated_parts(host: SimulatedHost) -> Callable[[Catalog, State], Parts]:
+    def reset_gpu(job: Job) -> str:
+        job.close_nvml()
+        job.sleep(0.5)
+        host.reset(job.target.subject)
+        return f"reset {job.target.uuid}"
+
+    def make(catalog: Catalog, state: State) -> Parts:
+        real = load_remediations(catalog.settings)
+        # The steps that only talk to the scheduler are the real ones. Of those that touch a host, one is simulated.
+        remedies = {name: remedy for name, remedy in real.items() if remedy.action is None}
+        remedies["reset-gpu"] = replace(real["reset-gpu"], run=reset_gpu, preflight=None)
+        return Parts(host, SimulatedScheduler(host), remedies)
+
+    return make
+
+
+def has_accelerator(settings: Settings) -> bool:
+    host = LocalHost(settings.host)
+    snapshot = host.snapshot()
+    host.close_nvml()
+    return bool(snapshot.gpus or snapshot.on_bus(Kind.GPU, Kind.NPU))
+
+
+def stand_in_service(read_settings: Callable[[], Settings]) -> Service:
+    def contained() -> Settings:
+        """Nothing simulated may reach a real cluster, or be remembered as this host's hardware."""
+        settings = read_settings()
+        state_dir = settings.state_dir / "simulated"
+        return Settings(node_name="simulated", state_dir=state_dir, socket=settings.socket, metrics=settings.metrics)
+
+    return Service(contained, simulated_parts(SimulatedHost()))

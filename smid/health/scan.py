@@ -1,0 +1,75 @@
+"""Judging a saved kernel log: what it shows to have happened."""
+
+from typing import BinaryIO
+
+import msgspec
+
+from ..host.logfile import SavedLog
+from ..model.clock import Now
+from ..model.findings import Action, Recovery, Severity, Verdict
+from ..model.incident import IncidentReport
+from ..model.pci import pci_of
+from ..model.state import State
+from ..model.text import printable
+from .catalog import Catalog
+from .engine import Health
+from .verdicts import worst
+
+_MOST_MATCHES = 10_000  # distinct ones, which is what keeps memory flat
+
+
+class Match(msgspec.Struct, kw_only=True):
+    line: int
+    kind: str
+    code: int | None
+    pci: str | None
+    severity: Severity
+    action: Action
+    count: int = 1
+    reason: str
+    summary: str
+
+
+class Scan(msgspec.Struct, kw_only=True):
+    file: str
+    verdict: Verdict
+    incidents: list[IncidentReport] = []
+    matches: list[Match] = []
+    problem: str | None = None  # why the file was not judged, or not to its end
+
+
+def scan_log(name: str, stream: BinaryIO, catalog: Catalog) -> Scan:
+    """A later reboot or reset takes nothing back, since only a reading could prove that it helped."""
+    health = Health(catalog, State(), lambda event: None, patient=False)
+    log = SavedLog(stream, catalog.keywords)
+    matches: dict[tuple[str, str, Severity, Action], Match] = {}
+    problem, clock = None, 0.0
+    for record in log:
+        clock = clock if record.seconds is None else record.seconds
+        now = Now(name, clock, 0)
+        for check, rule, result in catalog.match(record.message, log.driver_version):
+            if isinstance(result, Recovery):
+                health.recover(result, now)
+                health.ledger.closed.clear()
+                continue
+            found = health.count(check, result, record, now)
+            if match := matches.get(key := (found.reason.name, found.subject, found.severity, found.action)):
+                match.count += 1
+                continue
+            matches[key] = Match(
+                line=record.sequence or 0,
+                kind=rule.kind,
+                code=found.code,
+                pci=pci_of(found.subject),
+                severity=found.severity,
+                action=found.action,
+                reason=found.reason.name,
+                summary=printable(found.headline.removeprefix(f"{found.subject}: ")),
+            )
+        if len(matches) >= _MOST_MATCHES:
+            problem = f"stopped at line {record.sequence}, after {_MOST_MATCHES:,} different findings"
+            break
+    problem = problem or log.problem or (None if log.is_log else "it does not look like a kernel or system log")
+    incidents = [incident.report() for incident in health.ledger.incidents]
+    verdict = worst([Verdict.UNKNOWN if problem else Verdict.HEALTHY, *(it.severity.verdict for it in incidents)])
+    return Scan(file=name, verdict=verdict, incidents=incidents, matches=list(matches.values()), problem=problem)

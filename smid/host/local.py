@@ -1,0 +1,115 @@
+"""The host that smid runs on: every reader, gathered into one snapshot."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..model.gpu import DriverState, Nvidia
+from ..model.log import LogRecord
+from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
+from ..model.settings import HostSettings
+from ..model.snapshot import NodeReport, Snapshot
+from . import rdma, udev
+from .base import Listener
+from .deadline import Reads
+from .disks import read_disks
+from .kmsg import KernelLog
+from .kubelet import read_kubelet
+from .machine import read_boot_id, read_machine
+from .memory import read_memory
+from .modules import read_modules
+from .npu import NpuReader
+from .numa import read_numa
+from .nvml.client import NvmlReader
+from .pci import PciReader
+from .root import Root
+from .sensors import SensorReader
+from .services import ServiceReader
+
+_SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
+_CLOSE_TIMEOUT = 5
+
+
+class LocalHost:
+    simulated = False
+
+    def __init__(self, settings: HostSettings, report: Callable[[], Reading[NodeReport]] = lambda: UNSUPPORTED) -> None:
+        self.root = Root(settings.root)
+        self.nvml_allowed = True
+        self._settings = settings
+        self._report = report
+        self._listener: Listener | None = None
+        self._nvml = NvmlReader(self.root, self._on_xid)
+        self._nvml_lock = threading.Lock()
+        self._pci, self._rdma = PciReader(self.root), rdma.RdmaReader(self.root)
+        self._services, self._sensors, self._npus = (
+            ServiceReader(self.root),
+            SensorReader(self.root),
+            NpuReader(self.root),
+        )
+        self._excluded: set[str] = set()
+        self._reads = Reads()
+
+    def boot_id(self) -> str:
+        return read_boot_id(self.root)
+
+    def snapshot(self, quick: bool = False) -> Snapshot:
+        root, settings = self.root, self._settings
+        if settings.exclude:  # a name that is gone with its device still means that address
+            found = self._reads.run({"names": lambda: rdma.resolve_excluded(root, settings.exclude)}, _SLACK)
+            self._excluded.update(value_or(found["names"], ()))
+        excluded = rdma.exclusion((*settings.exclude, *self._excluded))
+        reads: dict[str, Callable[[], Any]] = {
+            "pci": lambda: self._pci.read(excluded),
+            "nics": lambda: self._rdma.read(excluded),
+        }
+        slow: dict[str, Callable[[], Any]] = {
+            "nvidia": self._read_nvml,
+            "modules": lambda: read_modules(root),
+            "numa": lambda: read_numa(root),
+            "services": self._services.read,
+            "kubelet": lambda: read_kubelet(root, settings.kubelet_healthz, settings.deadline / 2),
+            "node": self._report,
+            "memory": lambda: read_memory(root),
+            "disks": lambda: read_disks(root, settings.disks),
+            "sensors": self._sensors.read,
+            "npus": lambda: self._npus.read(settings.deadline),
+        }
+        readings: dict[str, Any]
+        if quick:
+            readings = self._reads.run(reads, _SLACK) | dict.fromkeys(slow.keys() - {"node"}, Unknown("not read yet"))
+        else:
+            readings = self._reads.run(reads | slow, settings.deadline + _SLACK)
+        return Snapshot(
+            time=time.time(), machine=read_machine(root), excluded=tuple(sorted(self._excluded)), **readings
+        )
+
+    def _read_nvml(self) -> Nvidia:
+        with self._nvml_lock:
+            if not self.nvml_allowed:
+                self._nvml.close(_CLOSE_TIMEOUT)
+                return Nvidia(state=DriverState.CLOSED, detail="smid has let go of NVML")
+            nvidia = self._nvml.read(self._settings.deadline)
+        if not self._excluded:
+            return nvidia
+        gpus = tuple(gpu for gpu in nvidia.gpus if gpu.id not in self._excluded)
+        return replace(nvidia, gpus=gpus, unread=tuple(it for it in nvidia.unread if it.pci not in self._excluded))
+
+    def close_nvml(self) -> bool:
+        self.nvml_allowed = False
+        self._nvml.close(_CLOSE_TIMEOUT)  # ends a read that is under way, and so frees the lock
+        with self._nvml_lock:
+            return self._nvml.close(_CLOSE_TIMEOUT)
+
+    def _on_xid(self, record: LogRecord) -> None:
+        if self._listener:
+            self._listener.xid(record)
+
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: threading.Event) -> None:
+        self._listener = listener
+        arguments = (self.root, lambda action, name: listener.changed(), stop)
+        threading.Thread(target=udev.watch, args=arguments, name="udev", daemon=True).start()
+        KernelLog(self.root, keywords, after).follow(listener.records, listener.log_state, listener.gap, stop)

@@ -1,0 +1,86 @@
+"""What the CLI asks of the daemon over its socket: one line of JSON each way."""
+
+import msgspec
+
+from .repair import Target
+
+
+class Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Only root and the daemon's own user may send those that are not in `READS`."""
+
+
+class GetStatus(Request, frozen=True):
+    pass
+
+
+class GetSnapshot(Request, frozen=True):
+    pass
+
+
+class GetRecording(Request, frozen=True):
+    pass
+
+
+class Drill(Request, frozen=True):
+    pass
+
+
+class Clear(Request, frozen=True):
+    incident: str
+
+
+class Pause(Request, frozen=True):
+    seconds: float
+
+
+class Hold(Request, frozen=True):
+    why: str
+
+
+class Resume(Request, frozen=True):
+    pass
+
+
+class SetMaintenance(Request, frozen=True):
+    seconds: float  # 0 ends it
+    why: str = ""
+
+
+class AcceptBaseline(Request, frozen=True):
+    pass
+
+
+class Repair(Request, frozen=True):
+    remedy: str = ""  # or an action; without one, what smid would do next
+    subject: str = ""
+    dry_run: bool = True
+
+
+AnyRequest = (
+    GetStatus
+    | GetSnapshot
+    | GetRecording
+    | Drill
+    | Clear
+    | Pause
+    | Hold
+    | Resume
+    | SetMaintenance
+    | AcceptBaseline
+    | Repair
+)
+READS = (GetStatus, GetSnapshot, GetRecording)
+
+
+class Proposal(msgspec.Struct, frozen=True):
+    """The answer to `Repair`."""
+
+    remedy: str = ""
+    target: Target = Target()
+    steps: list[str] = []
+    objection: str = ""
+
+
+class Reply(msgspec.Struct, frozen=True):
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    error: str = ""

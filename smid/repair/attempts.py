@@ -1,0 +1,185 @@
+"""One repair at a time: choosing it, going through its steps, and proving it."""
+
+from collections.abc import Iterator, Mapping
+
+from ..model.findings import Action, Recovery, Severity, rank
+from ..model.incident import Incident, Signal
+from ..model.repair import CORDON, DRAIN, IDLE, Attempt, Outcome, Plan, Step
+from ..model.settings import Settings
+from ..model.state import State
+from ..model.text import listed, span
+from . import ladder
+from .guards import Situation
+from .journal import Journal
+from .remediation import Remediation
+
+_REBOOT_WAIT = 900  # seconds for a host to go down once asked; services can be slow to stop
+
+
+class Attempts:
+    def __init__(self, settings: Settings, remedies: Mapping[str, Remediation], state: State, journal: Journal) -> None:
+        self._settings = settings
+        self._remedies = remedies
+        self._state = state
+        self._journal = journal
+
+    def is_disruptive(self, plan: Plan) -> bool:
+        remedy = self._remedies.get(plan.remedy)
+        return plan.remedy == DRAIN or remedy is None or remedy.disruptive
+
+    def wanted(self, situation: Situation) -> Iterator[tuple[Plan, Signal]]:
+        """The next plan for each incident that has one, gravest first. Guards are not asked here."""
+        repair = self._state.repair
+        leads = [
+            (incident, incident.gravest(live))
+            for incident in situation.incidents
+            if incident.id not in repair.overruled
+            and (live := [it for it in incident.signals if situation.is_live(it)])
+        ]
+        leads.sort(key=lambda pair: (rank(pair[1].severity), rank(pair[1].action)), reverse=True)
+        for incident, signal in leads:
+            if not ladder.is_repairable(signal):
+                continue
+            if incident.id not in repair.stuck and (plan := self._next_plan(incident, signal, situation)):
+                yield plan, signal
+            if signal.severity is Severity.FAULTY and incident.id in repair.stuck:
+                return  # a person will want the node as it is
+
+    def _next_plan(self, incident: Incident, signal: Signal, situation: Situation) -> Plan | None:
+        repair, faulty = self._state.repair, signal.severity is Severity.FAULTY
+        target = ladder.target_of(incident, signal, self._state.baseline, self._settings)
+        for remedy in ladder.rungs(signal.action, target, self._remedies, self._settings):
+            if not ladder.is_spent(remedy, target, repair, self._settings, situation.now.clock):
+                return ladder.plan_for(remedy, target, faulty=faulty)
+        # A dead service harms no running job, so it is no reason to evict one.
+        if faulty and signal.action is not Action.RESTART_SERVICE:
+            return ladder.evacuation(target)
+        return Plan(remedy="", target=target, steps=[])
+
+    def give_up(self, plan: Plan, why: str = "") -> None:
+        repair, target = self._state.repair, plan.target
+        tried = [it.remedy for it in repair.attempts if it.target.subject == target.subject]
+        if not why:
+            signals = [it for incident in self._state.incidents for it in incident.signals]
+            inspect = any(it.action is Action.INSPECT and it.subject == target.subject for it in signals)
+            why = "it needs a person's inspection" if inspect else "no repair that smid may do here can help"
+            why = f"{listed(dict.fromkeys(tried))} did not cure it" if tried and not inspect else why
+        if target.incident:
+            repair.stuck[target.incident] = why
+        self._journal.tell("repair-stopped", f"Left to a person: {why}.", target, alert=True, tried=tried)
+
+    def begin(self, plan: Plan) -> None:
+        self._state.repair.plan = plan
+        steps = ladder.spelled_out(plan)
+        if plan.by_hand or IDLE not in steps:  # a plan that waits for an idle node is made over and over
+            who = "A person asked for" if plan.by_hand else "Starting"
+            self._journal.tell("repair-started", f"{who}: {', '.join(steps)}.", plan.target, steps=steps)
+
+    def abandon(self, why: str) -> None:
+        """A repair that has acted is still seen through to its proof."""
+        repair = self._state.repair
+        if repair.plan and repair.plan.acted is None and not repair.running:
+            self._journal.tell("repair-cancelled", f"Cancelled {repair.plan.remedy}: {why}.", repair.plan.target)
+            repair.plan = None
+
+    def acts(self, step: Step) -> bool:
+        """Whether this is the remedy itself, rather than a step around it."""
+        plan = self._state.repair.plan
+        return plan is not None and step.name == plan.remedy != DRAIN and not step.preflight
+
+    def starting(self, step: Step, situation: Situation) -> None:
+        repair = self._state.repair
+        if repair.plan and self.acts(step):
+            repair.plan.boot = situation.now.boot
+            disruptive = self.is_disruptive(repair.plan)
+            repair.attempts.append(
+                Attempt(remedy=step.name, target=step.target, disruptive=disruptive, clock=situation.now.clock)
+            )
+            self._journal.tell("repair-step", f"Running {step.name}.", step.target, step=step.name, outcome="started")
+
+    def finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> Recovery | None:
+        """Move the plan on. Returns what the step has reset."""
+        repair, plan = self._state.repair, self._state.repair.plan
+        if plan is None or not plan.steps or plan.steps[0] != step:
+            return None
+        acted = self.acts(step)
+        if acted and outcome in (Outcome.WAIT, Outcome.QUEUED, Outcome.SKIPPED):
+            repair.attempts.pop()  # nothing was changed
+        elif acted and outcome is not Outcome.DONE:
+            repair.attempts[-1].outcome = outcome
+        if outcome in (Outcome.WAIT, Outcome.QUEUED):
+            # Work may have come meanwhile, so a remedy is never retried without the steps before it.
+            if acted or step.name == IDLE:
+                repair.plan = None
+            return None
+        if not (outcome is Outcome.DONE and (step.preflight or step.name in (CORDON, IDLE))):
+            alert = outcome is Outcome.FAILED
+            message = f"{step.name}: {said}." if outcome is Outcome.DONE else f"{step.name} {outcome}: {said}."
+            self._journal.tell("repair-step", message, step.target, alert=alert, step=step.name, outcome=outcome)
+        if outcome is Outcome.DONE:
+            return self._advance(plan, acted, situation)
+        repair.plan = None
+        if outcome is Outcome.SKIPPED or (outcome is Outcome.FAILED and step.preflight):
+            repair.skipped.append((plan.target.incident, f"{plan.remedy} {plan.target.subject}"))
+        elif outcome is Outcome.REFUSED or (outcome is Outcome.FAILED and not acted):
+            self.give_up(plan, said)
+        return None
+
+    def _advance(self, plan: Plan, acted: bool, situation: Situation) -> Recovery | None:
+        del plan.steps[0]
+        if plan.remedy == DRAIN and not plan.steps:
+            self._state.repair.plan = None
+            self.give_up(plan)
+        if not acted:
+            return None
+        plan.acted = situation.now.clock
+        subject = {"target": plan.target.subject, "gpus": ""}.get(self._remedies[plan.remedy].resets)
+        return None if subject is None else Recovery(subject, reset=True)
+
+    def interrupted(self, step: Step, situation: Situation) -> None:
+        """smid stopped while `step` ran. If that could have been the step's own doing, its proof decides."""
+        plan = self._state.repair.plan
+        remedy = self._remedies.get(step.name)
+        if plan and self.acts(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):
+            plan.steps, plan.acted = [], situation.now.clock
+        else:
+            self.finished(step, Outcome.CANCELLED, "smid stopped while it ran", situation)
+
+    def verify(self, plan: Plan, acted: float, situation: Situation) -> str:
+        """End the plan once its fault is gone, or its time is up. Returns what it waits for."""
+        now, target, remedy = situation.now, plan.target, self._remedies.get(plan.remedy)
+        rebooted = now.boot != plan.boot
+        if remedy and remedy.resets == "host" and not rebooted:
+            if now.clock - acted < _REBOOT_WAIT:
+                return "Waiting for the host to reboot."
+            return self._conclude(plan, f"the host did not reboot within {span(_REBOOT_WAIT)}")
+        left = [
+            signal
+            for incident in situation.incidents
+            for signal in incident.signals
+            if (signal.subject, signal.reason.name) == (target.subject, target.reason)
+            or (
+                incident.id == target.incident
+                and signal.severity is Severity.FAULTY
+                and signal.subject == target.subject
+            )
+        ]
+        if situation.looked is not None and situation.looked > acted:
+            if not left:
+                return self._conclude(plan, "")
+            patience = self._settings.repair.verify_timeout + max(signal.reason.steady for signal in left)
+            if situation.looked - acted > patience + self._settings.host.boot_grace * rebooted:
+                return self._conclude(plan, f"{left[0].reason.name} is still there")
+        return f"Checking whether {plan.remedy} worked."
+
+    def _conclude(self, plan: Plan, failure: str) -> str:
+        repair = self._state.repair
+        outcome = Outcome.FAILED if failure else Outcome.DONE
+        repair.plan = None
+        for attempt in repair.attempts:
+            attempt.outcome = attempt.outcome or outcome
+        message = f"{plan.remedy} did not work: {failure}." if failure else f"{plan.remedy} worked."
+        self._journal.tell(
+            "repair-verified", message, plan.target, alert=bool(failure), step=plan.remedy, outcome=outcome
+        )
+        return ""

@@ -1,0 +1,106 @@
+"""Which remedy comes next for an incident, and the steps around it."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from ..model.baseline import Baseline
+from ..model.findings import Action, Severity, rank
+from ..model.incident import Incident, Signal
+from ..model.repair import CORDON, DRAIN, IDLE, TAKE_SLOT, Attempt, Outcome, Plan, RepairState, Step, Target
+from ..model.settings import Settings
+from ..model.snapshot import ServiceName
+from ..model.text import headline
+from .remediation import Remediation
+
+_RELAPSE = 3600  # a fault that is back within this many seconds shows that its repair failed
+
+
+def kind_of(subject: str, baseline: Baseline, settings: Settings) -> str:
+    if part := baseline.parts.get(subject):
+        return part.kind.value
+    if subject in tuple(ServiceName):
+        return "service"
+    modules = {"nvidia", *baseline.modules, *(name.replace("-", "_") for name in settings.expect.modules)}
+    return "module" if subject in modules else "host"
+
+
+def target_of(incident: Incident, signal: Signal, baseline: Baseline, settings: Settings) -> Target:
+    part = baseline.parts.get(signal.subject)
+    return Target(
+        kind=kind_of(signal.subject, baseline, settings),
+        subject=signal.subject,
+        uuid=part.uuid if part else None,
+        reason=signal.reason.name,
+        incident=incident.id,
+        summary=f"{signal.reason.name}: {headline(signal.subject, signal.summary)}",
+    )
+
+
+def is_repairable(signal: Signal) -> bool:
+    """Whether smid would do more about it than cordon."""
+    if signal.reason.remote or rank(signal.action) < rank(Action.RESTART_SERVICE):
+        return False
+    return signal.severity is Severity.FAULTY or signal.action is not Action.INSPECT
+
+
+def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation], settings: Settings) -> list[Remediation]:
+    """Every remedy that could help, from the mildest that `action` asks for."""
+    if action is Action.INSPECT:
+        return []
+    ranked = [
+        ((rank(remedy.action), remedy.disruptive), remedy)
+        for remedy in remedies.values()
+        if remedy.action and rank(remedy.action) >= rank(action)
+        if (not remedy.kinds or target.kind in remedy.kinds) and remedy.allowed(settings)
+    ]
+    return [remedy for _, remedy in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def is_spent(remedy: Remediation, target: Target, state: RepairState, settings: Settings, clock: float) -> bool:
+    if (target.incident, f"{remedy.name} {target.subject}") in state.skipped:
+        return True
+    earlier = [it for it in state.attempts if it.remedy == remedy.name and _same_object(it, target, remedy)]
+    ran = [it for it in earlier if it.outcome not in (Outcome.CANCELLED, Outcome.REFUSED)]
+    if any(it.target.incident == target.incident for it in ran):
+        return True
+    if remedy.disruptive:
+        return any(clock - it.clock < _RELAPSE and it.target.subject == target.subject for it in ran)
+    return sum(clock - it.clock < settings.repair.attempt_window for it in earlier) >= settings.repair.attempts
+
+
+def _same_object(attempt: Attempt, target: Target, remedy: Remediation) -> bool:
+    """A reboot for one symptom was a reboot for the others too."""
+    return attempt.target.subject == target.subject or remedy.resets in ("gpus", "host")
+
+
+def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool = False) -> Plan:
+    """Only a faulty node, or a person's order, may cost anyone their work. Otherwise the repair waits for idleness."""
+    if not remedy.disruptive:
+        names = [CORDON] * faulty
+    elif faulty or by_hand:
+        names = [CORDON, TAKE_SLOT, DRAIN]
+    else:
+        names = [IDLE, CORDON, TAKE_SLOT, IDLE]
+    # Pods that are stuck on a dead GPU block a drain, unless the whole host is about to go.
+    drained = replace(target, kind="host" if remedy.resets == "host" else target.kind.replace("host", "node"))
+    steps = [Step(name, drained if name == DRAIN else target) for name in names]
+    preflight = [Step(remedy.name, target, preflight=True)] if remedy.preflight else []
+    return Plan(
+        remedy=remedy.name, target=target, steps=[*preflight, *steps, Step(remedy.name, target)], by_hand=by_hand
+    )
+
+
+def evacuation(target: Target) -> Plan:
+    """With no remedy left, a broken node's work is still moved off it."""
+    steps = [Step(CORDON, target), Step(TAKE_SLOT, target), Step(DRAIN, replace(target, kind="host"))]
+    return Plan(remedy=DRAIN, target=target, steps=steps)
+
+
+def spelled_out(plan: Plan) -> list[str]:
+    """The steps as a person reads them."""
+    return [
+        f"{step.name} {step.target.subject}".strip() if step.name == plan.remedy != DRAIN else step.name
+        for step in plan.steps
+        if not step.preflight
+    ]
