@@ -1,7 +1,6 @@
 """Runs the checks over what was read, and decides when a finding counts and when it is over."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,26 +8,23 @@ from msgspec.structs import replace
 from ..model.baseline import Baseline, Part
 from ..model.clock import Now
 from ..model.event import Event
-from ..model.findings import Action, Clears, Finding, Judgement, Recovery, Severity
+from ..model.findings import Clears, Finding, Judgement, Recovery, Severity
 from ..model.gpu import Nvidia
 from ..model.incident import Incident, Signal
-from ..model.log import LogRecord, Source
-from ..model.pci import Kind, pci_address, pci_of
-from ..model.reading import Unknown, value_or
+from ..model.log import LogRecord
+from ..model.pci import Kind, pci_of
+from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
 from ..model.state import State
-from ..model.text import printable, span
+from ..model.text import span
 from . import memory, proof
 from .catalog import Catalog
-from .check import Check, Rule
+from .check import Check
 from .counters import Counters
+from .judging import Key, Round, key_of
 from .ledger import Ledger
-from .occurrences import Occurrences, notice
-from .seen import Seen
-
-log = logging.getLogger(__name__)
-
-Key = tuple[str, str, str]  # check, reason, subject
+from .logged import Logged, device_meant, tempered
+from .occurrences import notice
 
 
 @dataclass
@@ -54,7 +50,7 @@ class Health:
         self._emit = emit
         self._patient = patient
         self._counters = Counters()
-        self._occurrences = Occurrences()
+        self._logged = Logged(catalog, self.ledger, emit)
         self._noted: set[Key] = set()
         for _, signal in self.ledger.signals():
             signal.good_since = None  # nobody was watching meanwhile
@@ -71,38 +67,17 @@ class Health:
             for old, new in memory.recognise(self.state.baseline, snapshot):
                 self._retire(old, new, now)
             self._notice_resets(now)
-        found: dict[Key, Finding] = {}
-        good: set[Key] = set()
-        self.judgements = {}
-        for check in self.catalog.checks:
-            if not self.rests(check):
-                self.judgements[check.name] = [self._judge(check, rule, now, found, good) for rule in check.rules]
-        self._weigh(found, now)
-        self._clear(good - found.keys(), now)
+        results = self._round(now)
+        awake = [check for check in self.catalog.checks if not self.rests(check)]
+        self.judgements = {check.name: [results.judge(check, rule) for rule in check.rules] for check in awake}
+        self._weigh(results.found, now)
+        self._clear(results.good - results.found.keys(), now)
         if not self.suspended:
             suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.ledger.signals()}
             memory.learn(self.state.baseline, snapshot, suspects)
 
-    def _judge(self, check: Check, rule: Rule, now: Now, found: dict[Key, Finding], good: set[Key]) -> Judgement:
-        settings = self.catalog.settings_of(check)
-        seen = Seen(
-            self.snapshot, self.state.baseline, self.catalog.settings.expect, settings, self._counters, now.clock
-        )
-        try:
-            findings = [self.catalog.overridden(it) for it in rule.judge(seen)]
-        except Exception as error:
-            log.debug("a rule of %s raised", check.name, exc_info=True)
-            return Judgement(unknown={"": printable(f"the check failed: {error!r}")})
-        judgement = seen.judgement
-        judgement.findings = [it for it in findings if it.subject not in self.snapshot.excluded]
-        found.update(((check.name, it.reason.name, it.subject), it) for it in judgement.findings)
-        # The one place that says a subject is good: this rule read its value, all of it, and not for the first time.
-        proven = judgement.judged - judgement.unknown.keys() - judgement.first_look
-        for _, signal in self.ledger.signals():
-            owned = signal.check == check.name and (check.advisory or _gives(rule, signal))
-            if owned and signal.subject in proven:
-                good.add((check.name, signal.reason.name, signal.subject))
-        return judgement
+    def _round(self, now: Now) -> Round:
+        return Round(self.catalog, self.state, self.snapshot, self._counters, now.clock)
 
     def _weigh(self, found: dict[Key, Finding], now: Now) -> None:
         waited, self.waiting = self.waiting, {}
@@ -128,7 +103,7 @@ class Health:
         for incident, signal in self.ledger.signals():
             if signal.reason.clears is not Clears.READING:
                 continue
-            if (signal.check, signal.reason.name, signal.subject) not in good:
+            if key_of(signal) not in good:
                 signal.good_since = None
             else:
                 signal.good_since = now.clock if signal.good_since is None else signal.good_since
@@ -193,7 +168,7 @@ class Health:
         before = [len(incident.signals) for incident in self.ledger.incidents]
         recovered = False
         for check, _, result in self.catalog.match(record.message, driver):
-            subject = self._resolve(result.subject)
+            subject = device_meant(result.subject, self.snapshot, self.state.baseline)
             if isinstance(result, Recovery):
                 self.recover(replace(result, subject=subject), now)
                 recovered = True
@@ -203,37 +178,9 @@ class Health:
 
     def count(self, check: Check, finding: Finding, record: LogRecord, now: Now) -> Finding:
         """Count one occurrence. Returns the finding as it was weighed."""
-        new = self._occurrences.is_new(finding, record, now.clock)
-        override = self.catalog.settings.reasons.get(finding.reason.name)
-        if override and not self._occurrences.reaches(override, finding, record, now.clock, new):
-            finding = replace(finding, severity=Severity.INFO)
-        else:
-            finding = self._tempered(self.catalog.overridden(finding, logged=True))
-        line = record.message if record.source is Source.KERNEL else ""
-        if finding.severity is not Severity.INFO and not self.rests(check):
-            self.ledger.add(check.name, finding, now, line=line, count=int(new))
-        elif new and (event := self._occurrences.fold(check.name, finding, line, now.clock)):
-            self._emit(event)
-        return finding
-
-    def _resolve(self, subject: str) -> str:
-        """The device that a log line means. It may leave out the function, or name the bridge above the device."""
-        if not pci_address(subject) or subject in self.state.baseline.parts:
-            return subject
-        if "." not in subject:
-            return next((id for id in self.state.baseline.parts if id.startswith(subject + ".")), subject + ".0")
-        below = [it.id for it in self.snapshot.on_bus(*Kind) if any(hop.address == subject for hop in it.path)]
-        return below[0] if len(below) == 1 else subject
-
-    def _tempered(self, finding: Finding) -> Finding:
-        """Virtual functions and management NICs carry no job's traffic of their own, so they never cordon."""
-        part = self.state.baseline.parts.get(finding.subject)
-        if part is None and any(
-            it.id == finding.subject and it.virtual_function for it in value_or(self.snapshot.pci, ())
-        ):
-            return replace(finding, severity=Severity.INFO)
-        if part and part.management and finding.severity is Severity.FAULTY:
-            return replace(finding, severity=Severity.DEGRADED, action=Action.INSPECT)
+        finding, new = self._logged.weigh(finding, record, now)
+        finding = tempered(finding, self.snapshot, self.state.baseline)
+        self._logged.keep(check.name, finding, record, now, new=new, resting=self.rests(check))
         return finding
 
     def recover(self, recovery: Recovery, now: Now) -> None:
@@ -248,15 +195,14 @@ class Health:
             self._counters.forget(subject)
 
     def flush(self, now: Now, everything: bool = False) -> None:
-        for event in self._occurrences.flush(now.clock, everything):
-            self._emit(event)
+        self._logged.flush(now, everything)
 
     # People and reboots
 
     def clear(self, incident: Incident, why: str, now: Now) -> None:
         for signal in incident.signals:
             self._counters.forget(signal.subject)
-            self._occurrences.forget(signal.subject)
+            self._logged.forget(signal.subject)
         self.ledger.close(incident, why, now)
 
     def accept(self, now: Now) -> Baseline:
@@ -265,22 +211,6 @@ class Health:
         for subject in old.parts.keys() - self.state.baseline.parts.keys():
             self._forget(subject, "a person accepted that the part is gone", now)
         for incident, signal in self.ledger.signals():
-            if signal.reason.clears is Clears.READING and not self._found_again(signal, now):
+            if signal.reason.clears is Clears.READING and not self._round(now).may_find(signal):
                 self.ledger.remove(incident, signal, "a person accepted the hardware as it is", now)
         return self.state.baseline
-
-    def _found_again(self, signal: Signal, now: Now) -> bool:
-        found: dict[Key, Finding] = {}
-        for check, rule in self._rules_of(signal):
-            if self._judge(check, rule, now, found, set()).unknown:
-                return True
-        return (signal.check, signal.reason.name, signal.subject) in found
-
-    def _rules_of(self, signal: Signal) -> Iterator[tuple[Check, Rule]]:
-        for check in self.catalog.checks:
-            if check.name == signal.check:
-                yield from ((check, rule) for rule in check.rules if check.advisory or _gives(rule, signal))
-
-
-def _gives(rule: Rule, signal: Signal) -> bool:
-    return any(reason.name == signal.reason.name for reason in rule.reasons)

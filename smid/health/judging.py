@@ -1,0 +1,61 @@
+"""One round of the checks' rules over a snapshot: what they found, and what they showed to be good."""
+
+import logging
+
+from ..model.findings import Finding, Judgement
+from ..model.incident import Signal
+from ..model.snapshot import Snapshot
+from ..model.state import State
+from ..model.text import printable
+from .catalog import Catalog
+from .check import Check, Rule
+from .counters import Counters
+from .seen import Seen
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, str, str]  # check, reason, subject
+
+
+def key_of(signal: Signal) -> Key:
+    return signal.check, signal.reason.name, signal.subject
+
+
+def gives(check: Check, rule: Rule, signal: Signal) -> bool:
+    """Whether the signal is this rule's to find and to clear."""
+    named = any(reason.name == signal.reason.name for reason in rule.reasons)
+    return signal.check == check.name and (check.advisory or named)
+
+
+class Round:
+    def __init__(self, catalog: Catalog, state: State, snapshot: Snapshot, counters: Counters, clock: float) -> None:
+        self.found: dict[Key, Finding] = {}
+        self.good: set[Key] = set()  # open signals whose subject was read
+        self._catalog = catalog
+        self._state = state
+        self._snapshot = snapshot
+        self._counters = counters
+        self._clock = clock
+
+    def judge(self, check: Check, rule: Rule) -> Judgement:
+        catalog, snapshot = self._catalog, self._snapshot
+        expected, settings = catalog.settings.expect, catalog.settings_of(check)
+        seen = Seen(snapshot, self._state.baseline, expected, settings, self._counters, self._clock)
+        try:
+            findings = [catalog.overridden(it) for it in rule.judge(seen)]
+        except Exception as error:
+            log.debug("a rule of %s raised", check.name, exc_info=True)
+            return Judgement(unknown={"": printable(f"the check failed: {error!r}")})
+        judgement = seen.judgement
+        judgement.findings = [it for it in findings if it.subject not in snapshot.excluded]
+        self.found.update(((check.name, it.reason.name, it.subject), it) for it in judgement.findings)
+        # The one place that says a subject is good: this rule read its value, all of it, and not for the first time.
+        proven = judgement.judged - judgement.unknown.keys() - judgement.first_look
+        for incident in self._state.incidents:
+            self.good.update(key_of(it) for it in incident.signals if it.subject in proven and gives(check, rule, it))
+        return judgement
+
+    def may_find(self, signal: Signal) -> bool:
+        """Whether the signal's own rules find it again, or cannot look."""
+        rules = [(check, rule) for check in self._catalog.checks for rule in check.rules if gives(check, rule, signal)]
+        return any(self.judge(check, rule).unknown for check, rule in rules) or key_of(signal) in self.found

@@ -1,0 +1,69 @@
+"""What the kernel log says, weighed: which device a line means, and whether it makes an incident or an event."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ..model.baseline import Baseline
+from ..model.clock import Now
+from ..model.event import Event
+from ..model.findings import Action, Finding, Severity
+from ..model.log import LogRecord, Source
+from ..model.pci import Kind, pci_address
+from ..model.reading import value_or
+from ..model.snapshot import Snapshot
+from .catalog import Catalog
+from .ledger import Ledger
+from .occurrences import Occurrences
+
+
+def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
+    """A line may leave out the function, or name the bridge above the device."""
+    if not pci_address(subject) or subject in baseline.parts:
+        return subject
+    if "." not in subject:
+        return next((id for id in baseline.parts if id.startswith(subject + ".")), subject + ".0")
+    below = [it.id for it in snapshot.on_bus(*Kind) if any(hop.address == subject for hop in it.path)]
+    return below[0] if len(below) == 1 else subject
+
+
+def tempered(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Finding:
+    """Virtual functions and management NICs carry no job's traffic of their own, so they never cordon."""
+    part = baseline.parts.get(finding.subject)
+    if part is None and any(it.id == finding.subject and it.virtual_function for it in value_or(snapshot.pci, ())):
+        return replace(finding, severity=Severity.INFO)
+    if part and part.management and finding.severity is Severity.FAULTY:
+        return replace(finding, severity=Severity.DEGRADED, action=Action.INSPECT)
+    return finding
+
+
+class Logged:
+    """Counts the log's findings by the site's overrides, and records each as a signal or as an event."""
+
+    def __init__(self, catalog: Catalog, ledger: Ledger, emit: Callable[[Event], None]) -> None:
+        self._catalog = catalog
+        self._ledger = ledger
+        self._emit = emit
+        self._occurrences = Occurrences()
+
+    def weigh(self, finding: Finding, record: LogRecord, now: Now) -> tuple[Finding, bool]:
+        """The finding as the site sees it, and whether it is a new occurrence."""
+        new = self._occurrences.is_new(finding, record, now.clock)
+        override = self._catalog.settings.reasons.get(finding.reason.name)
+        if override and not self._occurrences.reaches(override, finding, record, now.clock, new):
+            return replace(finding, severity=Severity.INFO), new
+        return self._catalog.overridden(finding, logged=True), new
+
+    def keep(self, check: str, finding: Finding, record: LogRecord, now: Now, *, new: bool, resting: bool) -> None:
+        line = record.message if record.source is Source.KERNEL else ""
+        if finding.severity is not Severity.INFO and not resting:
+            self._ledger.add(check, finding, now, line=line, count=int(new))
+        elif new and (event := self._occurrences.fold(check, finding, line, now.clock)):
+            self._emit(event)
+
+    def flush(self, now: Now, everything: bool) -> None:
+        for event in self._occurrences.flush(now.clock, everything):
+            self._emit(event)
+
+    def forget(self, subject: str) -> None:
+        self._occurrences.forget(subject)
