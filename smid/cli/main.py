@@ -34,6 +34,7 @@ COMMANDS = {
     },
     "Place": {
         "place": "place",
+        "scorer": "scorer",
         "fabric": "fabric",
     },
     "Run": {

@@ -1,0 +1,154 @@
+"""`smid place`: where jobs would go, and why."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from ..model.errors import SmidError
+from ..model.text import counted, printable
+from ..placement.values import Policy, Priority, Topology
+from .common import BAD_INPUT, console, json_option, opened, print_json
+
+if TYPE_CHECKING:
+    from ..placement.explain import Fragmentation, Opinion
+    from ..placement.fleet import Fleet
+
+_MOST_SHOWN = 20
+
+
+def _choice(words: type[Policy | Priority | Topology]) -> click.Choice[str]:
+    return click.Choice([word.value for word in words])
+
+
+def fleet_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Where the fleet comes from, and how it is packed."""
+    options = [
+        click.option("--cluster", metavar="FILE", help="A cluster file."),
+        click.option("--kubeconfig", type=click.Path(path_type=Path), metavar="FILE", help="A live cluster."),
+        click.option("--namespace", default="smid", show_default=True, help="Where the daemons keep their Leases."),
+        click.option("--policy", type=_choice(Policy), default="hybrid", show_default=True, help="How to pack."),
+        click.option(
+            "--cpu-reserve",
+            type=click.IntRange(0, 1_000_000),
+            default=0,
+            metavar="MILLI",
+            help="CPU that pods without a GPU must leave for each free GPU.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def load_fleet(cluster: str | None, kubeconfig: Path | None, reserve: int) -> "Fleet":
+    """The cluster file's fleet, or an empty one for a live cluster to fill."""
+    from ..placement.files import read_cluster
+    from ..placement.fleet import Fleet
+
+    if cluster is None:
+        return Fleet(reserve=reserve)
+    if kubeconfig:
+        raise SmidError("give --cluster or --kubeconfig, not both")
+    with opened(cluster) as stream:
+        return Fleet(read_cluster(stream, cluster), reserve)
+
+
+@click.command()
+@fleet_options
+@click.option("--stream", is_flag=True, help="Answer jobs and releases from standard input, a JSON line each.")
+@click.option("--explain", is_flag=True, help="Give each node's cost by factor, or why it was refused.")
+@click.option("--gpus", type=float, help="For each pod: 0, a share of one GPU, or a whole number.")
+@click.option("--pods", type=int, help="[default: 1]")
+@click.option("--cpu-milli", type=int, help="For each pod.")
+@click.option("--memory-mib", type=int, help="For each pod.")
+@click.option("--model", "models", multiple=True, help="A GPU model that will do; may be repeated.")
+@click.option("--topology", type=_choice(Topology), help="How near each other the pods must be.")
+@click.option("--priority", type=_choice(Priority), help="[default: medium]")
+@click.option("--owner", help="Whose job it is, for pools.")
+@json_option
+def place(
+    cluster: str | None,
+    kubeconfig: Path | None,
+    namespace: str,
+    policy: str,
+    cpu_reserve: int,
+    stream: bool,
+    explain: bool,
+    as_json: bool,
+    **job: Any,
+) -> int:
+    """Say where a job would go, and why. Changes nothing.
+
+    Without --stream, the options describe one job, by default of one GPU. Exits 1 if that job does not fit.
+    """
+    from ..placement.explain import fragmentation
+    from ..placement.files import Job
+    from ..placement.placer import Placer
+
+    job = {key: value for key, value in job.items() if value not in (None, ())}
+    if cluster is None and kubeconfig is None:
+        raise SmidError("give --cluster FILE or --kubeconfig FILE")
+    if stream and (job or cluster == "-"):
+        raise SmidError("--stream reads its jobs from standard input: name a cluster file, and describe no job")
+    fleet = load_fleet(cluster, kubeconfig, cpu_reserve)
+    if kubeconfig:
+        from ..placement.kube_follow import read_once
+
+        read_once(fleet, kubeconfig, namespace)
+    placer = Placer(fleet, Policy(policy), explain)
+    if stream:
+        bad = False
+        for answer in placer.answers(sys.stdin.buffer):
+            print_json(answer)
+            bad |= "error" in answer
+        return BAD_INPUT if bad else 0
+
+    try:
+        wanted = msgspec.convert({"name": "job", "gpus": 1} | job, Job)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise SmidError(f"the job: {error}") from None
+    before = fragmentation(fleet)
+    answer = placer.place(wanted) | {"fragmentation": before}
+    if as_json:
+        print_json(answer)
+    else:
+        _show(answer, before)
+    return 0 if answer["placed"] else 1
+
+
+def _show(answer: dict[str, Any], free: "Fragmentation") -> None:
+    if not answer["placed"]:
+        click.echo(f"Not placed: {answer['reason']}.")
+    for number, pod in enumerate(answer.get("pods", ())):
+        gpus = f", GPU {','.join(map(str, pod['gpus']))}" if pod["gpus"] else ""
+        click.echo(f"Pod {number}: {printable(pod['node'])}{gpus}")
+    if "nodes" in answer:
+        _show_opinions(answer["nodes"])
+    click.echo(
+        f"\nFree before the job: {free.free:,.10g} of {free.gpus:,.10g} GPUs. Fragmentation: {free.share:.0%} "
+        f"({free.on_used_nodes:,.10g} whole on nodes in use, {free.slivers:,.10g} in slivers)."
+    )
+
+
+def _show_opinions(opinions: "list[Opinion]") -> None:
+    from rich.table import Column, Table
+
+    ranked, refused = [it for it in opinions if not it.refused], [it for it in opinions if it.refused]
+    if ranked:
+        names = [name for name in ranked[0].factors if any(it.factors[name] for it in ranked)]
+        numbers = (Column(name, justify="right") for name in ("cost", *names))
+        table = Table(Column("node", overflow="fold"), "standing", *numbers, box=None, pad_edge=False)
+        for it in ranked[:_MOST_SHOWN]:
+            table.add_row(printable(it.node), it.standing, f"{it.cost:.1f}", *(f"{it.factors[n]:.1f}" for n in names))
+        click.echo("\nFor one pod, the best first. Costs are in thousandths of a GPU.")
+        console().print(table)
+    if refused:
+        click.echo("\nRefused:")
+    for it in refused[:_MOST_SHOWN]:
+        click.echo(f"{printable(it.node)}: {it.refused}")
+    if hidden := len(ranked[_MOST_SHOWN:]) + len(refused[_MOST_SHOWN:]):
+        click.echo(f"\n--json also lists the other {counted(hidden, 'node')}.")

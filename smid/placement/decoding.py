@@ -1,0 +1,48 @@
+"""JSON from outside."""
+
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from ..model.errors import SmidError
+from ..model.text import printable
+
+T = TypeVar("T")
+
+MOST_DEPTH = 64
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_CHUNK = 1 << 20
+
+
+def check_depth(data: bytes) -> None:
+    if data.count(b"[") + data.count(b"{") <= MOST_DEPTH:
+        return
+    marks = np.frombuffer(data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = depth = 0
+    for start in range(0, len(marks), _CHUNK):
+        chunk = marks[start : start + _CHUNK]
+        quoted = quotes + np.cumsum(chunk == ord('"'))
+        steps = ((chunk == ord("[")) | (chunk == ord("{"))).astype(np.int8) - (
+            (chunk == ord("]")) | (chunk == ord("}"))
+        )
+        depths = depth + np.cumsum(steps * (quoted % 2 == 0))
+        if depths.max() > MOST_DEPTH:
+            raise SmidError(f"the JSON is nested more than {MOST_DEPTH} deep")
+        quotes, depth = int(quoted[-1]), int(depths[-1])
+
+
+def decode(data: bytes | str | msgspec.Raw, kind: type[T], where: str = "") -> T:
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise SmidError(f"{where}{': ' if where else ''}{printable(str(error), 300)}") from None
+
+
+def typed_by_hand(data: bytes, kind: type[T]) -> T:
+    check_depth(data)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeError:
+        raise SmidError("the text is not UTF-8; save it as that") from None
+    return decode(text, kind)

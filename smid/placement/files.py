@@ -1,0 +1,134 @@
+"""The cluster file and a job stream's lines. An unknown key is an error: a typo must not pass for a default."""
+
+import math
+from collections import Counter
+from typing import Annotated, BinaryIO, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ..model.errors import SmidError
+from ..model.findings import Verdict
+from ..model.text import printable
+from ..model.vitals import Vitals
+from .decoding import typed_by_hand
+from .rings import CHIPS
+from .values import MOST_AMOUNT, MOST_GPUS, MOST_PODS, WHOLE, Demand, Node, Policy, Pool, Priority, Rings, Topology
+
+MOST_FILE = 64 << 20
+MOST_LINE = 64 << 10
+MOST_NODES = 200_000
+MOST_PROFILES = 64
+
+Name = Annotated[str, Meta(min_length=1, max_length=253)]
+Label = Annotated[str, Meta(max_length=253)] | None
+Amount = Annotated[int, Meta(ge=0, le=MOST_AMOUNT)]
+Slices = Annotated[dict[Name, Annotated[int, Meta(ge=1, le=1024)]], Meta(max_length=MOST_PROFILES)]
+
+
+class _NodeEntry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: Name
+    gpus: Annotated[int, Meta(ge=0, le=MOST_GPUS)]
+    cpu_milli: Amount
+    memory_mib: Amount
+    model: Label = None
+    health: Literal["healthy", "degraded", "unknown", "faulty"] | None = None
+    leaf: Label = None
+    spine: Label = None
+    nvlink_domain: Label = None
+    pool: Pool | None = None
+    owner: Label = None
+    replicas: Annotated[int, Meta(ge=1, le=WHOLE)] = 1
+    mig: Slices = {}
+    rings: Rings | None = None
+    vitals: Vitals | None = None
+
+    def __post_init__(self) -> None:
+        if self.rings and (self.gpus != CHIPS[self.rings] or self.replicas > 1):
+            raise ValueError(f"rings {self.rings} need gpus to be {CHIPS[self.rings]}, and no replicas")
+        if self.vitals and len(self.vitals.gpus) not in (0, self.gpus):
+            raise ValueError(f"the vitals describe {len(self.vitals.gpus)} GPUs, and the node has {self.gpus}")
+
+    def node(self) -> Node:
+        return Node(
+            name=self.name,
+            gpus=self.gpus,
+            cpu_milli=self.cpu_milli,
+            memory_mib=self.memory_mib,
+            model=self.model or "",
+            health=Verdict(self.health or "healthy"),
+            leaf=self.leaf or "",
+            spine=self.spine or "",
+            domain=self.nvlink_domain or "",
+            pool=self.pool or Pool.PUBLIC,
+            owner=self.owner or "",
+            replicas=self.replicas,
+            mig=self.mig,
+            rings=self.rings,
+            vitals=self.vitals,
+        )
+
+
+class _ClusterFile(msgspec.Struct, forbid_unknown_fields=True):
+    nodes: Annotated[list[_NodeEntry], Meta(max_length=MOST_NODES)]
+
+
+class Job(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: Name
+    pods: Annotated[int, Meta(ge=1, le=MOST_PODS)] = 1
+    gpus: Annotated[float, Meta(ge=0, le=MOST_AMOUNT)] = 0
+    cpu_milli: Amount = 0
+    memory_mib: Amount = 0
+    mig: Slices = {}
+    models: Annotated[list[Name], Meta(max_length=64)] | None = None
+    topology: Topology | None = None
+    policy: Policy | None = None
+    priority: Priority | None = None
+    owner: Label = None
+
+    def __post_init__(self) -> None:
+        if self.gpus > 1 and self.gpus % 1:
+            raise ValueError(f"gpus is {self.gpus}; it must be 0, a share of one GPU, or a whole number")
+
+    def demand(self, policy: Policy) -> Demand:
+        shared = 0 < self.gpus < 1
+        return Demand(
+            gpus=1 if shared else int(self.gpus),
+            # Up, so that shares never add to more than a GPU; the margin is for 0.07 * 1000 = 70.00000000000001.
+            share=max(1, math.ceil(self.gpus * WHOLE - 1e-6)) if shared else WHOLE,
+            mig=self.mig,
+            cpu_milli=self.cpu_milli,
+            memory_mib=self.memory_mib,
+            models=tuple(sorted(set(self.models or ()))),
+            policy=self.policy or policy,
+            priority=self.priority or Priority.MEDIUM,
+            owners=(self.owner,) if self.owner else (),
+        )
+
+
+class Release(msgspec.Struct, forbid_unknown_fields=True):
+    release: Name
+
+
+class _Either(msgspec.Struct):
+    release: msgspec.Raw = msgspec.Raw()
+
+
+def read_cluster(stream: BinaryIO, name: str) -> list[Node]:
+    try:
+        if len(data := stream.read(MOST_FILE + 1)) > MOST_FILE:
+            raise SmidError(f"the file is larger than {MOST_FILE >> 20} MiB")
+        entries = typed_by_hand(data, _ClusterFile).nodes
+        if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
+            raise SmidError(f"two nodes are named {printable(twice[0])}")
+        if len({profile for entry in entries for profile in entry.mig}) > MOST_PROFILES:
+            raise SmidError(f"there are more than {MOST_PROFILES} MIG profiles")
+    except SmidError as error:
+        raise SmidError(f"{name}: {error}") from None
+    return [entry.node() for entry in entries]
+
+
+def read_line(line: bytes) -> Job | Release:
+    if len(line) > MOST_LINE:
+        raise SmidError(f"the line is longer than {MOST_LINE >> 10} KiB")
+    return typed_by_hand(line, Release) if typed_by_hand(line, _Either).release else typed_by_hand(line, Job)

@@ -1,0 +1,66 @@
+"""Jobs by name, placed and released on a fleet: what `smid place` answers."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, BinaryIO
+
+from ..model.errors import SmidError
+from ..model.text import printable
+from .explain import fragmentation, opinions
+from .files import MOST_LINE, Job, Release, read_line
+from .fleet import Fleet
+from .gangs import NoRoom, place
+from .values import Hold, Policy, Topology
+
+Answer = dict[str, Any]
+
+
+class Placer:
+    def __init__(self, fleet: Fleet, policy: Policy = Policy.HYBRID, explain: bool = False) -> None:
+        self.fleet = fleet
+        self._policy = policy
+        self._explain = explain
+        self._pods: dict[str, int] = {}
+
+    def place(self, job: Job) -> Answer:
+        if job.name in self._pods:
+            raise SmidError(f"job {printable(job.name)} is placed already; release it first")
+        demand = job.demand(self._policy)
+        if demand.gpus <= self.fleet.room.shape[1]:  # what no node could ever take teaches nothing
+            self.fleet.workload.see(demand)
+        why = {"nodes": opinions(self.fleet, demand)} if self._explain else {}
+        try:
+            keys = [(job.name, pod) for pod in range(job.pods)]
+            holds = place(self.fleet, demand, keys, job.topology or Topology.NONE)
+        except NoRoom as error:
+            answer: Answer = {"name": job.name, "placed": False, "reason": str(error)}
+        else:
+            self._pods[job.name] = job.pods
+            answer = {"name": job.name, "placed": True, "pods": [_pod(hold) for hold in holds]}
+        return answer | why | ({"fragmentation": fragmentation(self.fleet)} if self._explain else {})
+
+    def release(self, name: str) -> Answer:
+        if name not in self._pods:
+            raise SmidError(f"no job named {printable(name)} is placed")
+        for pod in range(self._pods.pop(name)):
+            self.fleet.release((name, pod))
+        return {"released": name}
+
+    def answers(self, stream: BinaryIO) -> Iterator[Answer]:
+        """One for each line that is not blank. The next line is read only once this one's answer is taken."""
+        for number in count(1):
+            if not (line := stream.readline(MOST_LINE + 1)):
+                return
+            if line.strip() or len(line) > MOST_LINE:
+                try:
+                    request = read_line(line)
+                    answer = self.release(request.release) if isinstance(request, Release) else self.place(request)
+                except SmidError as error:
+                    answer = {"error": str(error), "line": number}
+                yield answer
+            while len(line) > MOST_LINE and not line.endswith(b"\n"):
+                line = stream.readline(MOST_LINE + 1)
+
+
+def _pod(hold: Hold) -> Answer:
+    return {"node": hold.node, "gpus": [at for at, _ in hold.seats]}

@@ -1,0 +1,100 @@
+"""Gangs under a scheduler, which shows one pod at a time: the first pod plans for all, and each then takes a place.
+
+Nothing is stored. The members that are bound say where the gang is, so a plan can always be made again.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .fit import LASTING, Refusal, refusals
+from .fleet import Rows
+from .gangs import place
+from .kube_pods import Pod
+from .tracker import Tracker
+from .values import Demand, Topology
+
+PLAN_LIFE = 60.0  # since its last member came
+MOST_PLANS = 1000
+# The scheduler has judged these itself, with the pod's tolerations and selectors.
+WAIVED = Refusal.CLOSED | Refusal.MODEL
+
+
+@dataclass
+class Plan:
+    shape: tuple[Demand, Topology]
+    until: float
+    offered: Rows  # by the scheduler, when the plan was made
+    places: dict[Hashable, int] = field(default_factory=dict)  # the open ones, and their node's standing then
+
+
+class Plans:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._fleet = tracker.fleet
+        self.open: dict[str, Plan] = {}  # the oldest first
+
+    def steer(self, pod: Pod, offered: Rows) -> str:
+        """Picks the member's node, or raises `NoRoom`."""
+        tracker, demand, offered = self._tracker, self._tracker.demand(pod), np.unique(offered)
+        usable = np.zeros(len(self._fleet.present), bool)
+        usable[offered] = (refusals(self._fleet, demand, offered) & LASTING.value) == 0
+        if pod.key in tracker.pods and (row := self._row(pod.key)) is not None and usable[row]:
+            return self._fleet.holds[pod.key].node
+        tracker.unpick(pod.key)
+        plan = self.open.get(pod.gang)
+        if not plan or plan.shape != (demand, pod.topology) or not self._holds_good(plan, pod, usable):
+            self.forget(pod.gang)
+            plan = self.open[pod.gang] = Plan((demand, pod.topology), tracker.clock() + PLAN_LIFE, offered)
+            keys = self.place_rest(pod, offered)
+            rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
+            plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
+        key = next(iter(plan.places))
+        hold = self._fleet.holds[key]
+        del plan.places[key], self.open[pod.gang]
+        self._fleet.release(key)
+        tracker.pick(pod, hold.node, hold.seats)
+        if plan.places:
+            plan.until = tracker.clock() + PLAN_LIFE
+            self.open[pod.gang] = plan
+        return hold.node
+
+    def place_rest(self, pod: Pod, offered: Rows) -> list[Hashable]:
+        """Holds a place for each member that has none, beside the others, and returns the holds' keys."""
+        beside = [row for key in self._tracker.members.get(pod.gang, ()) if (row := self._row(key)) is not None]
+        keys: list[Hashable] = [(pod.gang, number) for number in range(self._missing(pod))]
+        offered = offered[self._fleet.present[offered]]
+        place(self._fleet, self._tracker.demand(pod), keys, pod.topology, offered, beside, WAIVED)
+        return keys
+
+    def reserved_rows(self) -> Rows:
+        return self._fleet.find([self._fleet.holds[key].node for plan in self.open.values() for key in plan.places])
+
+    def forget(self, gang: str) -> None:
+        if plan := self.open.pop(gang, None):
+            for key in plan.places:
+                self._fleet.release(key)
+
+    def expire(self) -> None:
+        now = self._tracker.clock()
+        for gang, plan in list(self.open.items()):
+            abandoned = plan.places and gang not in self._tracker.members
+            if abandoned or plan.until < now or len(self.open) > MOST_PLANS:
+                self.forget(gang)
+
+    def _missing(self, pod: Pod) -> int:
+        return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))
+
+    def _row(self, key: Hashable) -> int | None:
+        return self._fleet.rows.get(self._fleet.holds[key].node)
+
+    def _holds_good(self, plan: Plan, pod: Pod, usable: np.ndarray) -> bool:
+        rows = self._fleet.find([self._fleet.holds[key].node for key in plan.places])
+        return bool(
+            len(rows) == self._missing(pod)
+            and (rows >= 0).all()
+            and usable[rows].all()
+            and (self._fleet.standing(rows) <= list(plan.places.values())).all()
+            and not any(map(self._fleet.oversubscribed, set(rows.tolist())))
+        )
