@@ -40,6 +40,7 @@ COMMANDS = {
     "Run": {
         "run": "run",
         "demo": "run",
+        "leave": "leave",
     },
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, module in section.items()}
