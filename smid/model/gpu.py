@@ -5,6 +5,8 @@ from enum import StrEnum
 from .pci import Link
 from .reading import UNSUPPORTED, Reading, Value
 
+SWITCH = "switch"
+
 
 class Ecc(Value, frozen=True, kw_only=True):
     """Error totals. Volatile ones start again at a reset or a driver load; aggregate ones never do."""
@@ -31,7 +33,7 @@ class Retired(Value, frozen=True, kw_only=True):
 class NvLink(Value, frozen=True, kw_only=True):
     index: int
     up: bool  # a link that sleeps to save power is up
-    remote: str | None = None  # the address of the GPU at its other end, or "switch"
+    remote: str | None = None  # the address of the GPU at its other end, or SWITCH
 
 
 class NvLinkErrors(Value, frozen=True, kw_only=True):
@@ -84,7 +86,9 @@ class Gpu(Value, frozen=True, kw_only=True):
     recovery_action: Reading[int] = UNSUPPORTED  # NVML's numbering, which Xid 154 shares
     mig: Reading[bool] = UNSUPPORTED
     mig_profiles: tuple[str, ...] = ()  # one for each instance, such as 3g.40gb
+    mig_uuids: tuple[str, ...] = ()  # likewise; schedulers allocate instances by these
     persistence: Reading[bool] = UNSUPPORTED
+    pids: Reading[tuple[int, ...]] = UNSUPPORTED  # NVML's word, which has been garbage in some drivers; see `Use`
 
     pstate: Reading[int] = UNSUPPORTED
     utilization: Reading[int] = UNSUPPORTED  # percent

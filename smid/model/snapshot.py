@@ -163,6 +163,15 @@ class Use(Value, frozen=True, kw_only=True):
     processes: tuple[Process, ...] = ()
 
 
+class Sharing(StrEnum):
+    """A way in which several workloads share one GPU."""
+
+    MIG = "mig"
+    TIME_SLICING = "time-slicing"
+    MPS = "mps"
+    HAMI = "hami"
+
+
 class Pressure(Value, frozen=True, kw_only=True):
     """The percent of the last minute in which some task stalled."""
 
@@ -186,6 +195,7 @@ class Snapshot(Value, frozen=True, kw_only=True):
     sensors: Reading[tuple[Sensor, ...]] = UNSUPPORTED
     npus: Reading[tuple[Npu, ...]] = UNSUPPORTED
     uses: Reading[tuple[Use, ...]] = UNSUPPORTED
+    sharing: Reading[tuple[Sharing, ...]] = UNSUPPORTED  # but for MIG, which each GPU tells
     pressure: Reading[Pressure] = UNSUPPORTED
     kernel_log: Reading[bool] = UNSUPPORTED  # True while it is being followed
     excluded: tuple[str, ...] = ()  # ids of the devices that the settings leave out
