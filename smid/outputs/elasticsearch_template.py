@@ -1,5 +1,6 @@
 """The index template of smid's data stream."""
 
+import math
 from typing import Any
 
 _PRIORITY = 250  # Elasticsearch's own logs-*-* template has 100, and its integrations have 200
@@ -13,6 +14,10 @@ def _keywords(*names: str) -> dict[str, Any]:
 _OWN_FIELDS = {
     **_keywords("incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action"),
     **_keywords("verdict", "step", "outcome", "mode", "source"),
+    **_keywords("driver", "firmware", "workloads", "signal", "leaf", "spine", "nvlink_domain"),
+    **_keywords("steps", "boot", "old_uuid", "old_serial"),
+    **{name: {"type": "float"} for name in ("detect_seconds", "isolate_seconds", "recover_seconds")},
+    "drill": {"type": "boolean"},
     "code": {"type": "long"},
     "count": {"type": "long"},
     "lines": {"type": "text"},
@@ -32,10 +37,16 @@ _MAPPINGS = {
 }
 
 
-def index_template(data_stream: str) -> dict[str, Any]:
+def lifecycle(retention: float) -> dict[str, Any]:
+    """A data stream lifecycle. Its duration is a whole number of one unit."""
+    seconds = math.ceil(retention)
+    return {"data_retention": f"{seconds}s" if seconds % 86400 else f"{seconds // 86400}d"}
+
+
+def index_template(data_stream: str, retention: float | None = None) -> dict[str, Any]:
     return {
         "index_patterns": [data_stream],
         "data_stream": {},
         "priority": _PRIORITY,
-        "template": {"mappings": _MAPPINGS},
+        "template": {"mappings": _MAPPINGS} | ({"lifecycle": lifecycle(retention)} if retention else {}),
     }

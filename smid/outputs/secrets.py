@@ -1,0 +1,24 @@
+"""Secrets, from files or systemd credentials. No message here quotes one."""
+
+import os
+from pathlib import Path
+
+from ..model.errors import SmidError
+
+_LONGEST = 16384
+
+
+def read_secret(path: Path) -> str:
+    """A file that does not exist stands for the systemd credential of the same name, if there is one."""
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    try:
+        if credentials and not path.exists() and Path(credentials, path.name).exists():
+            path = Path(credentials, path.name)
+        with path.open(encoding="utf-8", errors="replace") as file:
+            text = file.read(_LONGEST + 1)
+    except OSError as error:
+        raise SmidError(f"cannot read {path}: {error.strerror}") from None
+    secret = text.strip()
+    if not secret or len(text) > _LONGEST or not secret.isprintable():  # an HTTP library would quote it in complaint
+        raise SmidError(f"{path} must hold one line: the secret")
+    return secret
