@@ -1,6 +1,7 @@
 """`smid explain`."""
 
 import re
+from typing import Any
 
 import click
 import msgspec
@@ -9,7 +10,7 @@ from ..health.catalog import Catalog
 from ..model.findings import Clears, Reason
 from ..model.incident import Incident
 from ..model.settings import Settings
-from ..model.text import headline, printable, span
+from ..model.text import headline, listed, printable, span
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
 from .events import event_table
@@ -75,6 +76,15 @@ def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
     )
 
 
+def _times(documents: list[dict[str, Any]]) -> str:
+    """The last event that has each: recovery ends with the release, if there was a cordon."""
+    found = {key: value for document in documents for key, value in document["smid"].items()}
+    times = {verb: found.get(f"{verb}_seconds") for verb in ("detect", "isolate", "recover")}
+    return ", ".join(
+        f"{f'{it:.3g}s' if it < 100 else span(it)} to {verb}" for verb, it in times.items() if it is not None
+    )
+
+
 def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) -> None:
     report, documents = incident.report(), [msgspec.json.decode(body) for body in bodies]
     if as_json:
@@ -87,16 +97,20 @@ def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) ->
         return
     out = console()
     out.print(printable(f"Incident {incident.id}: {report.reason}"), style="bold")
+    versions = {"driver": incident.driver, "firmware": incident.firmware}
     closed = f"{when(incident.closed)}: {incident.resolution}" if incident.closed else ""
     out.print(
         facts(
             ("What", headline(report.subject, report.summary)),
             ("Part", ", ".join(filter(None, [incident.uuid, incident.serial and f"serial {incident.serial}"]))),
+            ("Software", ", ".join(f"{name} {version}" for name, version in versions.items() if version)),
+            ("Hit", listed(incident.workloads, 50)),
             ("Severity", word(report.severity)),
             ("Action", report.action),
             ("Advice", report.advice),
             ("Opened", when(incident.opened)),
             ("Closed", closed) if closed else ("Clears", how_it_clears(incident.lead.reason)),
+            ("Times", _times(documents)),
             indent=2,
         )
     )

@@ -29,6 +29,7 @@ COMMANDS = {
         "pause": "operate",
         "resume": "operate",
         "maintenance": "operate",
+        "drill": "operate",
         "baseline": "baseline",
         "config": "config",
     },

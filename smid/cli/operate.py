@@ -2,7 +2,7 @@
 
 import click
 
-from ..model.control import AnyRequest, Clear, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
+from ..model.control import AnyRequest, Clear, Drill, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
 from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.status import Status
@@ -49,6 +49,16 @@ def hold(settings: Settings, reason: str) -> None:
 def resume(settings: Settings) -> None:
     """End a pause or a hold, and let smid try again."""
     order(settings, Resume())
+
+
+@click.command()
+@with_settings
+def drill(settings: Settings) -> None:
+    """Send a marked test fault through events and alerts.
+
+    It touches neither the hardware nor the node.
+    """
+    order(settings, Drill())
 
 
 @click.command()

@@ -11,7 +11,7 @@ from .. import __version__
 from ..model.findings import Verdict
 from ..model.incident import IncidentReport
 from ..model.status import GpuStatus, Status
-from ..model.text import printable, span
+from ..model.text import listed, printable, span
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "faulty": "bold red", "unknown": "magenta"}
 
@@ -53,6 +53,9 @@ def print_status(out: Console, status: Status, note: str = "") -> None:
     if status.gpus:
         out.print()
         out.print(_gpu_table(status.gpus))
+    if held := [gpu for gpu in status.gpus if gpu.holders]:
+        out.print()
+        out.print(_use_table(held))
     out.print()
     out.print(facts(("Node", word(status.verdict)), *_check_lines(status), *_own_lines(status)))
     for incident in status.incidents:
@@ -85,6 +88,17 @@ def _gpu_table(gpus: list[GpuStatus]) -> Table:
             _share(*memory),
             _number(gpu.utilization, "%"),
             word(gpu.verdict),
+        )
+    return made
+
+
+def _use_table(gpus: list[GpuStatus]) -> Table:
+    """Allocation beside real use."""
+    made = table("GPU", "Held by", "Processes", "Busy", "", right=("GPU", "Processes", "Busy"))
+    for gpu in gpus:
+        idle = Text("" if gpu.idle_seconds is None else f"idle for {span(gpu.idle_seconds)}", "yellow")
+        made.add_row(
+            _number(gpu.index), printable(listed(gpu.holders, 3)), str(gpu.processes), _number(gpu.busy, "%"), idle
         )
     return made
 
@@ -130,5 +144,12 @@ def print_incident(out: Console, incident: IncidentReport, status: Status | None
     others = ", ".join(name for name in incident.reasons if name != incident.reason)
     action = "" if incident.action == "none" else incident.action
     out.print(
-        facts(("What", incident.summary), ("Also", others), ("Action", action), ("Advice", incident.advice), indent=2)
+        facts(
+            ("What", incident.summary),
+            ("Also", others),
+            ("Hit", listed(incident.workloads)),
+            ("Action", action),
+            ("Advice", incident.advice),
+            indent=2,
+        )
     )

@@ -4,17 +4,22 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from ..health.catalog import Catalog
 from ..health.engine import Health
+from ..health.flight import FlightRecorder
+from ..health.usage import Usages
 from ..health.verdicts import status_of
+from ..health.vitals import with_vitals
 from ..model.clock import Now
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.findings import Severity, Verdict
 from ..model.incident import Incident
 from ..model.node import NodeView
+from ..model.position import Position
 from ..model.reading import Reading, Unknown
 from ..model.repair import Step
 from ..model.state import State
@@ -22,6 +27,7 @@ from ..model.status import Status
 from ..repair.guards import Situation
 from ..repair.planner import Planner
 from ..repair.remediation import Remediation
+from .chronicle import count_faults, timed
 from .inputs import Asked, Finished, Input, LogGap, Logged, LogState, Looked, Remember, StoreState, Undone
 from .maintenance import follow_maintenance
 from .orders import obey
@@ -51,6 +57,13 @@ class Decider:
         self._effects = Effects()
         self._settings = catalog.settings
         self.health = Health(catalog, state, self._emit)
+        self.health.ledger.annotate = self._annotate
+        self.flight = FlightRecorder()
+        self._usages = Usages(catalog.settings.host.idle_after, self._emit)
+        self._now = now
+        self._first_signs: dict[tuple[str, str], float] = {}  # the clock, by reason and subject
+        self._logged_at: float | None = None  # the clock of the record being judged
+        self._booted_at: float | None = None
         self.planner = Planner(catalog.settings, remedies, state, self._emit)
         self._node: NodeView | None = None
         self._log: Reading[bool] = _STARTING
@@ -68,10 +81,15 @@ class Decider:
 
     def _emit(self, event: Event) -> None:
         self.counters["events"] += 1
-        self._effects.events.append(event)
+        self._effects.events.append(timed(event, self.state, self._now))
+
+    def _annotate(self, incident: Incident) -> None:
+        self.flight.annotate(incident)
+        first = self._first_signs.get((incident.lead.reason.name, incident.lead.subject), self._logged_at)
+        incident.detected_in = 0.0 if first is None else round(max(0.0, incident.clock - first), 3)
 
     def step(self, input: Input, now: Now) -> Effects:
-        self.state.cursor.clock = now.clock
+        self._now, self.state.cursor.clock = now, now.clock
         self._take(input, now)
         limit = self._settings.host.maintenance_limit
         follow_maintenance(self.state.maintenance, self._node, limit, now.clock, self._emit)
@@ -96,6 +114,7 @@ class Decider:
     def _hand_over(self) -> Effects:
         effects, self._effects = self._effects, Effects()
         effects.closed, self.health.ledger.closed = self.health.ledger.closed, []
+        count_faults(effects.closed, self.state, self._now)
         return effects
 
     def _take(self, input: Input, now: Now) -> None:
@@ -103,6 +122,8 @@ class Decider:
         match input:
             case Logged(records):
                 for record in records:
+                    booted, seconds = self._booted_at, record.seconds
+                    self._logged_at = None if booted is None or seconds is None else booted + seconds
                     effects.look |= self.health.read(record, now)
                     if record.sequence is not None:
                         self.state.cursor.sequence = record.sequence
@@ -139,9 +160,13 @@ class Decider:
                     effects.answer = refusal
 
     def _observe(self, looked: Looked, now: Now) -> None:
-        remembered = repr(self.state.baseline)
-        self.health.observe(replace(looked.snapshot, kernel_log=self._log), now)
-        self._effects.save |= remembered != repr(self.state.baseline)
+        snapshot, remembered = looked.snapshot, msgspec.json.encode(self.state.baseline)
+        self._booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
+        self._first_signs, self._logged_at = {key[1:]: it.since for key, it in self.health.waiting.items()}, None
+        self.flight.record(snapshot, self.state.incidents, now.clock)
+        self._usages.update(snapshot, now.clock)
+        self.health.observe(replace(snapshot, kernel_log=self._log), now)
+        self._effects.save |= remembered != msgspec.json.encode(self.state.baseline)
         if looked.complete and self._log is not _STARTING:
             self._looked = looked.started
             before, self._verdict = self._verdict, status_of(self.health, "daemon").verdict
@@ -194,9 +219,11 @@ class Decider:
 
     def status(self, now: Now) -> Status:
         problems = {"store": self._store_problem, "scheduler": self._node.problem if self._node else ""}
-        return replace(
+        status = replace(
             status_of(self.health, "daemon"),
             repair=self.planner.status(self._situation(now)),
             maintenance=self.state.maintenance.active,
             problems={part: problem for part, problem in problems.items() if problem},
         )
+        position = self._node.position if self._node else Position()
+        return with_vitals(status, self.health.snapshot, self._usages, self.state, position)

@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..health.catalog import Catalog
 from ..health.memory import is_cloned
 from ..model.clock import Now
-from ..model.control import AnyRequest, GetSnapshot, GetStatus, SetMaintenance
+from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, SetMaintenance
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.log import Source
@@ -123,7 +123,7 @@ class Loop:
                 input.answer.set_result(effects.answer)
 
     def _record(self, effects: Effects, now: Now) -> None:
-        problem = self._recorder.problem
+        problem, self._recorder.context["driver"] = self._recorder.problem, self._decider.flight.driver
         self._unsent |= self._recorder.record(effects, self._decider.state, self.settings, now)
         if problem != self._recorder.problem:
             self.post(StoreState(self._recorder.problem))
@@ -145,6 +145,7 @@ class Loop:
         status = self._decider.status(self._clock.now())
         problems = status.problems | {output.name: output.problem for output in self._outputs if output.problem}
         before, self.status = self.status, replace(status, problems=problems, simulated=self._parts.host.simulated)
+        self._recorder.context |= asdict(status.position)
         if self.ready and (self._unsent or self.status != before):
             self._unsent = False
             for output in self._outputs:
@@ -156,6 +157,8 @@ class Loop:
             return self.status
         if isinstance(request, GetSnapshot):
             return self._decider.health.snapshot
+        if isinstance(request, GetRecording):
+            return self._decider.flight.samples
         self.post(asked := Asked(request, who))
         try:
             answer = asked.answer.result(_ANSWER_TIMEOUT)

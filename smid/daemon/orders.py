@@ -1,9 +1,24 @@
 """What a person can tell the daemon to do. Each runs inside the decision loop."""
 
+import secrets
+from collections.abc import Callable
+
 from ..health.catalog import no_such
 from ..health.engine import Health
-from ..model.control import AcceptBaseline, AnyRequest, Clear, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
+from ..model.control import (
+    AcceptBaseline,
+    AnyRequest,
+    Clear,
+    Drill,
+    Hold,
+    Pause,
+    Proposal,
+    Repair,
+    Resume,
+    SetMaintenance,
+)
 from ..model.errors import SmidError
+from ..model.event import Event
 from ..model.findings import Action
 from ..model.gpu import DriverState, Nvidia
 from ..model.pci import pci_address
@@ -51,9 +66,21 @@ def obey(request: AnyRequest, who: str, health: Health, planner: Planner, situat
             parts = health.accept(situation.now).parts
             tell("baseline-accepted", f"{who} accepted the hardware as it is.", user=who)
             return f"Accepted the hardware as it is now: {len(parts)} devices."
+        case Drill():
+            return _drill(who, health.ledger.emit)
         case Repair():
             return _repair(request, who, health, planner, situation)
     raise SmidError("the daemon does not know this request")
+
+
+def _drill(who: str, emit: Callable[[Event], None]) -> str:
+    """Two events and no incident, so nothing can act on it."""
+    id = secrets.token_hex(5)
+    facts = {"incident": id, "reason": "drill", "check": "xid", "severity": "faulty", "action": "none", "drill": True}
+    opened = Event("incident-opened", f"DRILL: a test fault, sent by {who}. Nothing is wrong.", facts, alert=True)
+    emit(opened)
+    emit(Event("incident-closed", "DRILL: the test fault is over.", facts))
+    return f"Sent the drill {id} to the events and to every alert receiver. The node is untouched."
 
 
 def _need_whole_reading(health: Health, situation: Situation) -> None:

@@ -24,6 +24,7 @@ class Recorder:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.problem = ""
+        self.context: dict[str, str | None] = {}  # for every event: the driver, and where the node is cabled
         self._documents: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
         self._closed: deque[Incident] = deque(maxlen=_MOST_WAITING)
         self._overflowed = 0
@@ -33,10 +34,14 @@ class Recorder:
     def note(self, event: Event, settings: Settings, now: Now) -> None:
         log.log(logging.WARNING if event.alert else logging.INFO, "%s", event.message)
         self._overflowed += len(self._documents) == _MOST_WAITING
-        self._documents.append(event.document(settings.node_name, now.wall))
+        self._documents.append(event.document(settings.node_name, now.wall, self.context))
 
     def record(self, effects: Effects, state: State, settings: Settings, now: Now) -> bool:
         """Returns whether events reached the store."""
+        while self.store.set_aside:
+            message = f"The store was corrupt, and is set aside as {self.store.set_aside.pop()}."
+            message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
+            self.note(Event("store-corrupt", message, alert=True), settings, now)
         for event in effects.events:
             self.note(event, settings, now)
         self._closed += effects.closed

@@ -56,6 +56,8 @@ class Service:
         with ExitStack() as held:
             store = Store(settings.state_dir)
             held.callback(store.close)
+            if store.forgot:  # the clock of a new state starts at 0
+                store.state.repair.forgetful_until = float(settings.repair.attempt_window)
             server = ControlServer(settings.socket, self._ask)
             held.callback(server.close)
             recorder = Recorder(store)
@@ -64,12 +66,6 @@ class Service:
             self.loop.note(
                 Event("daemon-started", f"smid {__version__} started in {settings.mode} mode.", {"mode": settings.mode})
             )
-            if store.set_aside:
-                store.state.repair.forgetful_until = store.state.cursor.clock + settings.repair.attempt_window
-                message = (
-                    f"The store was corrupt and is set aside as {store.set_aside}. Repairs wait for `smid resume`."
-                )
-                self.loop.note(Event("store-corrupt", message, alert=True))
             self.loop.start()
             self._serve(server, recorder)
 

@@ -1,5 +1,6 @@
 """From the settings to the parts of a daemon. Heavy libraries are imported only for the parts in use."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def real_parts(catalog: Catalog, state: State) -> Parts:
     return Parts(LocalHost(settings.host, cluster.report), cluster, load_remediations(settings))
 
 
-def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Mapping[str, int]) -> list[Output]:
+def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Counter[str]) -> list[Output]:
     outputs: list[Output] = []
     outboxes: dict[str, Outbox] = {}
 
@@ -61,10 +62,20 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Map
     if settings.elasticsearch:
         from ..outputs.elasticsearch import ElasticsearchOutput
 
-        outputs.append(ElasticsearchOutput(settings.elasticsearch, outbox("elasticsearch")))
+        outputs.append(
+            ElasticsearchOutput(settings.elasticsearch, outbox("elasticsearch"), settings.state_dir, counters)
+        )
+    if settings.alerts:
+        from ..outputs.alerts import alert_outputs
+
+        outputs += alert_outputs(settings, outbox)
+    if settings.nfd:
+        from ..outputs.nfd import NfdOutput
+
+        outputs.append(NfdOutput(settings))
     if settings.metrics.listen:
         from ..outputs.prometheus import MetricsOutput
 
         outputs.append(MetricsOutput(settings.metrics, outboxes, counters))
-    store.keep_cursors(outboxes)
+    store.serve(outboxes)
     return outputs

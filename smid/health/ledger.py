@@ -18,9 +18,10 @@ class Ledger:
     def __init__(self, state: State, node: str, emit: Callable[[Event], None]) -> None:
         self._state = state
         self._node = node
-        self._emit = emit
+        self.emit = emit
         self._opened = 0
         self.closed: list[Incident] = []  # until the store has taken them
+        self.annotate: Callable[[Incident], None] = lambda incident: None  # adds to a new one what only a daemon knows
 
     @property
     def incidents(self) -> list[Incident]:
@@ -68,11 +69,15 @@ class Ledger:
     def _open(self, signal: Signal, now: Now) -> Incident:
         self._opened += 1
         seed = f"{self._node} {now.boot} {now.clock} {self._opened} {signal.subject}"
-        incident = Incident(id=hashlib.sha256(seed.encode()).hexdigest()[:10], opened=now.wall, signals=[signal])
+        incident = Incident(
+            id=hashlib.sha256(seed.encode()).hexdigest()[:10], opened=now.wall, clock=now.clock, signals=[signal]
+        )
         self.incidents.append(incident)
         self.identify(incident)
+        self.annotate(incident)
         message = headline(signal.subject, signal.summary)
-        self._emit(Event.about(incident, "incident-opened", message, alert=True, lines=signal.lines))
+        facts = {"lines": signal.lines, "detect_seconds": incident.detected_in}
+        self.emit(Event.about(incident, "incident-opened", message, alert=True, **facts))
         return incident
 
     def identify(self, incident: Incident) -> None:
@@ -98,7 +103,7 @@ class Ledger:
     def _announce(self, incident: Incident, signal: Signal, before: tuple[int, int]) -> None:
         worse = _gravity(incident) > before
         self.identify(incident)
-        self._emit(
+        self.emit(
             Event.about(
                 incident,
                 "incident-escalated" if worse else "incident-updated",
@@ -114,6 +119,7 @@ class Ledger:
         for other in [it for it in self.incidents if it is not cause]:
             if all(cause.explains(it) and now.clock - it.first <= _TOGETHER for it in other.signals):
                 cause.signals += other.signals
+                other.merged_into = cause.id
                 self.close(other, f"it is a symptom of incident {cause.id}", now)
 
     def remove(self, incident: Incident, signal: Signal, why: str, now: Now) -> None:
@@ -123,18 +129,17 @@ class Ledger:
         incident.signals = [other for other in incident.signals if other is not signal]
         incident.past.append(signal)
         self.identify(incident)
-        message = headline(signal.subject, f"{signal.reason.name} is over: {why}")
-        self._emit(Event.about(incident, "incident-updated", message, signal=signal.reason.name))
+        message = headline(signal.subject, f"{signal.reason.name} is over: {why}.")
+        self.emit(Event.about(incident, "incident-updated", message, signal=signal.reason.name))
 
     def close(self, incident: Incident, why: str, now: Now) -> None:
         self._state.incidents = [other for other in self.incidents if other is not incident]
         incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda it: it.first), []
         incident.closed, incident.resolution = now.wall, why
         self.closed.append(incident)
-        lead = incident.lead
-        self._emit(
-            Event.about(incident, "incident-closed", headline(lead.subject, f"{lead.reason.name} is over: {why}"))
-        )
+        message = headline(incident.lead.subject, f"The incident of {incident.lead.reason.name} is closed: {why}.")
+        lasted = round(now.clock - incident.clock, 3)
+        self.emit(Event.about(incident, "incident-closed", message, recover_seconds=lasted))
 
 
 def _gravity(incident: Incident) -> tuple[int, int]:

@@ -59,6 +59,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     wear: dict[str, int] = {}  # readings of its GPU that only a reset lowers
     closed: float | None = None
     resolution: str = ""
+    merged_into: str | None = None  # the incident that it turned out to be a symptom of
 
     @property
     def lead(self) -> Signal:

@@ -30,4 +30,5 @@ class State(msgspec.Struct):
     repair: RepairState = msgspec.field(default_factory=RepairState)
     maintenance: Maintenance = msgspec.field(default_factory=Maintenance)
     incidents: list[Incident] = []  # the open ones
+    out_since: float | None = None  # the clock when the incident opened for which the node is cordoned
     faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed

@@ -1,10 +1,8 @@
 """The daemon's side of the store: state, incidents and events in one SQLite file."""
 
-import fcntl
 import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,8 +14,8 @@ from ..model.errors import SmidError
 from ..model.incident import Incident
 from ..model.settings import StoreSettings
 from ..model.state import State
-from .reader import FILE_NAME, load_state
-from .schema import migrate
+from . import files
+from .reader import FILE_NAME, load_state, select_events
 
 _TRIM_ROWS = 500
 
@@ -26,68 +24,79 @@ class StoreError(Exception):
     """The store cannot be used just now: the disk is full, read-only or failing."""
 
 
-def _lock(folder: Path) -> int:
-    """Held until the process ends, however it ends. Only the owner can open it, so only the owner can block it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    handle = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(handle)
-        raise SmidError(f"another smid daemon is using {folder}") from None
-    return handle
+def _bytes_used(database: sqlite3.Connection) -> int:
+    pages, free, size = (
+        int(database.execute(f"PRAGMA {name}").fetchone()[0]) for name in ("page_count", "freelist_count", "page_size")
+    )
+    return (pages - free) * size
 
 
 class Store:
+    """It opens whatever the disk's state, so that smid can go on watching; each use may then raise `StoreError`."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
-        self.set_aside: Path | None = None  # where a corrupt database was moved to
+        self.set_aside: list[Path] = []  # corrupt databases that nobody has been told of yet
+        self.forgot = False  # there was a state, and it could not be read
         self._mutex = threading.Lock()
+        self._database: sqlite3.Connection | None = None
         self._written: dict[str, bytes] = {}
+        self._outputs: list[str] = []
+        self._lock = files.lock(folder)
         try:
-            self._lock = _lock(folder)
-            try:
-                self.state = self._open()
-            except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-                if isinstance(error, sqlite3.OperationalError):
-                    raise
-                self._move_aside()
-                self.state = self._open()
-        except (OSError, sqlite3.Error) as error:
-            raise SmidError(f"cannot keep state in {folder}: {error}") from error
+            self.state = self._load()
+        except SmidError:
+            self.close()
+            raise
 
-    def _open(self) -> State:
-        self._database = sqlite3.connect(self.path, timeout=0.2, check_same_thread=False)
-        self._database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        migrate(self._database)
-        self._database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; "
-            "PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -512;"
-        )
-        return load_state(self._database)
+    def _load(self) -> State:
+        try:
+            with self._transaction() as database:
+                if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
+                    return load_state(database)
+        except msgspec.DecodeError:
+            pass
+        except StoreError:
+            if not self.set_aside:
+                with suppress(OSError, sqlite3.Error, msgspec.DecodeError):
+                    return files.read_without_writing(self.path)
+            self.forgot = True
+            return State()
+        self._abandon()
+        self.forgot = True
+        return State()
 
-    def _move_aside(self) -> None:
-        self._database.close()
-        self.set_aside = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns()}")
-        for suffix in ("", "-wal", "-shm"):
-            with suppress(FileNotFoundError):
-                Path(f"{self.path}{suffix}").rename(f"{self.set_aside}{suffix}")
+    def _abandon(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database, self._written = None, {}
+        with suppress(OSError):
+            self.set_aside.append(files.move_aside(self.path))
 
     def close(self) -> None:
-        with suppress(StoreError), self._transaction() as database:
-            # A reader without write access cannot open a closed database that is still in WAL mode.
-            database.execute("PRAGMA journal_mode = DELETE")
         with self._mutex:
-            self._database.close()
-        os.close(self._lock)
+            if self._database:
+                with suppress(sqlite3.Error):
+                    # A reader without write access cannot open a closed database that is still in WAL mode.
+                    self._database.execute("PRAGMA journal_mode = DELETE")
+                self._database.close()
+        if self._lock is not None:
+            os.close(self._lock)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._mutex, self._database:
-                yield self._database
-        except sqlite3.Error as error:
-            raise StoreError(f"{self.path}: {error}") from error
+        with self._mutex:
+            try:
+                self._database = self._database or files.connect(self.path)
+                with self._database:
+                    yield self._database
+            except sqlite3.Error as error:
+                if files.is_corrupt(error):
+                    self._abandon()
+                elif self._database and error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_READONLY:
+                    self._database.close()  # SQLite opened it for reading alone, and would never notice a cure
+                    self._database = None
+                raise StoreError(f"{self.path}: {error}") from error
 
     def save(self, state: State, closed: Iterable[Incident], documents: Iterable[dict[str, Any]]) -> None:
         """One transaction, so the log cursor never runs ahead of what its records caused."""
@@ -114,50 +123,45 @@ class Store:
         with self._transaction() as database:
             database.execute("DELETE FROM incidents WHERE clock < ?", (oldest,))
             young = database.execute("SELECT position FROM events WHERE clock >= ? LIMIT 1", (oldest,)).fetchone()
-            lost += self._drop_events(young[0] if young else 1 << 62)
-            while self._bytes_used() > limits.max_mib << 20:
+            lost += self._drop_events(database, young[0] if young else 1 << 62)
+            while _bytes_used(database) > limits.max_mib << 20:
                 rows = database.execute("SELECT position, clock FROM events LIMIT ?", (_TRIM_ROWS,)).fetchall()
                 if not rows:
                     break
-                lost += self._drop_events(rows[-1][0] + 1)
+                lost += self._drop_events(database, rows[-1][0] + 1)
                 database.execute("DELETE FROM incidents WHERE clock <= ?", (rows[-1][1],))
         with self._transaction() as database:
             database.executescript("PRAGMA incremental_vacuum")
         return lost
 
-    def _bytes_used(self) -> int:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"  # noqa: E501
-        return int(self._database.execute(query).fetchone()[0])
-
-    def _drop_events(self, before: int) -> int:
+    def _drop_events(self, database: sqlite3.Connection, before: int) -> int:
         lost = 0
-        for output, position in self._database.execute("SELECT output, position FROM cursors").fetchall():
-            query = "SELECT count(*) FROM events WHERE position > ? AND position < ?"
-            if unsent := self._database.execute(query, (position, before)).fetchone()[0]:
-                self._database.execute("UPDATE cursors SET dropped = dropped + ? WHERE output = ?", (unsent, output))
+        for output in self._outputs:
+            database.execute("INSERT OR IGNORE INTO cursors (output, position) VALUES (?, 0)", (output,))
+            query = "SELECT count(*) FROM events, cursors WHERE output = ? AND events.position > cursors.position"
+            if unsent := database.execute(f"{query} AND events.position < ?", (output, before)).fetchone()[0]:
+                database.execute("UPDATE cursors SET dropped = dropped + ? WHERE output = ?", (unsent, output))
                 lost = max(lost, unsent)
-        self._database.execute("DELETE FROM events WHERE position < ?", (before,))
+        database.execute("DELETE FROM events WHERE position < ?", (before,))
         return lost
 
-    def keep_cursors(self, outputs: Iterable[str]) -> None:
-        """Forget outputs that were taken out of the settings, or their events would count as lost."""
-        names = list(outputs)
-        with self._transaction() as database:
-            database.execute(f"DELETE FROM cursors WHERE output NOT IN ({','.join('?' * len(names))})", names)
+    def serve(self, outputs: Iterable[str]) -> None:
+        """Name the outputs in use. The events that only others have not sent are no loss."""
+        self._outputs = list(outputs)
 
-    def open_cursor(self, output: str) -> int:
-        with self._transaction() as database:
-            database.execute("INSERT OR IGNORE INTO cursors (output, position) VALUES (?, 0)", (output,))
+    def cursor(self, output: str) -> int:
         return self._number("SELECT position FROM cursors WHERE output = ?", output)
 
     def move_cursor(self, output: str, position: int) -> None:
         with self._transaction() as database:
-            database.execute("UPDATE cursors SET position = ? WHERE output = ?", (position, output))
+            database.execute("INSERT OR IGNORE INTO cursors (output, position) VALUES (?, 0)", (output,))
+            # Never past the end: the position may be from a database that has since been set aside.
+            query = "UPDATE cursors SET position = ?1 WHERE output = ?2 AND ?1 <= (SELECT max(position) FROM events)"
+            database.execute(query, (position, output))
 
     def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         with self._transaction() as database:
-            query = "SELECT position, body FROM events WHERE position > ? ORDER BY position LIMIT ?"
-            return database.execute(query, (position, limit)).fetchall()
+            return select_events(database, position, limit)
 
     def count_after(self, position: int) -> int:
         # Positions have no holes, so the ends give the count without a scan.

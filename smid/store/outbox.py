@@ -9,20 +9,18 @@ class Outbox:
     def __init__(self, store: Store, output: str) -> None:
         self._store = store
         self._output = output
-        self._position = store.open_cursor(output)
 
     def unsent(self, limit: int) -> list[tuple[int, bytes]]:
         """The oldest events not yet acknowledged, as (position, ECS document in JSON)."""
-        return self._store.events_after(self._position, limit)
+        return self._store.events_after(self._store.cursor(self._output), limit)
 
     def acknowledge(self, position: int) -> None:
         """Everything up to `position` has arrived."""
-        self._position = position
         self._store.move_cursor(self._output, position)
 
     @property
     def backlog(self) -> int:
-        return self._store.count_after(self._position)
+        return self._store.count_after(self._store.cursor(self._output))
 
     @property
     def dropped(self) -> int:

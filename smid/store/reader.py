@@ -20,6 +20,11 @@ def load_state(database: sqlite3.Connection) -> State:
     return msgspec.json.decode(msgspec.json.encode(parts), type=State)
 
 
+def select_events(database: sqlite3.Connection, after: int, limit: int) -> list[tuple[int, bytes]]:
+    query = "SELECT position, body FROM events WHERE position > ? ORDER BY position LIMIT ?"
+    return database.execute(query, (after, limit)).fetchall()
+
+
 class Records:
     """Reads as empty where no daemon has run."""
 
@@ -48,6 +53,17 @@ class Records:
         with self._open() as database:
             row = database and database.execute("SELECT body FROM incidents WHERE id = ?", (id,)).fetchone()
             return msgspec.json.decode(row[0], type=Incident) if row else None
+
+    def incidents(self) -> list[Incident]:
+        """Open and closed, newest first."""
+        with self._open() as database:
+            rows = database.execute("SELECT body FROM incidents") if database else []
+            closed = [msgspec.json.decode(body, type=Incident) for (body,) in rows]
+        return sorted(closed + self.state().incidents, key=lambda incident: incident.clock, reverse=True)
+
+    def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
+        with self._open() as database:
+            return select_events(database, position, limit) if database else []
 
     def events(self, limit: int | None = None, incident: str | None = None) -> list[bytes]:
         """The latest events as JSON, oldest first."""

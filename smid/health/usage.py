@@ -1,0 +1,86 @@
+"""Allocated is not used: each GPU's smoothed load, who holds it, and how long they have left it idle."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..model.event import Event
+from ..model.gpu import Gpu
+from ..model.pci import pci_of
+from ..model.reading import Reading, value_or
+from ..model.snapshot import Npu, Snapshot
+from ..model.text import listed, span
+
+_SMOOTHING = 60  # seconds in which an old reading fades to about a third
+_IDLE = 1  # percent
+
+
+@dataclass
+class Usage:
+    loads: dict[str, float] = field(default_factory=dict)
+    holders: list[str] = field(default_factory=list)
+    processes: int = 0
+    idle_since: float | None = None
+    idle_seconds: int | None = None  # set once it is long enough to flag
+
+    def load(self, name: str) -> int | None:
+        return round(self.loads[name]) if name in self.loads else None
+
+
+def _percent(part: Reading[float], whole: Reading[float]) -> float | None:
+    return 100 * part / whole if isinstance(part, int | float) and isinstance(whole, int | float) and whole else None
+
+
+def _loads(device: Gpu | Npu) -> dict[str, float | None]:
+    loads = {
+        "busy": value_or(device.utilization, None),
+        "memory_used": _percent(device.memory_used, device.memory_total),
+        "temperature": value_or(device.temperature, None),
+    }
+    if isinstance(device, Npu):
+        return loads
+    return loads | {
+        "busy": value_or(device.sm_occupancy, loads["busy"]),
+        "memory_bandwidth": value_or(device.memory_bandwidth, value_or(device.memory_utilization, None)),
+        "pcie_load": value_or(device.pcie_load, None),
+        "fan": value_or(device.fan, None),
+        "power": _percent(device.power, device.power_limit),
+    }
+
+
+class Usages:
+    def __init__(self, idle_after: float, emit: Callable[[Event], None]) -> None:
+        self.by_id: dict[str, Usage] = {}
+        self._idle_after = idle_after
+        self._emit = emit
+        self._clock = -math.inf
+
+    def update(self, snapshot: Snapshot, clock: float) -> None:
+        weight, self._clock = 1 - math.exp((self._clock - clock) / _SMOOTHING), clock
+        devices: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
+        self.by_id = {device.id: self.by_id.get(device.id) or Usage() for device in devices}
+        for device in devices:
+            usage = self.by_id[device.id]
+            usage.loads = {
+                name: weight * value + (1 - weight) * usage.loads.get(name, value)
+                for name, value in _loads(device).items()
+                if value is not None
+            }
+            uses = [use for use in value_or(snapshot.uses, ()) if use.gpu == device.id]
+            holders = sorted({use.holder for use in uses})
+            usage.processes = sum(len(use.processes) for use in uses)
+            # Under MIG there is no utilisation, and only an allocation without a process is known to be idle.
+            idle = holders and value_or(device.utilization, 100 * usage.processes) <= _IDLE
+            if not idle or holders != usage.holders:
+                usage.idle_since = usage.idle_seconds = None
+            usage.holders = holders
+            if idle:
+                self._count_idle(device.id, usage, clock)
+
+    def _count_idle(self, id: str, usage: Usage, clock: float) -> None:
+        usage.idle_since = clock if usage.idle_since is None else usage.idle_since
+        if (seconds := clock - usage.idle_since) >= self._idle_after:
+            if usage.idle_seconds is None:
+                message = f"{id}: held by {listed(usage.holders)}, and idle for {span(seconds)}."
+                self._emit(Event("gpu-idle", message, {"subject": id, "pci": pci_of(id), "workloads": usage.holders}))
+            usage.idle_seconds = int(seconds)

@@ -1,0 +1,74 @@
+"""The state folder: who may use it, and opening a database that may be damaged or on a failing disk."""
+
+import errno
+import fcntl
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ..model.errors import SmidError
+from ..model.state import State
+from .reader import load_state
+from .schema import migrate, version_of
+
+_BAD_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
+
+
+def lock(folder: Path) -> int | None:
+    """Held until the process ends, however it ends. Only the owner can open it, so only the owner can block it.
+
+    None if a bad disk has no room for it: the daemon must still run, and its socket keeps a second one out.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder / "lock", os.O_RDONLY | os.O_CREAT, 0o600)
+    except OSError as error:
+        if error.errno in _BAD_DISK:
+            return None
+        raise SmidError(f"cannot keep state in {folder}: {error.strerror}") from error
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(handle)
+        raise SmidError(f"another smid daemon is using {folder}") from None
+    return handle
+
+
+def is_corrupt(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    database = sqlite3.connect(path, timeout=0.2, check_same_thread=False)
+    try:
+        version_of(database)  # before anything is written to the file of a newer smid
+        database.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -512;"
+        )
+        migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def read_without_writing(path: Path) -> State:
+    """Exclusive mode keeps the index of the write-ahead log in memory, so no file has to be made."""
+    if not path.exists():
+        return State()
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)) as database:
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return load_state(database) if version_of(database) else State()
+
+
+def move_aside(path: Path) -> Path:
+    aside = path.with_name(f"{path.name}.corrupt-{time.time_ns()}")
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    return aside
