@@ -135,7 +135,7 @@ def _load(fleet: Fleet, rows: Rows) -> Costs:
 
 def _locality(fleet: Fleet, demand: Demand, rows: Rows) -> Costs:
     """A node that does not tell its wiring is taken to have the worst."""
-    cost = float(_NO_NIC) * (fleet.near_nic[rows] < demand.gpus)
+    cost: Costs = np.where(fleet.near_nic[rows] < demand.gpus, float(_NO_NIC), 0.0)
     if demand.gpus > 1:
         cost += _UNLINKED * (fleet.linked[rows] < demand.gpus) + _ACROSS_NUMA * (fleet.same_numa[rows] < demand.gpus)
     return cost
