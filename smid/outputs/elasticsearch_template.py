@@ -15,7 +15,7 @@ _OWN_FIELDS = {
     **_keywords("incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action"),
     **_keywords("verdict", "step", "outcome", "mode", "source"),
     **_keywords("driver", "firmware", "workloads", "signal", "leaf", "spine", "nvlink_domain"),
-    **_keywords("steps", "boot", "old_uuid", "old_serial"),
+    **_keywords("steps", "boot", "tried", "user", "old_uuid", "old_serial"),
     **{name: {"type": "float"} for name in ("detect_seconds", "isolate_seconds", "recover_seconds")},
     "drill": {"type": "boolean"},
     "code": {"type": "long"},
