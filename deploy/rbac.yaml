@@ -1,5 +1,5 @@
 # All that smid needs in a cluster. If `kubernetes.namespace` is not `smid`, change it here too.
-# RBAC cannot confine an account to one node: any holder of this one can cordon and drain every node.
+# RBAC cannot confine an account to one node: the admission policy in deploy/helm does.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -20,6 +20,7 @@ CACHE = (
 
 CONDA = {
     "kubernetes": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"],
+    "helm": ["kubernetes-helm"],
     "opensearch": ["opensearch=3.5"],
 }
 SLURM = ["slurmctld", "slurmd", "slurm-client", "munge", "libnss-wrapper"]

@@ -6,7 +6,7 @@ import ssl
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ Object = dict[str, Any]
 JSON = "application/json"
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
+CONTROLLERS = ["disruption", "serviceaccount", "nodelifecycle", "taint-eviction-controller", "garbagecollector"]
 OWNER_APIS = {"DaemonSet": "apps/v1", "ReplicaSet": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1"}
 
 
@@ -217,14 +218,14 @@ def _api_server(kube: Kube, folder: Path, etcd_port: int) -> Server:
     return Server(argv, folder / "kube-apiserver.log")
 
 
-def _controller_manager(kube: Kube, folder: Path) -> Server:
+def _controller_manager(kube: Kube, folder: Path, controllers: Iterable[str]) -> Server:
     # Without it every disruption budget answers 429, and a test of a held drain passes for the wrong reason.
     argv = [
         kube.programs / "kube-controller-manager",
         f"--kubeconfig={kube.kubeconfig}",
         "--leader-elect=false",
         "--secure-port=0",
-        "--controllers=disruption,serviceaccount,nodelifecycle,taint-eviction-controller,garbagecollector",
+        f"--controllers={','.join([*CONTROLLERS, *controllers])}",
         "--kube-api-qps=500",
         "--kube-api-burst=500",
         "--node-monitor-period=1s",
@@ -234,8 +235,9 @@ def _controller_manager(kube: Kube, folder: Path) -> Server:
     return Server(argv, folder / "kube-controller-manager.log")
 
 
-@pytest.fixture(scope="session")
-def kube() -> Iterator[Kube]:
+@contextmanager
+def control_plane(*more_controllers: str) -> Iterator[Kube]:
+    """One's own, for tests that change the whole cluster or count its nodes."""
     programs = need_conda("kubernetes") / "bin"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="smid-kube-")))
@@ -244,6 +246,12 @@ def kube() -> Iterator[Kube]:
         etcd.wait_ready(lambda: rest.call(etcd_port, "GET", "/health"))
         api_server = stack.enter_context(_api_server(kube, folder, etcd_port))
         api_server.wait_ready(lambda: kube.get("/readyz"))
-        controllers = stack.enter_context(_controller_manager(kube, folder))
+        controllers = stack.enter_context(_controller_manager(kube, folder, more_controllers))
         controllers.wait_ready(lambda: kube.get("/api/v1/namespaces/default/serviceaccounts/default"))
         yield kube
+
+
+@pytest.fixture(scope="session")
+def kube() -> Iterator[Kube]:
+    with control_plane() as made:
+        yield made
