@@ -20,7 +20,11 @@ COMMANDS = {
         "scan": "scan",
         "events": "events",
         "explain": "explain",
+        "report": "report",
+        "top": "top",
+        "fleet": "fleet",
         "snapshot": "check",
+        "topo": "topo",
     },
     "Operate": {
         "clear": "operate",
@@ -41,6 +45,8 @@ COMMANDS = {
     "Run": {
         "run": "run",
         "demo": "run",
+        "install": "install",
+        "uninstall": "install",
         "leave": "leave",
     },
 }
