@@ -10,18 +10,19 @@ from ..model.settings import Budget
 from .base import ClusterError
 from .kube_api import Object
 from .kube_budget import Slots
+from .kube_heartbeat import Heartbeat
 from .kube_leases import Leases
 from .kube_mirror import Mirror
 
 log = logging.getLogger(__name__)
 
-_BEAT = 60.0
 _FIRST_COUNT = 2.0  # doubles: a fleet that starts together is undercounted at first
 
 
 class Census:
     def __init__(self, leases: Leases, slots: Slots, mirror: Mirror, budget: Budget) -> None:
         self.wanted = False  # a slot was refused, perhaps on an old count
+        self.heartbeat = Heartbeat(leases)
         self._leases = leases
         self._slots = slots
         self._mirror = mirror
@@ -30,7 +31,7 @@ class Census:
         )
         self._soonest, self._slowest = (60.0, 1800.0) if budget.group_label else (10.0, 300.0)
         self._identity = ("", "")
-        self._next_beat = self._next_count = 0.0
+        self._next_count = 0.0
         self._counted = -math.inf
         self._interval = _FIRST_COUNT
 
@@ -53,10 +54,9 @@ class Census:
         """Does what is due, and says whether anything was."""
         now, group = time.monotonic(), self._leases.group_of(node)
         if (identity := (node["metadata"]["uid"], group)) != self._identity:
-            self._identity, self._next_beat, self._next_count, self._interval = identity, 0, 0, _FIRST_COUNT
-        if beat := now >= self._next_beat:
-            self._leases.beat(node)
-            self._next_beat = now + _BEAT * random.uniform(0.8, 1.2)
+            self._identity, self._next_count, self._interval = identity, 0, _FIRST_COUNT
+            self.heartbeat.restart()
+        beat = self.heartbeat.tend(node, now)
         if count := now >= self._next_count or (self.wanted and now - self._counted >= self._soonest):
             counts = {group: self._leases.count_nodes(group)} if self._shares else {}
             with self._mirror.changing():

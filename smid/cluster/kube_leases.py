@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from ..model.vitals import ANNOTATION
 from .base import ClusterError
 from .kube_api import MERGE, METADATA_LIST, Api, Listing, Object, Refused
 from .kube_marks import labels_of
@@ -77,14 +78,16 @@ class Leases:
             return Refused(403, f"smid may not use Leases in namespace {self._namespace}: apply deploy/rbac.yaml")
         return error
 
-    def beat(self, node: Object) -> None:
+    def beat(self, node: Object, vitals: str | None = None) -> None:
         holder = node["metadata"]["name"]
         name = f"node-{holder if len(holder) <= 248 else _slug(holder)}"
         labels = {_KIND: "heartbeat", _GROUP: self.group_of(node)}
-        lease = {
+        lease: Object = {
             "metadata": {"name": name, "labels": labels, "ownerReferences": owned_by(node)},
             "spec": {"holderIdentity": holder, "renewTime": micro_time(time.time())},
         }
+        if vitals:
+            lease["metadata"]["annotations"] = {ANNOTATION: vitals}
         try:
             self._api.call("PATCH", f"{self._path}/{name}", lease, MERGE)
         except Refused as error:

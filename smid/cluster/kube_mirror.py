@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..model.node import NodeView
+from ..model.position import position_of
 from . import kube_marks as marks
 from .base import ClusterError
 from .kube_api import Api, Object, Refused
@@ -77,6 +78,7 @@ class Mirror:
             leftovers=marks.marked(node) or bool(self._slots.held(node)),
             switched_off=self.switched_off,
             maintenance=marks.maintenance(node),
+            position=position_of(marks.labels_of(node)),
         )
 
 

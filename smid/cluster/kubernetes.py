@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from ..model.reading import UNSUPPORTED, Reading, Unknown
 from ..model.settings import KubernetesSettings, Settings
 from ..model.snapshot import NodeReport
 from ..model.text import printable
+from ..model.vitals import Vitals
 from . import kube_drain
 from . import kube_marks as marks
 from .base import ClusterError, OverBudget, Workload
@@ -29,6 +30,7 @@ class KubernetesCluster:
     def __init__(self, settings: Settings) -> None:
         self.name = settings.node_name.lower()
         self._settings = settings.kubernetes or KubernetesSettings()
+        self.startup_taint = self._settings.startup_taint
         self._path = f"/api/v1/nodes/{self.name}"
         self._api = Api(self._settings.kubeconfig)
         leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
@@ -115,9 +117,19 @@ class KubernetesCluster:
     def gpu_client_pods(self) -> list[str]:
         return kube_drain.gpu_client_pods(self._api, self.name)
 
-    def set_labels(self, labels: dict[str, str]) -> None:
+    def set_labels(self, labels: Mapping[str, str | None]) -> None:
         with self._mirror.changing():
             self._mirror.keep(self._api.call("PATCH", self._path, {"metadata": {"labels": labels}}, MERGE))
+
+    def set_vitals(self, vitals: Vitals) -> None:
+        """They go out with the next heartbeat, which comes early if a GPU's verdict or holders changed."""
+        self._census.heartbeat.vitals = vitals
+
+    def amend(self, change: Callable[[Object], Object | None]) -> None:
+        """Apply the merge patch that `change` gives for the Node. With none to apply, it costs no request."""
+        if change(self.node()):
+            with self._mirror.changing():
+                self._update(change)
 
     def node(self) -> Object:
         """The latest raw Node, not to be changed. It costs no request while `watch` runs."""

@@ -12,13 +12,13 @@ from .root import Root
 NVIDIA_FILES = r"nvidia\S*|gdrdrv"
 GPU_FILES = r"nvidia\d+"
 RDMA_FILES = r"infiniband/\S+"
-_ACCELERATOR_FILES = rf"{GPU_FILES}|davinci\d+"
+ACCELERATOR_FILES = rf"{GPU_FILES}|davinci\d+"
 _VFIO_FILES = r"vfio/(?:\d+|devices/vfio\d+)"
 _DISK_OR_NETWORK = ("0x01", "0x02")  # PCI classes
 
 _NAME_LENGTH = 15  # the kernel keeps no more of a process's name
 FABRIC_MANAGER = "nv-fabricmanager"[:_NAME_LENGTH]
-_DAEMONS = {FABRIC_MANAGER} | {
+DAEMONS = {FABRIC_MANAGER} | {
     name[:_NAME_LENGTH]
     for name in (
         "dcgm-exporter",
@@ -70,13 +70,13 @@ def holders(root: Root, pattern: str) -> list[Holder]:
             parent = re.search(r"^PPid:\s*(\d+)", _text(process / "status"), re.MULTILINE)
             smids = me == process.name or (parent is not None and me == parent[1])
             name = _text(process / "comm").strip() or "a process"
-            found.append(Holder(int(process.name), name, files, _owner(_text(process / "cgroup")), smids))
+            found.append(Holder(int(process.name), name, files, owner_of(_text(process / "cgroup")), smids))
     return sorted(found, key=lambda holder: holder.pid)
 
 
 def gpu_users(root: Root) -> list[Holder]:
     """Those whose work would be lost: every holder of an accelerator but smid and NVIDIA's own daemons."""
-    users = [each for each in holders(root, _ACCELERATOR_FILES) if not each.smids and each.name not in _DAEMONS]
+    users = [each for each in holders(root, ACCELERATOR_FILES) if not each.smids and each.name not in DAEMONS]
     return list({each.pid: each for each in users + virtual_machines(root)}.values())
 
 
@@ -106,7 +106,7 @@ def _files(process: Path, wanted: re.Pattern[str]) -> frozenset[str]:
     return frozenset(wanted.findall("\n".join(paths)) or wanted.findall(_text(process / "maps")))
 
 
-def _owner(cgroup: str) -> str:
+def owner_of(cgroup: str) -> str:
     if pod := re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]+){4})", cgroup):
         return f"pod {pod[1].replace('_', '-')}"
     if job := re.search(r"/job_(\d+)", cgroup):

@@ -25,9 +25,11 @@ from .npu import NpuReader
 from .numa import read_numa
 from .nvml.client import NvmlReader
 from .pci import PciReader
+from .pressure import read_pressure
 from .root import Root
 from .sensors import SensorReader
 from .services import ServiceReader
+from .uses import UseReader
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
 _CLOSE_TIMEOUT = 5
@@ -50,6 +52,7 @@ class LocalHost:
             SensorReader(self.root),
             NpuReader(self.root),
         )
+        self._uses = UseReader(self.root)
         self._excluded: set[str] = set()
         self._reads = Reads()
 
@@ -80,12 +83,24 @@ class LocalHost:
         }
         readings: dict[str, Any]
         if quick:
-            readings = self._reads.run(reads, _SLACK) | dict.fromkeys(slow.keys() - {"node"}, Unknown("not read yet"))
+            unread = (slow.keys() - {"node"}) | {"uses", "sharing"}
+            readings = self._reads.run(reads, _SLACK) | dict.fromkeys(unread, Unknown("not read yet"))
         else:
             readings = self._reads.run(reads | slow, settings.deadline + _SLACK)
+            readings |= self._read_use(Snapshot(nvidia=readings["nvidia"], npus=readings["npus"]))
         return Snapshot(
             time=time.time(), machine=read_machine(root), excluded=tuple(sorted(self._excluded)), **readings
         )
+
+    def _read_use(self, devices: Snapshot) -> dict[str, Any]:
+        """After the rest, since it starts from the devices' own word. A process hung in the driver can block it."""
+
+        def read() -> dict[str, Any]:
+            return {"uses": self._uses.read(devices), "sharing": self._uses.sharing()}
+
+        found = self._reads.run({"uses": read}, _SLACK)["uses"]
+        use = dict.fromkeys(("uses", "sharing"), found) if isinstance(found, Unknown) else found
+        return {"pressure": read_pressure(self.root), **use}
 
     def _read_nvml(self) -> Nvidia:
         with self._nvml_lock:

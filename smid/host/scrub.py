@@ -11,7 +11,7 @@ import msgspec
 
 from ..model.capture import Capture
 
-_NAMES = {"hostname", "boot_id", "identity", "uuid", "serial", "guid", "cluster_uuid"}
+_NAMES = {"hostname", "boot_id", "identity", "uuid", "serial", "guid", "cluster_uuid", "mig_uuids"}
 _PROSE = {"detail", "cause", "error", "healthz", "api_path", "unknown"}
 _SHORTEST = 6  # a serial such as "0" must not rewrite every number in the log
 
@@ -55,7 +55,10 @@ def scrub(capture: Capture) -> Capture:
     elsewhere = _pattern(names, _TELLING[:2])
 
     def replace(field: str, text: str) -> str:
-        if field in _NAMES:
+        if field == "holder":
+            kind, _, who = text.partition(" ")
+            return f"{kind} {alias(who)}" if who else alias(text)
+        if field in _NAMES or field == "process":
             return alias(text)
         pattern = in_log if field == "message" else in_prose if field in _PROSE else elsewhere
         return pattern.sub(alias.within, text)
@@ -109,6 +112,8 @@ def _map_text(node: Any, change: Callable[[str, str], str], field: str = "") -> 
         return node
     if field == "identity":
         return {source: change(field, digest) for source, digest in node.items()}
+    if field == "processes":  # other things have a `name` too
+        return node | {"name": change("process", node["name"])}
     if field == "unknown":
         return {change("subject", subject): change(field, cause) for subject, cause in node.items()}
     return {key: _map_text(value, change, key) for key, value in node.items()}

@@ -1,4 +1,4 @@
-"""The verdict on the Node: a label, a condition for each area, and Events."""
+"""The status on the Node (labels, a condition for each area, Events) and the vitals on its Lease."""
 
 import logging
 import time
@@ -8,7 +8,6 @@ import msgspec
 
 from ..cluster.base import ClusterError
 from ..cluster.kube_api import Object, Refused
-from ..cluster.kube_marks import labels_of
 from ..cluster.kubernetes import KubernetesCluster
 from ..model.clock import timestamp
 from ..model.findings import Verdict, rank
@@ -16,11 +15,11 @@ from ..model.status import Status
 from ..model.text import listed, printable
 from ..store.database import StoreError
 from ..store.outbox import Outbox
+from . import kubernetes_patches as patches
 from .base import Output
 
 log = logging.getLogger(__name__)
 
-LABEL = "smid.io/health"
 CONDITIONS = {"gpu": "SmidGpuHealthy", "network": "SmidNetworkHealthy", "host": "SmidHostHealthy"}
 
 _TRUTH = {Verdict.HEALTHY: "True", Verdict.UNKNOWN: "Unknown", Verdict.DEGRADED: "False", Verdict.FAULTY: "False"}
@@ -39,9 +38,14 @@ class KubernetesOutput(Output):
         self._outbox = outbox
         cluster.on_change(self._wake.set)
 
+    def publish(self, status: Status) -> None:
+        self._cluster.set_vitals(status.vitals)  # here, so that a refused write to the Node cannot hold them back
+        super().publish(status)
+
     def converge(self, status: Status) -> None:
         node, failures = self._cluster.node(), []
-        for part in (self._write_label, self._write_conditions, self._write_events):
+        parts = (self._write_labels, self._cordon_devices, self._lift_taint, self._write_conditions, self._write_events)
+        for part in parts:
             try:
                 part(node, status)
             except (ClusterError, StoreError) as error:
@@ -49,9 +53,15 @@ class KubernetesOutput(Output):
         if failures:
             raise ClusterError("; ".join(dict.fromkeys(failures)))
 
-    def _write_label(self, node: Object, status: Status) -> None:
-        if labels_of(node).get(LABEL) != status.verdict:
-            self._cluster.set_labels({LABEL: status.verdict.value})
+    def _write_labels(self, node: Object, status: Status) -> None:
+        if changes := patches.label_changes(node, status):
+            self._cluster.set_labels(changes)
+
+    def _cordon_devices(self, _: Object, status: Status) -> None:
+        self._cluster.amend(lambda node: patches.device_cordon(node, status))
+
+    def _lift_taint(self, _: Object, status: Status) -> None:
+        self._cluster.amend(lambda node: patches.startup_taint(node, status, self._cluster.startup_taint))
 
     def _write_conditions(self, node: Object, status: Status) -> None:
         present = {condition["type"]: condition for condition in node.get("status", {}).get("conditions", ())}

@@ -25,6 +25,8 @@ _VITALS = {
     "memory_used": ("memory_used_bytes", "GPU memory in use.", 1),
     "memory_total": ("memory_total_bytes", "GPU memory installed.", 1),
     "utilization": ("utilization_ratio", "The share of time in which the GPU was busy.", 100),
+    "busy": ("busy_ratio", "Smoothed SM occupancy, or utilisation where that is all there is.", 100),
+    "processes": ("processes", "The processes of workloads on the GPU.", 1),
 }
 _REPAIR_FLAGS = {
     "out_of_service": "1 while smid has taken the node out of service.",
@@ -102,6 +104,11 @@ def _gpus(gpus: list[GpuStatus]) -> Iterator[Metric]:
     yield _gauge("gpu_info", "Each GPU's model and index.", about)
     verdicts = (row for key, gpu in named for row in _one_of(key, gpu.verdict))
     yield _gauge("gpu_verdict", "1 for each GPU's verdict.", verdicts)
+    yield _gauge("gpu_allocated", "1 while a workload has the GPU.", ((key, bool(gpu.holders)) for key, gpu in named))
+    holders = ((key | {"holder": holder}, 1) for key, gpu in named for holder in dict.fromkeys(gpu.holders))
+    yield _gauge("gpu_holder", "1 for each pod, job or user that has the GPU.", holders)
+    idle = ((key, gpu.idle_seconds or 0) for key, gpu in named)
+    yield _gauge("gpu_idle_seconds", "How long the GPU has been held and not used; 0 until that is flagged.", idle)
     for field, (name, text, per_unit) in _VITALS.items():
         readings = ((key, getattr(gpu, field)) for key, gpu in named)
         yield _gauge(f"gpu_{name}", text, ((key, value / per_unit) for key, value in readings if value is not None))

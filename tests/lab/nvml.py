@@ -25,6 +25,12 @@ H100 = {
     "vbios": "96.00.99.00.01",
     "recovery_action": 0,
     "mig": 0,
+    "mig_profiles": [],  # "-" leaves a gap
+    "pids": [],
+    "graphics_pids": [],
+    "gpm": 1,
+    "sm_occupancy": None,  # the same as the utilization, unless it is set
+    **dict.fromkeys(["memory_bandwidth", "pcie_tx_mib", "pcie_rx_mib", "pcie_tx_bytes", "pcie_rx_bytes"], 0),
     "persistence": 1,
     "pstate": 0,
     "utilization": 0,
@@ -55,6 +61,7 @@ H100 = {
     "nvlinks": 18,
     "links_down": (),  # link indexes
     "links_asleep": (),
+    "bridges": [],  # the addresses of the GPUs that its links lead to; with none, they lead to a switch
     "past_last_link": 2,  # the error for a link that the GPU lacks
     **dict.fromkeys(["nvlink_crc", "nvlink_replay", "nvlink_recovery"], 0),
     # Giving nvlink_symbol a value switches to Blackwell's counters.
@@ -233,7 +240,7 @@ class FakeNvml:
             **{f"xid.{n}": xid for n, xid in enumerate(self._xids)},
             **{f"{i}.{key}": value for i, gpu in enumerate(self._gpus) for key, value in gpu.items()},
         }
-        return "".join(f"{key} {_spell(value)}\n" for key, value in values.items() if value is not None)
+        return "".join(f"{key} {_spell(key, value)}\n" for key, value in values.items() if value is not None)
 
     def _journal(self):
         path = self.folder / "state.calls"
@@ -265,7 +272,9 @@ def is_running(pid):
         return False
 
 
-def _spell(value):
+def _spell(key, value):
+    if key.endswith(("pids", "mig_profiles", "bridges")):
+        return " ".join(map(str, value)) or "-"
     if isinstance(value, int):
         return int(value)
     return value if isinstance(value, str | Path) else sum(1 << link for link in value)

@@ -18,20 +18,24 @@
 #include <sys/inotify.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define DEFAULT_STATE "/etc/fake-nvml/state"
 #define MOST_GPUS 64
+#define MOST_INSTANCES 7
 
 typedef struct { char key[64], value[96]; } entry;
 struct nvmlEventSet_st { uint64_t gpus; long long next; int changes; };
+
+struct nvmlGpmSample_st { int gpu; struct timespec at; };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static entry *entries;
 static size_t entry_count;
 static struct stat loaded;
 static int users, control = -1, journal = -1;
-static char handles[MOST_GPUS];
+static char handles[MOST_GPUS], instances[MOST_GPUS][MOST_INSTANCES];
 static uint64_t dead; /* as in the real library, a lost GPU stays lost until the next start */
 
 static const char *state_path(void) { return getenv("FAKE_NVML_STATE") ?: DEFAULT_STATE; }
@@ -182,8 +186,36 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     return 0;
 }
 
-TEXT(nvmlDeviceGetUUID, "uuid")
-TEXT(nvmlDeviceGetName, "name")
+/* Copies one word of a list. False if there is none, or it is the placeholder "-". */
+static int word(const char *list, unsigned index, char out[96]) {
+    for (int used; list && sscanf(list, "%95s%n", out, &used) == 1; list += used)
+        if (!index--) return strcmp(out, "-");
+    return 0;
+}
+
+/* For the calls that take a MIG instance too. `instance` is negative for a whole GPU. */
+#define DEVICE_OR_INSTANCE \
+    size_t place = (uintptr_t)device - (uintptr_t)instances; \
+    int instance = place < sizeof instances ? (int)(place % MOST_INSTANCES) : -1; \
+    int gpu = instance < 0 ? (char *)device - handles : (int)(place / MOST_INSTANCES); \
+    ENTER(gpu)
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned size) {
+    DEVICE_OR_INSTANCE;
+    if (instance < 0) return copy(VALUE("uuid"), out, size);
+    snprintf(out, size, "MIG-%08x-5a1d-4c0d-9e57-%012x", gpu, instance);
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size) {
+    DEVICE_OR_INSTANCE;
+    char profile[96];
+    if (instance < 0) return copy(VALUE("name"), out, size);
+    if (!word(VALUE("mig_profiles"), instance, profile)) return NVML_ERROR_NOT_FOUND;
+    snprintf(out, size, "%s MIG %s", VALUE("name"), profile);
+    return 0;
+}
+
 TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor")
@@ -272,6 +304,81 @@ nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTempe
     DEVICE;
     VERSION(out->version, nvmlMarginTemperature_v1);
     out->marginTemperature = NEED("temperature_max") - NEED("temperature") + NEED("tlimit");
+    return 0;
+}
+
+/* Instances, processes and load */
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
+    DEVICE;
+    *count = VALUE("mig") ? MOST_INSTANCES : 0;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t *instance) {
+    DEVICE;
+    char profile[96];
+    if (index >= MOST_INSTANCES) return NVML_ERROR_INVALID_ARGUMENT;
+    if (!NEED("mig") || !word(VALUE("mig_profiles"), index, profile)) return NVML_ERROR_NOT_FOUND;
+    *instance = (nvmlDevice_t)&instances[gpu][index];
+    return 0;
+}
+
+static nvmlReturn_t processes(const char *pids, unsigned *count, nvmlProcessInfo_t *out) {
+    char pid[96];
+    unsigned room = *count;
+    for (*count = 0; word(pids, *count, pid); ++*count)
+        if (*count < room) out[*count] = (nvmlProcessInfo_t){number(pid), 1 << 30, -1, -1};
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *out) {
+    DEVICE;
+    return processes(VALUE("pids"), count, out);
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *out) {
+    DEVICE;
+    return processes(VALUE("graphics_pids"), count, out);
+}
+
+nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t device, nvmlGpmSupport_t *support) {
+    DEVICE;
+    VERSION(support->version, NVML_GPM_SUPPORT_VERSION);
+    support->isSupportedDevice = NEED("gpm");
+    return 0;
+}
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample) { ENTER(-1); *sample = calloc(1, sizeof **sample); return 0; }
+
+nvmlReturn_t nvmlGpmSampleGet(nvmlDevice_t device, nvmlGpmSample_t sample) {
+    DEVICE;
+    if (!NEED("gpm")) return NVML_ERROR_NOT_SUPPORTED;
+    sample->gpu = gpu;
+    return clock_gettime(CLOCK_MONOTONIC, &sample->at);
+}
+
+static const char *metric(int gpu, unsigned id) {
+    switch (id) {
+    case NVML_GPM_METRIC_SM_OCCUPANCY: return VALUE("sm_occupancy") ?: VALUE("utilization");
+    case NVML_GPM_METRIC_DRAM_BW_UTIL: return VALUE("memory_bandwidth");
+    case NVML_GPM_METRIC_PCIE_TX_PER_SEC: return VALUE("pcie_tx_mib");
+    case NVML_GPM_METRIC_PCIE_RX_PER_SEC: return VALUE("pcie_rx_mib");
+    default: return NULL;
+    }
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get) {
+    int gpu = get->sample2->gpu;
+    ENTER(gpu);
+    VERSION(get->version, NVML_GPM_METRICS_GET_VERSION);
+    struct timespec from = get->sample1->at, to = get->sample2->at;
+    if (!from.tv_sec || to.tv_sec - from.tv_sec + (to.tv_nsec - from.tv_nsec) / 1e9 < 0.1) return NVML_ERROR_INVALID_ARGUMENT;
+    for (unsigned i = 0; i < get->numMetrics; i++) {
+        const char *value = metric(gpu, get->metrics[i].metricId);
+        get->metrics[i].nvmlReturn = value ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        get->metrics[i].value = value ? atof(value) : 0;
+    }
     return 0;
 }
 
@@ -368,6 +475,34 @@ nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned link,
     return counter < 3 ? link_errors(gpu, link, keys[counter], (long long *)count) : NVML_ERROR_NOT_SUPPORTED;
 }
 
+/* Without "bridges" every link leads to a switch. With it, the links are dealt out in turn to those addresses. */
+static nvmlReturn_t link_remote(int gpu, unsigned link, char address[96]) {
+    long long state;
+    nvmlReturn_t code = link_state(gpu, link, &state);
+    if (code || !state) return code ?: NVML_ERROR_NOT_SUPPORTED;
+    unsigned peers = 0;
+    while (word(VALUE("bridges"), peers, address)) peers++;
+    if (!peers || !word(VALUE("bridges"), link % peers, address)) *address = 0;
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link, nvmlIntNvLinkDeviceType_t *type) {
+    DEVICE;
+    char address[96] = "";
+    nvmlReturn_t code = link_remote(gpu, link, address);
+    *type = *address ? NVML_NVLINK_DEVICE_TYPE_GPU : NVML_NVLINK_DEVICE_TYPE_SWITCH;
+    return code;
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t *pci) {
+    DEVICE;
+    char address[96] = "";
+    nvmlReturn_t code = link_remote(gpu, link, address);
+    sscanf(*address ? address : "ffffffff:ff:ff", "%x:%x:%x", &pci->domain, &pci->bus, &pci->device);
+    snprintf(pci->busId, sizeof pci->busId, NVML_DEVICE_PCI_BUS_ID_FMT, NVML_DEVICE_PCI_BUS_ID_FMT_ARGS(pci));
+    return code;
+}
+
 static nvmlReturn_t field(int gpu, nvmlFieldValue_t *out) {
     long long *wide = &out->value.sllVal;
     unsigned link = out->scopeId;
@@ -385,6 +520,8 @@ static nvmlReturn_t field(int gpu, nvmlFieldValue_t *out) {
     case NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS: return link_errors(gpu, link, "nvlink_packet", wide);
     case NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS: return link_errors(gpu, link, "nvlink_symbol", wide);
     case NVML_FI_DEV_NVLINK_COUNT_LOCAL_LINK_INTEGRITY_ERRORS: return link_errors(gpu, link, "nvlink_integrity", wide);
+    case NVML_FI_DEV_PCIE_COUNT_TX_BYTES: *wide = NEED("pcie_tx_bytes"); return 0;
+    case NVML_FI_DEV_PCIE_COUNT_RX_BYTES: *wide = NEED("pcie_rx_bytes"); return 0;
     case NVML_FI_DEV_NVLINK_LINK_COUNT: key = "nvlinks"; break;
     case NVML_FI_DEV_MEMORY_TEMP: key = "memory_temperature"; break;
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: key = "recovery_action"; break;

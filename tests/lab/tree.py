@@ -1,10 +1,13 @@
 """A made-up host: the sys/, proc/, etc/ and dev/kmsg that smid reads, laid out as the kernel lays them out."""
 
+import base64
+import json
 import os
 import shutil
 import uuid
 from pathlib import Path
 
+from smid.host.pods import CHECKPOINT
 from smid.host.root import Root
 
 PCI = "sys/bus/pci/devices"
@@ -36,6 +39,7 @@ class Tree:
         self.root = Root(self.path)
         self._ports = {}  # device address -> its root port's
         self._pids = {}
+        self._allocations = []
         self._last_pid = 1000
         (self.path / PCI).mkdir(parents=True, exist_ok=True)
         self.write("etc/machine-id", uuid.uuid4().hex)
@@ -100,6 +104,14 @@ class Tree:
         above = f"sys/devices/pci0000:00/{port}"
         self._function(above, "8086:352a", 0x060400, numa, "pcieport", width, speed)
         self._function(f"{above}/{address}", model, pci_class, numa, driver, width, speed)
+
+    def add_behind(self, bridges, address, model="10de:2330", pci_class=0x030200, numa=0, driver="nvidia"):
+        """A PCI function below these bridges, the first of which is a root port."""
+        folder = f"sys/devices/pci{bridges[0][:7]}"
+        for bridge in bridges:
+            folder = f"{folder}/{bridge}"
+            self._function(folder, "1000:c030", 0x060400, numa, "pcieport", 16, 32.0)
+        self._function(f"{folder}/{address}", model, pci_class, numa, driver, 16, 32.0)
 
     def root_port(self, address):
         return self._ports[address]
@@ -209,6 +221,50 @@ class Tree:
         self.write(f"proc/{pid}/cgroup", f"0::{cgroup}")
         self.write(f"proc/{pid}/comm", program[:15])
         return pid
+
+    def add_gpu_process(self, program, *files, **process):
+        """A process with these files under dev/ open, such as "nvidia3". Give its pid to the fake NVML's `pids`."""
+        pid = self.add_process(program, **process)
+        (self.path / f"proc/{pid}/fd").mkdir()
+        for number, file in enumerate(files):
+            (self.path / f"proc/{pid}/fd/{number}").symlink_to(f"/dev/{file}")
+        return pid
+
+    def end_process(self, pid):
+        shutil.rmtree(self.path / f"proc/{pid}")
+
+    def add_pod(self, name, *devices, resource="nvidia.com/gpu", response=b""):
+        """A running pod, `namespace/name`, that the kubelet gave these device ids. Returns its cgroup."""
+        uid = str(uuid.uuid4())
+        cgroup = f"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid.replace('-', '_')}.slice"
+        (self.path / f"sys/fs/cgroup{cgroup}").mkdir(parents=True)
+        (self.path / f"var/log/pods/{name.replace('/', '_')}_{uid}").mkdir(parents=True)
+        entry = {"PodUID": uid, "ContainerName": "main", "ResourceName": resource, "DeviceIDs": {"0": devices}}
+        self._allocations.append(entry | {"AllocResp": base64.b64encode(response).decode()})
+        registered = {resource: [device for entry in self._allocations for device in entry["DeviceIDs"]["0"]]}
+        data = {"PodDeviceEntries": self._allocations, "RegisteredDevices": registered}
+        self.write(CHECKPOINT, json.dumps({"Data": data, "Checksum": 1}))
+        return cgroup
+
+    def end_pod(self, cgroup):
+        """Its logs and its entry in the checkpoint stay behind."""
+        shutil.rmtree(self.path / f"sys/fs/cgroup{cgroup}")
+
+    def add_job(self, job, gpus):
+        """A Slurm batch job that was given the GPUs "0,1". Returns the cgroup of its task."""
+        cgroup = f"/system.slice/slurmstepd.scope/job_{job}/step_batch/user/task_0"
+        pid = self.add_process("slurm_script", cgroup=cgroup)
+        self.write(f"proc/{pid}/environ", f"SLURM_JOB_ID={job}\0SLURM_JOB_GPUS={gpus}\0HOME=/\0")
+        self.write(f"sys/fs/cgroup{cgroup}/cgroup.procs", pid)
+        return cgroup
+
+    def set_pressure(self, cpu, io):
+        for name, value in (("cpu", cpu), ("io", io)):
+            rows = (
+                f"{kind} avg10=0.00 avg60={share:.2f} avg300=0.00 total=1"
+                for kind, share in (("some", value), ("full", 0))
+            )
+            self.write(f"proc/pressure/{name}", "\n".join(rows))
 
     def add_service(self, name, running=True, enabled=True, containerized=False):
         """Install and start a service, by its ServiceName. In a container it has no unit."""

@@ -100,14 +100,14 @@ class Device:
     """A handle for the length of one read, and what its calls gave away about the GPU."""
 
     def __init__(self, handle: object) -> None:
-        self._handle = handle
+        self.handle = handle
         self.errors: set[GpuError] = set()
         self.stale = False
 
     def get(self, function: Callable[..., Any], *args: object, probing: bool = False) -> Any:
         """A reading. When `probing`, an argument may be one that this GPU lacks, such as a link past its last."""
         try:
-            return function(self._handle, *args)
+            return function(self.handle, *args)
         except nv.NVMLError as error:
             return self._gap(error.value, probing)
         except UnicodeDecodeError:
@@ -124,7 +124,7 @@ class Device:
         """Many values in one call. It succeeds even when every field fails, so each has its own code."""
         buffer = ctypes.create_string_buffer(_request(tuple(fields)), _FIELD.size * len(fields))
         try:
-            call_directly("nvmlDeviceGetFieldValues", self._handle, len(fields), buffer)
+            call_directly("nvmlDeviceGetFieldValues", self.handle, len(fields), buffer)
         except nv.NVMLError as error:
             if error.value == nv.NVML_ERROR_INVALID_ARGUMENT and len(fields) > 1:  # one new id spoiled the batch
                 return [self.fields([field])[0] for field in fields]

@@ -6,19 +6,23 @@ from typing import Any
 
 import pynvml as nv
 
-from ...model.gpu import Ecc, Gpu, Remap, Retired
+from ...model.gpu import Ecc, Gpu, NvLink, Remap, Retired
 from ...model.pci import SPEEDS, Link
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
 from .calls import Device, call_directly, derive, missing
 from .fabric import read_fabric
-from .nvlink import LinkErrors, read_links
+from .load import Gpm, PcieCounters
+from .nvlink import LinkErrors, Remotes, read_links
+from .tenants import read_instances, read_pids
 
 _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
     (nv.NVML_FI_DEV_MEMORY_TEMP, 0),
     (nv.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT, 0),
     (nv.NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
+    (nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0),
+    (nv.NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0),
 )
 # Some T.Limit GPUs answer the call for an absolute threshold with an offset near 0.
 _ABSOLUTE_LIMITS = range(50, 131)
@@ -33,10 +37,12 @@ class GpuReader:
         self._uuid = uuid
         self._constants: dict[object, Any] = {}
         self._link_errors = LinkErrors()
+        self._remotes = Remotes()
+        self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
     def read(self, device: Device, index: int) -> Gpu:
         get = device.get
-        recovery_action, memory_temperature, limit_offset, link_count = device.fields(_FIELDS)
+        recovery_action, memory_temperature, limit_offset, link_count, *pcie_bytes = device.fields(_FIELDS)
         memory_temperature = memory_temperature or UNSUPPORTED  # 0 where there is no sensor
         temperature = device.first(
             lambda handle: nv.nvmlDeviceGetTemperatureV(handle, nv.NVML_TEMPERATURE_GPU),
@@ -48,7 +54,14 @@ class GpuReader:
         )
         rates = get(nv.nvmlDeviceGetUtilizationRates)
         mig: Reading[bool] = derive(lambda modes: bool(modes[0]), get(nv.nvmlDeviceGetMigMode))
-        links = UNSUPPORTED if mig is True else mig if isinstance(mig, Unknown) else read_links(device, link_count)
+        links: Reading[tuple[NvLink, ...]] = mig if isinstance(mig, Unknown) else UNSUPPORTED
+        if not isinstance(mig, Unknown) and mig is not True:
+            links = read_links(device, link_count, self._remotes)
+        instances = read_instances(device.handle) if mig is True else []
+        memory_used: Reading[int] = derive(lambda memory: memory.used, memory)
+        utilization: Reading[int] = derive(lambda rates: rates.gpu, rates)
+        pids, pcie = read_pids(device.handle, memory_used), _pcie(device)
+        load = self._gpm.read(device.handle, pcie, in_use=pids != () or value_or(utilization, 0) > 0)
         pstate = get(nv.nvmlDeviceGetPerformanceState)
         return Gpu(
             pci=self.pci,
@@ -59,12 +72,18 @@ class GpuReader:
             vbios=self._text(device, nv.nvmlDeviceGetVbiosVersion),
             minor=value_or(self._constant(device, nv.nvmlDeviceGetMinorNumber), None),
             recovery_action=recovery_action,
-            mig=mig,
+            mig=instances if isinstance(instances, Unknown) else mig,
+            mig_profiles=tuple(profile for profile, _ in value_or(instances, ())),
+            mig_uuids=tuple(uuid for _, uuid in value_or(instances, ())),
+            pids=pids,
             persistence=derive(bool, get(nv.nvmlDeviceGetPersistenceMode)),
             pstate=UNSUPPORTED if pstate == nv.NVML_PSTATE_UNKNOWN else pstate,
-            utilization=derive(lambda rates: rates.gpu, rates),
+            utilization=utilization,
+            sm_occupancy=load.sm_occupancy,
+            memory_bandwidth=load.memory_bandwidth,
+            pcie_load=value_or(load.pcie, value_or(self._pcie_counters.read(pcie_bytes, pcie), UNSUPPORTED)),
             memory_utilization=derive(lambda rates: rates.memory, rates),
-            memory_used=derive(lambda memory: memory.used, memory),
+            memory_used=memory_used,
             memory_free=derive(lambda memory: memory.free, memory),
             memory_total=derive(lambda memory: memory.total, memory),
             power=derive(_watts, get(nv.nvmlDeviceGetPowerUsage)),
@@ -91,7 +110,7 @@ class GpuReader:
             nvlinks=links,
             nvlink_errors=derive(lambda links: self._link_errors.read(device, links), links),
             fabric=read_fabric(device),
-            pcie=_pcie(device),
+            pcie=pcie,
             pcie_replays=get(nv.nvmlDeviceGetPcieReplayCounter),
             errors=tuple(sorted(device.errors)),  # last: any call above may add one
         )

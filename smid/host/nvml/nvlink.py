@@ -4,9 +4,10 @@ from collections import Counter
 
 import pynvml as nv
 
-from ...model.gpu import NvLink, NvLinkErrors
+from ...model.gpu import SWITCH, NvLink, NvLinkErrors
+from ...model.pci import pci_address
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
-from .calls import Device
+from .calls import Device, optional
 
 _MOST_LINKS = 64  # bounds the walk; NVML_NVLINK_MAX_LINKS has changed before
 
@@ -33,7 +34,23 @@ _OLD_COUNTERS = {
 }
 
 
-def read_links(device: Device, count: Reading[int]) -> Reading[tuple[NvLink, ...]]:
+class Remotes:
+    """Where each link leads. It is asked once, when the link is first seen up, and stays known when it goes down."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, str | None] = {}
+
+    def of(self, device: Device, link: int, up: bool) -> str | None:
+        if up and link not in self._known:
+            kind = optional(nv.nvmlDeviceGetNvLinkRemoteDeviceType, device.handle, link)
+            self._known[link] = SWITCH if kind == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH else None
+            if kind == nv.NVML_NVLINK_DEVICE_TYPE_GPU:
+                info = optional(nv.nvmlDeviceGetNvLinkRemotePciInfo, device.handle, link)
+                self._known[link] = pci_address(optional(getattr, info, "busId") or "") if info else None
+        return self._known.get(link)
+
+
+def read_links(device: Device, count: Reading[int], remotes: Remotes) -> Reading[tuple[NvLink, ...]]:
     states: list[Reading[int]] = [UNSUPPORTED] * _MOST_LINKS
     if isinstance(count, int):
         # Only the field tells a sleeping link from one that is down.
@@ -46,7 +63,8 @@ def read_links(device: Device, count: Reading[int]) -> Reading[tuple[NvLink, ...
         if isinstance(state, Unknown):
             return state
         if not isinstance(state, Unsupported):
-            links.append(NvLink(index=index, up=state != nv.NVML_NVLINK_STATE_INACTIVE))
+            up = state != nv.NVML_NVLINK_STATE_INACTIVE
+            links.append(NvLink(index=index, up=up, remote=remotes.of(device, index, up)))
         elif not isinstance(count, int):
             break
     return tuple(links) or UNSUPPORTED

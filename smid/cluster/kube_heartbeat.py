@@ -1,0 +1,42 @@
+"""When the heartbeat Lease is renewed: once a minute, and sooner when the scorer would choose otherwise."""
+
+import math
+import random
+
+import msgspec
+
+from ..model.vitals import Vitals
+from .kube_api import Object
+from .kube_leases import Leases
+
+_BEAT = 60.0
+_EARLY_EVERY = 20.0  # on average, however fast things change
+_EARLY_BURST = 3
+
+
+class Heartbeat:
+    def __init__(self, leases: Leases) -> None:
+        self.vitals: Vitals | None = None  # set from another thread
+        self._leases = leases
+        self._sent: object = None
+        self._due = self._early_from = -math.inf
+
+    def restart(self) -> None:
+        self._due = -math.inf
+
+    def tend(self, node: Object, now: float) -> bool:
+        """Beats if that is due, and says whether it was."""
+        vitals = self.vitals
+        gist, early = _gist(vitals), now < self._due
+        if early and (gist == self._sent or now < self._early_from):
+            return False
+        self._leases.beat(node, msgspec.json.encode(vitals).decode() if vitals else None)
+        self._sent, self._due = gist, now + _BEAT * random.uniform(0.8, 1.2)
+        if early:
+            self._early_from = max(self._early_from, now - (_EARLY_BURST - 1) * _EARLY_EVERY) + _EARLY_EVERY
+        return True
+
+
+def _gist(vitals: Vitals | None) -> object:
+    """What cannot wait for the next beat. Loads can."""
+    return vitals and ([(gpu.pci, gpu.verdict, gpu.holders) for gpu in vitals.gpus], vitals.waiting_for_budget)
