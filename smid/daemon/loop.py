@@ -14,7 +14,7 @@ from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, Se
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.log import Source
-from ..model.repair import Outcome, Step, Undo
+from ..model.repair import DRAIN, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from .decider import Decider, Effects
@@ -131,7 +131,7 @@ class Loop:
     def _run(self, step: Step) -> None:
         repair = self._decider.state.repair
         remedy = self._parts.remedies.get(step.name)
-        if self._recorder.problem and remedy and remedy.action:
+        if self._recorder.problem and (step.name == DRAIN or (remedy and remedy.action)):
             self.post(Finished(Outcome.WAIT, "the store cannot be written"))
         else:
             self._runner.start(step, self._decider.health.snapshot, repair.undo)

@@ -124,7 +124,7 @@ class Ledger:
 
     def remove(self, incident: Incident, signal: Signal, why: str, now: Now) -> None:
         if incident.signals == [signal]:
-            self.close(incident, why, now)
+            self.close(incident, f"{signal.reason.name} was the last sign, and {why}" if incident.past else why, now)
             return
         incident.signals = [other for other in incident.signals if other is not signal]
         incident.past.append(signal)

@@ -37,7 +37,7 @@ def _read(path: Path) -> dict[str, Any]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise SmidError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-        return tomllib.loads(text)
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as text copied from a web page has
     except OSError as error:
         raise SmidError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -45,8 +45,8 @@ def _read(path: Path) -> dict[str, Any]:
     except RecursionError as error:
         raise SmidError(f"{path} is nested too deeply") from error
     except ValueError as error:
-        pasted = re.search("[\u2018\u2019\u201c\u201d\u00a0]", text)
-        hint = "; it has curly quotes or no-break spaces, as pasted text does" if pasted else ""
+        pasted = re.search("[\u2018\u2019\u201c\u201d]", text)
+        hint = "; it has curly quotes, as pasted text does" if pasted else ""
         raise SmidError(f"{path} is not valid TOML: {error}{hint}") from error
 
 

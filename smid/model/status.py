@@ -45,6 +45,7 @@ class RepairStatus(msgspec.Struct, frozen=True, kw_only=True):
     out_of_service: bool = False  # by smid's decision
     waiting_for_budget: bool = False
     held: bool = False
+    held_by_hand: bool = False
     paused: bool = False
 
 

@@ -21,7 +21,7 @@ _TRIM_ROWS = 500
 
 
 class StoreError(Exception):
-    """The store cannot be used just now: the disk is full, read-only or failing."""
+    """The store cannot be used just now: the disk is full, read-only or failing, or the file is too new."""
 
 
 def _bytes_used(database: sqlite3.Connection) -> int:
@@ -43,11 +43,7 @@ class Store:
         self._written: dict[str, bytes] = {}
         self._outputs: list[str] = []
         self._lock = files.lock(folder)
-        try:
-            self.state = self._load()
-        except SmidError:
-            self.close()
-            raise
+        self.state = self._load()
 
     def _load(self) -> State:
         try:
@@ -58,7 +54,7 @@ class Store:
             pass
         except StoreError:
             if not self.set_aside:
-                with suppress(OSError, sqlite3.Error, msgspec.DecodeError):
+                with suppress(OSError, SmidError, sqlite3.Error, msgspec.DecodeError):
                     return files.read_without_writing(self.path)
             self.forgot = True
             return State()
@@ -90,10 +86,12 @@ class Store:
                 self._database = self._database or files.connect(self.path)
                 with self._database:
                     yield self._database
+            except SmidError as error:  # a newer smid's file, which is left as it is
+                raise StoreError(str(error)) from error
             except sqlite3.Error as error:
                 if files.is_corrupt(error):
                     self._abandon()
-                elif self._database and error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_READONLY:
+                elif self._database and files.code_of(error) == sqlite3.SQLITE_READONLY:
                     self._database.close()  # SQLite opened it for reading alone, and would never notice a cure
                     self._database = None
                 raise StoreError(f"{self.path}: {error}") from error

@@ -36,8 +36,13 @@ def lock(folder: Path) -> int | None:
     return handle
 
 
-def is_corrupt(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+def code_of(error: sqlite3.Error) -> int:
+    """SQLite's primary result code. Errors that Python's module raises by itself have none."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_corrupt(error: sqlite3.Error) -> bool:
+    return code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def connect(path: Path) -> sqlite3.Connection:

@@ -10,6 +10,10 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from smid.cli.client import NoDaemon, ask
+from smid.model.control import GetStatus
+from smid.model.settings import Settings
+from smid.store.reader import Records
 from tests.lab.nvml import FakeNvml
 from tests.lab.tree import Tree
 from tests.lab.wait import until
@@ -51,7 +55,7 @@ class Smid:
         """Become a new Node of the real API server, with a namespace and so a budget of its own."""
         name = kube.create_node()
         table = {"kubeconfig": kubeconfig or kube.kubeconfig, **kubernetes}
-        table.setdefault("namespace", kube.create_namespace())
+        table["namespace"] = table.get("namespace") or kube.create_namespace()
         self.configure(mode=mode, node_name=name, kubernetes=table)
         return name
 
@@ -71,10 +75,16 @@ class Smid:
         return json.loads(result.stdout)
 
     def status(self):
-        return self.json("status")
+        """As `smid status --json` prints it. Tests poll this, so a running daemon is asked without a new process."""
+        if self.process is None:
+            return self.json("status")
+        try:
+            return ask(Settings(socket=self.folder / self.settings["socket"]), GetStatus(), dict)
+        except NoDaemon:
+            return {"source": None}
 
     def events(self, action=None):
-        events = [json.loads(line) for line in self.do("events", "--json").splitlines()]
+        events = [json.loads(body) for body in Records(self.folder / self.settings["state_dir"]).events()]
         return [event for event in events if action in (None, event["event"]["action"])]
 
     def until(self, verdict, timeout=60):
@@ -88,9 +98,9 @@ class Smid:
     def xid(self, gpu, code, text="pid=4711, name=train"):
         self.tree.kmsg(f"NVRM: Xid (PCI:{self.gpus[gpu][:-2]}): {code}, {text}")
 
-    def start(self, verdict="healthy"):
+    def start(self, verdict="healthy", *options):
         with self.log.open("a") as log:
-            argv = [self.program, "run", "--config", self.config]
+            argv = [self.program, "run", "--config", self.config, *options]
             self.process = subprocess.Popen(argv, env=self.env, stdout=log, stderr=log, cwd=self.folder)
         return self.until(verdict) if verdict else None
 

@@ -1,0 +1,66 @@
+"""`smid scan` of a large syslog beside `grep -cE` for the same keywords, and its memory at ten times the size."""
+
+import os
+import random
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from smid.health.catalog import Catalog
+from smid.model.settings import Settings
+from tests.lab.smid import PROGRAM
+
+from .rig import report
+
+MEGABYTES = 400
+_LINES = (
+    'kubelet[2211]: I0304 10:11:12.{n:06} 2211 reconciler.go:{n} "Volume detached" pod="ml/train-{n}"',
+    'containerd[1802]: time="2025-03-04T10:11:12.{n}Z" level=info msg="StartContainer for {n:x} returns successfully"',
+    "systemd[1]: Started Session {n} of User ops.",
+    "kernel: [{n}.120034] IPv6: ADDRCONF(NETDEV_CHANGE): cali{n:x}: link becomes ready",
+)
+_XID = "kernel: [{n}.120034] NVRM: Xid (PCI:0000:3b:00): 13, pid={n}, name=train, Graphics Exception"
+
+
+def megabyte() -> bytes:
+    """One line in a thousand is an Xid."""
+    chance, text = random.Random(1), bytearray()
+    while len(text) < 1_000_000:
+        line = _XID if chance.random() < 0.001 else chance.choice(_LINES)
+        text += f"Mar  4 10:11:12 gpu-17 {line.format(n=chance.randrange(10**6))}\n".encode()
+    return bytes(text)
+
+
+def seconds(*argv: str | Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(argv, capture_output=True, check=True)
+    return time.perf_counter() - start
+
+
+def peak_mib(block: bytes, blocks: int) -> float:
+    with subprocess.Popen([PROGRAM, "scan", "-"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as scan:
+        assert scan.stdin
+        for _ in range(blocks):
+            scan.stdin.write(block)
+        status = Path(f"/proc/{scan.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def main() -> None:
+    block, pattern = megabyte(), "|".join(re.sub(r"([][().*+?|])", r"\\\1", it) for it in Catalog(Settings()).keywords)
+    os.environ["LC_ALL"] = "C"  # grep at its fastest
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as log:
+        log.writelines([block] * MEGABYTES)
+        log.flush()
+        pairs = [(seconds(PROGRAM, "scan", log.name), seconds("grep", "-cE", pattern, log.name)) for _ in range(5)]
+    ours, theirs = (median(times) for times in zip(*pairs, strict=True))
+    report(f"scan of {MEGABYTES} MB", f"{ours:.2f} s, grep {theirs:.2f} s", ours / theirs, 3)
+    small, large = peak_mib(block, MEGABYTES), peak_mib(block, 10 * MEGABYTES)
+    report("its memory at ten times the size", f"{large:.1f} MiB against {small:.1f}", large / small, 1.1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,266 @@
+"""The commands, as a person or a script meets them."""
+
+import gzip
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from rich.text import Text
+
+import smid as package
+from smid.cli.main import COMMANDS
+from tests.lab.smid import PROGRAM
+from tests.lab.wait import until
+
+FELL_OFF = "pid=0, GPU has fallen off the bus."
+XID_79 = f"[ 9.5] NVRM: Xid (PCI:0000:3b:00): 79, {FELL_OFF}\n"
+
+
+def plain(*argv, **options):
+    return subprocess.run([PROGRAM, *argv], capture_output=True, text=True, check=False, **options)
+
+
+def on_terminal(smid, *argv):
+    ours, theirs = pty.openpty()
+    env = {**smid.env, "COLUMNS": "80", "TERM": "xterm"}
+    env.pop("NO_COLOR", None)
+    with subprocess.Popen([PROGRAM, *argv, "--config", smid.config], stdout=theirs, env=env):
+        os.close(theirs)
+        output = b""
+        try:
+            while chunk := os.read(ours, 65536):
+                output += chunk
+        except OSError:
+            os.close(ours)
+    return output.decode()
+
+
+def test_version_and_help():
+    assert plain("--version").stdout == f"smid {package.__version__}\n"
+    text = plain("--help").stdout
+    assert [name for section in COMMANDS.values() for name in section if f"\n  {name} " not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        (["stauts"], "stauts"),
+        (["check", "--jsno"], "--jsno"),
+        (["check", "--only", "gpu,ecx"], "did you mean 'ecc'"),
+        (["check", "--from", "/nowhere"], "/nowhere"),
+        (["status", "--config", "/nowhere"], "/nowhere"),
+        (["scan"], "FILE"),
+        (["scan", "/"], "directory"),
+        (["explain", "remap-pendng"], "did you mean 'remap-pending'"),
+        (["explain", "0123456789"], "no incident"),
+        (["events", "--since", "last night"], "is no time"),
+        (["events", "--cluster"], "[elasticsearch]"),
+        (["pause", "--for", "forever"], "is no duration"),
+        (["clear", "abc"], "no daemon"),
+        (["--query-gpu=name"], "--format"),
+    ],
+)
+def test_a_mistake_exits_3_with_one_line_that_names_it(smid, argv, cause):
+    result = plain(*argv, env=smid.env | {"SMID_CONFIG": str(smid.config)})
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (3, "", 1)
+    assert cause in result.stderr
+
+
+def test_without_a_daemon_it_looks_for_itself_says_so_and_changes_nothing(smid):
+    result = plain("--config", smid.config, env=smid.env)
+    assert result.returncode == 0
+    assert "no daemon is running" in result.stdout
+    assert result.stdout.count("H100 80GB HBM3") == 8
+    assert "\x1b" not in result.stdout
+    assert smid.status()["source"] == "host"
+    assert not (smid.folder / "state").exists()
+
+
+def test_a_host_with_no_accelerator_is_unknown_and_says_why(smid):
+    smid.nvml.uninstall()
+    for address in smid.gpus:
+        smid.tree.remove(address)
+    result = smid.run("check")
+    assert result.returncode == 3
+    assert "no GPU or NPU was found" in result.stdout
+
+
+def test_check_exits_by_the_verdict_and_only_runs_what_is_asked(smid):
+    smid.nvml.set(2, remap_pending=1)
+    assert smid.run("check").returncode == 1
+    smid.xid(4, 79, FELL_OFF)
+    assert smid.run("check").returncode == 2
+    only = smid.json("check", "--only", "ecc")
+    assert (only["verdict"], [check["name"] for check in only["checks"]]) == ("degraded", ["ecc"])
+
+
+def test_check_ends_though_nvml_hangs(smid):
+    smid.nvml.hang("nvmlInit")
+    assert smid.json("check", "--deadline", "5s")["verdict"] == "unknown"
+    until(lambda: not smid.nvml.holders())
+
+
+def test_on_a_terminal_tables_have_colour_and_fit_80_columns(smid):
+    smid.nvml.set_all(
+        name="NVIDIA RTX PRO 6000 Blackwell Server Edition", memory_total=288 << 30, memory_used=200 << 30
+    )
+    smid.tree.add_nic("mlx5_0", "0000:19:00.0")
+    smid.start()
+    smid.xid(3, 79, FELL_OFF)
+    id = smid.until("faulty")["incidents"][0]["id"]
+    for argv in (["status"], ["events"], ["baseline"], ["explain", id]):
+        shown = on_terminal(smid, *argv)
+        lines = Text.from_ansi(shown.replace("\r", "")).plain.splitlines()
+        assert "\x1b[" in shown
+        assert max(map(len, lines)) <= 80
+        assert any(smid.gpus[3] in line for line in lines)
+    assert "204800/294912" in on_terminal(smid, "status")
+
+
+def test_query_gpu_answers_as_nvidia_smi_does_with_health(smid):
+    smid.nvml.set(1, remap_failed=1, temperature=61)
+    argv = ["--query-gpu=index,temperature.gpu,health", "--format=csv,noheader,nounits", "-i", f"0,{smid.nvml.uuid(1)}"]
+    result = plain(*argv, "--config", smid.config, env=smid.env)
+    assert (result.returncode, result.stdout) == (0, "0, 34, healthy\n1, 61, faulty\n")
+    assert [gpu["index"] for gpu in smid.json("status", "-i", "1")["gpus"]] == [1]
+
+
+def test_a_snapshot_is_judged_elsewhere_as_the_host_was(smid):
+    smid.start()
+    smid.tree.remove(smid.gpus[6])
+    smid.nvml.hide(6)
+    smid.xid(1, 62)
+    until(lambda: len(smid.status()["incidents"]) == 2)
+    file = smid.folder / "capture.json"
+    smid.do("snapshot", file, "--scrub")
+    assert smid.nvml.uuid(0) not in file.read_text()
+    judged = json.loads(plain("check", "--from", file, "--json").stdout)
+    assert (judged["source"], {it["pci"] for it in judged["incidents"]}) == ("file", {smid.gpus[1], smid.gpus[6]})
+
+
+def test_a_person_can_accept_a_lower_count(smid):
+    smid.start()
+    smid.tree.remove(smid.gpus[6])
+    smid.nvml.hide(6)
+    smid.until("faulty")
+    assert smid.gpus[6] in smid.do("baseline")
+    smid.do("baseline", "accept")
+    assert len(smid.until("healthy")["gpus"]) == 7
+    assert smid.gpus[6] not in smid.json("baseline")["parts"]
+
+
+def test_scan_judges_each_file_on_its_own(tmp_path):
+    (tmp_path / "bad.gz").write_bytes(gzip.compress((XID_79 * 3).encode()))
+    (tmp_path / "notes.txt").write_text("Buy milk.\n")
+    result = plain(
+        "scan", "--json", "bad.gz", "-", "notes.txt", "absent", input="[ 1.0] Linux version 6.8\n", cwd=tmp_path
+    )
+    scans = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(it["file"], it["verdict"]) for it in scans] == [
+        ("bad.gz", "faulty"),
+        ("-", "healthy"),
+        ("notes.txt", "unknown"),
+        ("absent", "unknown"),
+    ]
+    expected = {
+        "line": 1,
+        "kind": "xid",
+        "code": 79,
+        "pci": "0000:3b:00",
+        "severity": "faulty",
+        "action": "reboot",
+        "count": 3,
+    }
+    assert expected.items() <= scans[0]["matches"][0].items()
+    assert result.returncode == 2
+    assert plain("scan", "notes.txt", cwd=tmp_path).returncode == 3
+
+
+def test_explain_takes_an_xid_as_people_write_it_and_shows_the_sites_override(smid):
+    assert {smid.do("explain", *words) for words in (["79"], ["Xid", "79"], ["xid-79"])} == {
+        smid.do("explain", "XID79")
+    }
+    assert smid.json("explain", "999")["severity"] == "info"
+    smid.configure(reasons={"xid-43": {"severity": "faulty", "count": 3, "advice": "Page the GPU team."}})
+    assert all(part in smid.do("explain", "43") for part in ("faulty", "from 3 in 10m", "Page the GPU team."))
+
+
+def test_events_filter_and_follow(smid):
+    smid.start()
+    smid.xid(1, 62)
+    smid.xid(2, 79, FELL_OFF)
+    until(lambda: len(smid.events("incident-opened")) == 2)
+
+    def reasons(*filters):
+        return {json.loads(line)["smid"].get("reason") for line in smid.do("events", "--json", *filters).splitlines()}
+
+    assert (
+        reasons("--gpu", "1")
+        == reasons("--gpu", smid.nvml.uuid(1))
+        == reasons("--gpu", smid.gpus[1].upper())
+        == {"xid-62"}
+    )
+    incident = smid.events("incident-opened")[1]["smid"]["incident"]
+    assert reasons("--reason", "xid-79") == reasons("--incident", incident) == {"xid-79"}
+    assert (reasons("--until", "1h"), reasons("--since", "2099-01-01")) == (set(), set())
+    assert "xid-79" in reasons("--since", "1h")
+
+    argv = [PROGRAM, "events", "--config", smid.config, "--json", "--follow", "--reason", "drill"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as follower:
+        try:
+            smid.do("drill")
+            assert json.loads(follower.stdout.readline())["message"].startswith("DRILL")
+        finally:
+            follower.terminate()
+
+
+def test_a_drill_touches_nothing(smid):
+    smid.configure(mode="repair", repair={"standalone": True})
+    smid.start()
+    smid.do("drill")
+    assert [it["event"]["action"] for it in smid.events() if it["smid"].get("drill")] == [
+        "incident-opened",
+        "incident-closed",
+    ]
+    status = smid.status()
+    assert (status["verdict"], status["incidents"], status["repair"]["out_of_service"]) == ("healthy", [], False)
+
+
+def test_the_demo_shows_a_whole_recovery_and_ends():
+    result = plain("demo", timeout=120)
+    steps = ["SIMULATED", "Took the node out", "drained", "reset-gpu worked", "back into service"]
+    places = [result.stdout.index(step) for step in steps]
+    assert (result.returncode, places) == (0, sorted(places))
+
+
+def test_with_no_accelerator_run_can_watch_a_simulated_host_and_says_so(smid):
+    smid.nvml.uninstall()
+    for address in smid.gpus:
+        smid.tree.remove(address)
+    smid.start("healthy", "--or-simulate")
+    assert smid.status()["simulated"]
+    assert "simulated host" in smid.log.read_text()
+    assert smid.json("baseline") == {}
+
+
+def test_the_shell_completes_commands_and_options():
+    def offered(words):
+        env = {
+            **os.environ,
+            "_SMID_COMPLETE": "bash_complete",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
+        return plain(env=env).stdout.split()
+
+    assert offered("smid mai") == ["plain,maintenance"]
+    assert offered("smid check --on") == ["plain,--only"]
+
+
+def test_status_imports_no_heavy_library():
+    code = "import sys, smid.cli.main, smid.cli.status, smid.cli.render; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"kubernetes", "elasticsearch", "numpy", "pynvml", "sqlite3", "smid.daemon"}.isdisjoint(loaded)

@@ -1,0 +1,69 @@
+"""A month of uptime on a passed clock, through the real decisions and the real store."""
+
+import gc
+import threading
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from smid.daemon.decider import Decider
+from smid.daemon.inputs import Finished, Logged, LogState, Looked
+from smid.daemon.recorder import Recorder
+from smid.demo.host import GPUS, SimulatedHost, healthy_gpu
+from smid.health.catalog import Catalog
+from smid.model.clock import Now
+from smid.model.gpu import Ecc, Remap
+from smid.model.log import LogRecord
+from smid.model.node import NodeView
+from smid.model.repair import Outcome
+from smid.model.settings import Mode, Seconds, Settings, StoreSettings
+from smid.model.snapshot import Use
+from smid.repair.registry import load_remediations
+from smid.store.database import Store
+from smid.store.reader import Records
+
+DAY, STRIDE = 86400, 600
+
+
+def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path):
+    settings = Settings(mode=Mode.CORDON, store=StoreSettings(max_age=Seconds(5 * DAY)))
+    store, host = Store(tmp_path), SimulatedHost()
+    recorder = Recorder(store)
+    decider = Decider(Catalog(settings), load_remediations(settings), store.state, Now("boot", 0, 0))
+
+    def feed(input, clock):
+        now = Now("boot", clock, 1.7e9 + clock)
+        effects = decider.step(input, now)
+        recorder.record(effects, store.state, settings, now)
+        if effects.step:
+            feed(NodeView(uid="n", ours=effects.step.name == "cordon"), clock)
+            feed(Finished(Outcome.DONE, ""), clock)
+
+    def footprint():
+        gc.collect()
+        disk = sum(path.stat().st_size for path in tmp_path.glob("smid.db"))
+        return len(gc.get_objects()), disk, threading.active_count(), len(list(Path("/proc/self/fd").iterdir()))
+
+    feed(NodeView(uid="n"), 0)
+    feed(LogState(True), 0)
+    marks = []
+    for tick in range(30 * DAY // STRIDE + 1):
+        clock, gpu = tick * STRIDE, tick // 144 % 8
+        host.gpus[gpu] = replace(
+            healthy_gpu(gpu), ecc=Ecc(volatile_corrected=tick), remap=Remap(failed=tick % 144 == 9)
+        )
+        uses = (Use(gpu=GPUS[gpu], holder=f"job {tick}"),)
+        feed(Looked(replace(host.snapshot(), time=clock, uses=uses), clock), clock)
+        feed(Logged([LogRecord(f"NVRM: Xid (PCI:{GPUS[tick % 8][:-2]}): 13, pid={tick}, name=job", tick)]), clock)
+        decider.status(Now("boot", clock, 0))
+        if clock in (10 * DAY, 30 * DAY):
+            marks.append(footprint())
+    store.close()
+
+    (objects, disk, threads, files), last = marks
+    assert last[0] <= objects + 200
+    assert last[1] <= disk * 1.25
+    assert last[2] <= threads
+    assert last[3] <= files
+    assert len(Records(tmp_path).incidents()) == 5
+    assert len(store.state.faults) == 30
