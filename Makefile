@@ -34,7 +34,12 @@ test-unit: setup
 test-guest: setup
 	$(BIN)/pytest -m guest
 
-bench: setup
+# nvitop, a baseline, pins its own NVML binding, so it lives apart.
+build/nvitop/bin/nvitop:
+	$(PYTHON) -m venv build/nvitop
+	build/nvitop/bin/pip install --quiet nvitop
+
+bench: setup build/nvitop/bin/nvitop
 	$(BIN)/python -m benchmarks
 
 clean:
