@@ -5,6 +5,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY smid smid
 COPY checks checks
 COPY remediations remediations
+COPY systemd systemd
 RUN python -m venv /opt/smid && /opt/smid/bin/pip install --no-cache-dir .
 
 FROM python:3.12-slim-bookworm

@@ -11,9 +11,11 @@ import msgspec
 
 from ..cluster.base import ClusterError
 from ..cluster.slurm_control import Control, Marks, Node
+from ..health.labels import HEALTH, is_inventory
 from ..host.root import Root
 from ..model.control import GetStatus
 from ..model.errors import SmidError
+from ..model.position import LEAF, SPINE
 from ..model.settings import KubernetesSettings, Settings, SlurmSettings
 from ..model.text import counted, listed, printable
 from .client import NoDaemon, ask
@@ -93,16 +95,20 @@ def _drop_feature_file(settings: Settings) -> list[str]:
 
 def _undrain(slurm: SlurmSettings, node: Node) -> list[str]:
     Control(slurm.scontrol, node.name).update(node, Marks(), *["State=RESUME"] * node.ours)
-    return ["put the node back in service"] * node.ours + ["removed smid's part of the comment"] * (
-        node.marks != Marks()
-    )
+    marked = node.marks != Marks()
+    return ["put the node back in service"] * node.ours + ["removed smid's part of the comment"] * marked
+
+
+def _daemon_writes(label: str) -> bool:
+    """Not the leaf and spine, which come from `smid fabric`: a daemon that returns would not write them again."""
+    return label == HEALTH or is_inventory(label)
 
 
 def _leave_kubernetes(settings: KubernetesSettings, name: str) -> list[str]:
     from ..cluster.kube_api import Api
     from ..cluster.kube_leave import Departure
 
-    departure = Departure(Api(settings.kubeconfig), settings)
+    departure = Departure(Api(settings.kubeconfig), settings, _daemon_writes)
     done = departure.clean(name)  # first: a cordon must never be without its slot
     leases = departure.leases(name)
     for lease in leases:
@@ -115,7 +121,7 @@ def _clean_kubernetes(settings: KubernetesSettings, force: bool) -> list[str]:
     from ..cluster.kube_leave import Departure, pages
 
     api = Api(settings.kubeconfig)
-    departure = Departure(api, settings)
+    departure = Departure(api, settings, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))
     beats = [lease["spec"] for lease in departure.leases() if lease["spec"].get("renewTime")]
     alive = [it for it in beats if time.time() - datetime.fromisoformat(it["renewTime"]).timestamp() < _ALIVE]
     if alive and not force:
@@ -128,7 +134,7 @@ def _clean_kubernetes(settings: KubernetesSettings, force: bool) -> list[str]:
             seen += len(page.items)
             for node in page.items:
                 name = node["metadata"]["name"]
-                done += [f"{name}: {line}" for line in departure.clean(name, fabric=True, known=node)]
+                done += [f"{name}: {line}" for line in departure.clean(name, node)]
                 advance(1, seen + page.metadata.get("remainingItemCount", 0))
     leases = departure.leases()
     with progress("Leases") as advance:

@@ -87,7 +87,7 @@ def _incident_facts(incident: Incident, parts: dict[str, Part]) -> Element:
     return facts(
         ("Incident", incident.id),
         ("Severity", word(report.severity)),
-        ("Part", " at ".join(filter(None, [part and part.name, report.subject]))),
+        ("Part", " at ".join(filter(None, [part.name if part else None, report.subject]))),
         ("Serial", incident.serial or ("not reported" if report.pci else None)),
         ("UUID", incident.uuid),
         ("Driver", incident.driver),
@@ -159,7 +159,7 @@ def _hardware(dossier: Dossier) -> Element:
 
 
 def _incident_list(incidents: list[Incident]) -> list[Element]:
-    lines = []
+    lines: list[list[Content]] = []
     for incident in incidents[:_LISTED]:
         it = incident.report()
         lasted = _exact(incident.closed - incident.opened) if incident.closed else "open"

@@ -13,7 +13,7 @@ from ..model.text import headline, printable, span
 from .render import facts, table, when, word
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
-_FIXED = 56  # columns that the table takes without its three histories
+_FIXED = 62  # columns that the table takes without its three histories
 _COOL, _HOT = 20, 95
 
 

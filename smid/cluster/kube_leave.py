@@ -1,22 +1,17 @@
 """Taking all that smid wrote off Nodes, and deleting its Leases. What others wrote stays."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from ..model.position import LEAF, SPINE
 from ..model.settings import KubernetesSettings
 from ..model.text import counted
 from . import kube_marks as marks
 from .kube_api import JSON, MERGE, STRATEGIC, Api, Listing, Object, Refused
 from .kube_leases import Leases
 
-PREFIX = "smid.io/"
-HEARTBEATS = "smid.io/lease=heartbeat"
 DEVICE_CORDON = "hami.io/device-cordon"
 OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
 
-_ADMINISTRATORS = frozenset({"smid.io/pool", "smid.io/owner"})
-_FABRIC = frozenset({LEAF, SPINE})  # from `smid fabric`: no daemon would write them again
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
 _PAGE = 250
 _CONFLICT_TRIES = 10
@@ -39,17 +34,18 @@ def leases_path(namespace: str) -> str:
 class Departure:
     """Each method returns what it did, a line for each change. Doing it again changes nothing."""
 
-    def __init__(self, api: Api, settings: KubernetesSettings) -> None:
+    def __init__(self, api: Api, settings: KubernetesSettings, own_label: Callable[[str], bool]) -> None:
         self._api = api
+        self._own_label = own_label
         self._settings = settings
 
-    def clean(self, name: str, *, fabric: bool = False, known: Object | None = None) -> list[str]:
+    def clean(self, name: str, known: Object | None = None) -> list[str]:
         """Compare and set, since taints are replaced whole and a person may be cordoning at this moment."""
         path = f"/api/v1/nodes/{name}"
         for _ in range(_CONFLICT_TRIES):
             try:
                 node = known or self._api.call("GET", path)
-                patch, done = _undoing(node, self._settings.startup_taint, fabric)
+                patch, done = _undoing(node, self._settings.startup_taint, self._own_label)
                 if done:
                     self._api.call("PATCH", path, patch, MERGE)
                 return done + self._drop_conditions(path, node)
@@ -82,7 +78,7 @@ def _is_ours(lease: Object) -> bool:
     return "smid.io/lease" in marks.labels_of(lease) or _SLOT.fullmatch(lease["metadata"]["name"]) is not None
 
 
-def _undoing(node: Object, startup_taint: str, fabric: bool) -> tuple[Object, list[str]]:
+def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool]) -> tuple[Object, list[str]]:
     done = ["put the node back in service"] * marks.ours(node)
     spec = (marks.put_back(node) or {}).get("spec", {})
     taints = spec.get("taints", node["spec"].get("taints", []))
@@ -90,15 +86,14 @@ def _undoing(node: Object, startup_taint: str, fabric: bool) -> tuple[Object, li
         spec["taints"] = [taint for taint in taints if taint["key"] != startup_taint]
         done.append("removed the start-up taint")
 
-    kept = _ADMINISTRATORS if fabric else _ADMINISTRATORS | _FABRIC
-    labels: Object = {key: None for key in marks.labels_of(node) if key.startswith(PREFIX) and key not in kept}
+    labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
     done += [f"removed {counted(len(labels), 'label')}"] * bool(labels)
     if paused := [key for key in marks.GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == marks.PAUSED_BY_SMID]:
         labels |= dict.fromkeys(paused, "true")
         done.append("resumed the GPU Operator's pods")
 
     present = marks.annotations_of(node)
-    annotations: Object = {key: None for key in present if key.startswith(PREFIX)}
+    annotations: Object = {key: None for key in present if key.startswith("smid.io/")}
     done += [f"removed {counted(len(annotations), 'annotation')}"] * bool(annotations)
     cordoned, own = _entries(present.get(DEVICE_CORDON, "")), _entries(present.get(OWN_DEVICE_CORDON, ""))
     if (others := [entry for entry in cordoned if entry not in own]) != cordoned:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -26,6 +27,9 @@ CONDA = {
 SLURM = ["slurmctld", "slurmd", "slurm-client", "munge", "libnss-wrapper"]
 DEBIAN = {
     "promtool": ["prometheus"],
+    "gcc": ["gcc", "libc6-dev"],
+    "umockdev-wrapper": ["umockdev"],
+    **{name: [name] for name in ("chromium", "faketime", "openssl", "prometheus-alertmanager", "tmux")},
     **dict.fromkeys(["slurmctld", "slurmd", "scontrol", "munged", "libnss_wrapper.so"], SLURM),
     **dict.fromkeys(["ibsim", "ibnetdiscover"], ["ibsim-utils", "infiniband-diags"]),
 }
@@ -143,14 +147,16 @@ def _no_services() -> Iterator[None]:
 
 def main() -> int:
     """Prints what could not be installed. Only in CI is that an error: elsewhere its tests are skipped."""
+    from tests.lab.nvml import need_header  # which imports this module
+
+    needs = [*(partial(need_conda, name) for name in CONDA), *(partial(need_debian, name) for name in DEBIAN)]
     missing = False
-    for need, names in ((need_conda, CONDA), (need_debian, DEBIAN)):
-        for name in names:
-            try:
-                need(name)
-            except (pytest.skip.Exception, pytest.fail.Exception) as outcome:
-                missing = True
-                print(outcome.msg, file=sys.stderr)
+    for need in [*needs, need_header]:
+        try:
+            need()
+        except (pytest.skip.Exception, pytest.fail.Exception) as outcome:
+            missing = True
+            print(outcome.msg, file=sys.stderr)
     return 1 if missing and os.environ.get("CI") else 0
 
 

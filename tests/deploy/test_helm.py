@@ -1,0 +1,316 @@
+"""The chart in a real control plane. The tests play the scheduler and the kubelet, and run each pod's command."""
+
+import os
+import re
+import subprocess
+import tomllib
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from smid import __version__
+from smid.host.settings_file import load_settings
+from tests.lab import rest
+from tests.lab.install import need_conda
+from tests.lab.kubernetes import STRATEGIC, control_plane
+from tests.lab.server import Server
+from tests.lab.smid import PROGRAM
+from tests.lab.wait import free_port, stays, until
+
+TOP = Path(__file__).parents[2]
+CHART = TOP / "deploy/helm/smid"
+NAMESPACE = "gpu-health"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+SETTINGS = '[expect]\ngpus = 8\n[host]\nboot_grace = "2m"\n[budget]\ncordoned = 5\n'
+
+
+def helm_command(*argv):
+    return [need_conda("helm") / "bin/helm", *map(str, argv)]
+
+
+def helm(*argv):
+    return subprocess.run(helm_command(*argv), capture_output=True, text=True, timeout=200, check=False)
+
+
+def rendered(*argv):
+    done = helm("template", "smid", CHART, "--namespace=smid", *argv)
+    assert done.returncode == 0, done.stderr
+    return [found for found in yaml.safe_load_all(done.stdout) if found]
+
+
+class Release:
+    def __init__(self, kube):
+        self.kube = kube
+        self.where = [f"--kubeconfig={kube.kubeconfig}", f"--namespace={NAMESPACE}"]
+        values = ["--set=mode=cordon", "--set-literal", f"settings={SETTINGS}"]
+        done = helm("install", "smid", CHART, "--create-namespace", *values, *self.where)
+        assert done.returncode == 0, done.stderr
+        # The API server takes a moment to load new policies, and loads them together.
+        node = kube.create_node()
+        token = kube.service_account_token(NAMESPACE, "smid")
+        until(lambda: "bound to its pod" in self.refusal(token, "PATCH", f"/api/v1/nodes/{node}", {}))
+
+    def start_pod(self, account, node):
+        """Binds the pod that a controller has made, and returns its container and its token."""
+
+        def waiting():
+            for pod in self.kube.pods(NAMESPACE).values():
+                spec = pod["spec"]
+                if spec["serviceAccountName"] == account and (account != "smid" or node in str(spec["affinity"])):
+                    return pod
+            return None
+
+        pod = until(waiting, 60, f"a pod of {account}")
+        name = pod["metadata"]["name"]
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
+        self.kube.request("POST", f"{PODS}/{name}/binding", binding)
+        return pod, self.kube.service_account_token(NAMESPACE, account, name)
+
+    def settings(self, name):
+        return self.kube.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{name}")["data"]["smid.toml"]
+
+    def start_daemon(self, smid, **labels):
+        """With the chart's settings and the pod's token. Only the paths are the test's."""
+        node = self.kube.create_node(labels={"kubernetes.io/os": "linux", **labels})
+        self.kube.patch_node(node, {"spec": {"taints": [{"key": "smid.io/starting", "effect": "NoSchedule"}]}})
+        pod, token = self.start_pod("smid", node)
+        (container,) = pod["spec"]["containers"]
+        assert container["args"] == ["run"]
+        smid.env |= {it["name"]: node for it in container["env"] if "spec.nodeName" in str(it)}
+        del smid.settings["node_name"]
+        smid.configure(**tomllib.loads(self.settings("smid")))
+        smid.configure(host={"root": "host"}, kubernetes={"kubeconfig": self.kube.kubeconfig_for(token)})
+        smid.start()
+        return node
+
+    def refusal(self, token, method, path, body=None, content_type=None):
+        try:
+            self.kube.request(method, path, body, content_type, token)
+        except rest.ApiError as error:
+            return str(error)
+        return ""
+
+    def leases(self):
+        return {lease["metadata"]["name"] for lease in self.kube.get(LEASES)["items"]}
+
+
+@contextmanager
+def installed():
+    with control_plane("daemonset", "deployment", "replicaset", "job") as kube:
+        yield Release(kube)
+
+
+@pytest.fixture(scope="module")
+def release():
+    with installed() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def confined(release):
+    """A node with others' marks on it, and its daemon's token."""
+    node = release.kube.create_node(labels={"kubernetes.io/os": "linux", "smid.io/pool": "public"})
+    release.kube.patch_node(node, {"spec": {"taints": [{"key": "site", "effect": "NoSchedule"}]}})
+    return node, release.start_pod("smid", node)[1]
+
+
+def test_the_chart_passes_lint_and_names_this_version():
+    done = helm("lint", "--strict", CHART)
+    assert done.returncode == 0, done.stdout
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+def test_the_charts_permissions_are_those_of_the_plain_manifests():
+    def by_name(objects):
+        return {(it["kind"], it["metadata"]["name"]): it for it in objects if re.search("Role|Account", it["kind"])}
+
+    files = [TOP / "deploy/rbac.yaml", TOP / "deploy/scheduler/scorer-rbac.yaml"]
+    plain = [it for file in files for it in yaml.safe_load_all(file.read_text())]
+    assert by_name(rendered("--no-hooks")) == by_name(plain)
+
+
+def test_by_default_it_observes_and_a_sites_settings_reach_the_daemon(tmp_path):
+    objects = rendered("--set-literal", f"settings={SETTINGS}")
+    (text,) = (it["data"]["smid.toml"] for it in objects if it["kind"] == "ConfigMap" and "mode" in str(it["data"]))
+    (tmp_path / "smid.toml").write_text(text)
+    settings = load_settings(tmp_path / "smid.toml")
+    assert (settings.mode, settings.expect.gpus, settings.host.boot_grace) == ("observe", 8, 120)
+    (pod,) = (it["spec"]["template"]["spec"] for it in objects if it["kind"] == "DaemonSet")
+    mounts = {it["mountPath"] for it in pod["containers"][0]["volumeMounts"]}
+    assert {str(settings.host.root), str(settings.state_dir), str(settings.socket.parent)} <= mounts
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("mode=repiar", "mode"),
+        ("mod=repair", "mod"),
+        ("settings=[host", "not valid TOML"),
+        ('settings=mode = "repair"', "--set mode="),
+        ("scorer.verifyClients=true", "needs scorer.tlsSecret"),
+    ],
+)
+def test_a_mistaken_value_stops_the_install(value, said):
+    done = helm("template", "smid", CHART, f"--set={value}")
+    assert done.returncode and said in done.stderr
+
+
+def test_the_api_server_accepts_every_option(release):
+    options = "secret=keys,scorer.tlsSecret=tls,scorer.verifyClients=true,daemon.podAnnotations.a=b,image.tag=x"
+    objects = rendered("--no-hooks", f"--set={options}", f"--namespace={NAMESPACE}")
+    said = release.kube.kubectl(
+        "replace", "--dry-run=server", "--validate=strict", "-f", "-", stdin=yaml.safe_dump_all(objects)
+    )
+    assert said.count("server dry run") == len(objects)
+
+
+def test_the_image_is_built_from_every_folder_of_the_package():
+    folders = tomllib.loads((TOP / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
+    assert set(folders) <= set(re.findall(r"^COPY (\S+) \1$", (TOP / "Containerfile").read_text(), re.MULTILINE))
+
+
+def test_the_images_links_lead_the_loader_to_the_hosts_nvml(smid, tmp_path):
+    recipe = (TOP / "Containerfile").read_text().replace("\\\n", "")
+    recipe = recipe.replace("/opt/nvml", str(tmp_path / "links")).replace("/host/", f"{tmp_path}/host/")
+    subprocess.run(["sh", "-c", re.search(r"^RUN (set -e.*)", recipe, re.MULTILINE)[1]], check=True)
+    folder = tmp_path / "host/usr/lib/aarch64-linux-gnu"
+    folder.mkdir(parents=True)
+    library = Path(smid.env["LD_LIBRARY_PATH"].split(":")[0], "libnvidia-ml.so.1")
+    (folder / library.name).write_bytes(library.read_bytes())
+    smid.env["LD_LIBRARY_PATH"] = re.search(r"LD_LIBRARY_PATH=(\S+)", recipe)[1]
+    assert [gpu["verdict"] for gpu in smid.json("check")["gpus"]] == ["healthy"] * 8
+
+
+def test_the_daemon_and_the_scorer_work_with_what_the_chart_grants(release, smid, tmp_path):
+    kube = release.kube
+    node = release.start_daemon(smid)
+    until(lambda: kube.node(node)["metadata"]["labels"].get("smid.io/health") == "healthy")
+    until(lambda: not kube.node(node)["spec"].get("taints"), what="the start-up taint to go")
+    until(lambda: f"node-{node}" in release.leases())
+    smid.xid(3, 79, "GPU has fallen off the bus.")
+    until(lambda: kube.node(node)["spec"].get("unschedulable"), what="the cordon")
+    until(lambda: "SmidGpuHealthy" in str(kube.node(node)["status"]))
+    until(lambda: "NodeCordoned" in str(kube.get("/api/v1/namespaces/default/events")))
+    assert smid.status()["problems"] == {}
+    assert not re.search("answered 4(03|22)", smid.log.read_text())
+
+    good, port = kube.create_node(), free_port()
+    spare = [kube.create_node(labels={"smid.io/health": "healthy"}) for _ in range(3)]
+    pod, token = release.start_pod("smid-scorer", good)
+    arguments = [it.replace("0.0.0.0:9836", f"127.0.0.1:{port}") for it in pod["spec"]["containers"][0]["args"]]
+    with Server([PROGRAM, *arguments, f"--kubeconfig={kube.kubeconfig_for(token)}"], tmp_path / "scorer.log") as scorer:
+        scorer.wait_ready(lambda: rest.call(port, "GET", "/readyz"))
+        wanted = {"containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]}
+        asked = {"Pod": {"metadata": {"name": "a", "namespace": "b", "uid": "c"}, "spec": wanted}}
+        answer = rest.call(port, "POST", "/filter", asked | {"NodeNames": [node, *spare]})
+    passed = {key.lower(): value for key, value in answer.items()}["nodenames"]
+    assert passed and node not in passed
+    assert "403" in release.refusal(token, "PATCH", f"/api/v1/nodes/{good}", {})
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"metadata": {"labels": {"smid.io/health": "faulty", "nvidia.com/gpu.deploy.dcgm": "paused-for-smid"}}},
+        {"metadata": {"annotations": {"smid.io/cordon": "why", "hami.io/device-cordon": "GPU-1"}}},
+        {"spec": {"unschedulable": True}},
+        {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in ("site", "smid.io/faulty")]}},
+    ],
+)
+def test_a_daemon_may_write_its_own_marks_but_on_no_other_node(release, confined, patch):
+    node, token = confined
+    assert not release.refusal(token, "PATCH", f"/api/v1/nodes/{node}?dryRun=All", patch)
+    other = release.kube.create_node()
+    assert "only its own node" in release.refusal(token, "PATCH", f"/api/v1/nodes/{other}", patch)
+    assert "only its own node" in release.refusal(token, "PATCH", f"/api/v1/nodes/{other}/status", patch)
+
+
+SITE = {"key": "site", "effect": "NoSchedule"}
+
+
+@pytest.mark.parametrize(
+    ("part", "patch", "said"),
+    [
+        ("", {"metadata": {"labels": {"team": "a"}}}, "own labels"),
+        ("", {"metadata": {"labels": {"kubernetes.io/os": None}}}, "own labels"),
+        ("", {"metadata": {"labels": {"smid.io/pool": "exclusive"}}}, "own labels"),
+        ("", {"metadata": {"labels": {"smid.io/leaf": "su1"}}}, "own labels"),
+        ("/status", {"metadata": {"labels": {"team": "a"}}}, "own labels"),
+        ("", {"metadata": {"annotations": {"note": "a"}}}, "own annotations"),
+        ("", {"spec": {"taints": []}}, "own taints"),
+        ("", {"spec": {"taints": [SITE, {"key": "smid.io/faulty", "effect": "NoExecute"}]}}, "own taints"),
+        ("", {"spec": {"providerID": "a"}}, "no other field"),
+        ("", {"metadata": {"finalizers": ["smid.io/stay"]}}, "no other field"),
+        ("/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "own conditions"),
+        ("/status", {"status": {"conditions": [{"type": "Ready", "$patch": "delete"}]}}, "own conditions"),
+        ("/status", {"status": {"capacity": {"nvidia.com/gpu": "0"}}}, "no other field"),
+    ],
+)
+def test_a_daemon_may_not_change_what_others_own_on_its_node(release, confined, part, patch, said):
+    node, token = confined
+    assert said in release.refusal(token, "PATCH", f"/api/v1/nodes/{node}{part}", patch, STRATEGIC)
+
+
+def test_a_daemon_may_use_only_its_own_leases_and_events(release, confined):
+    node, token = confined
+
+    def lease(name, holder):
+        return {"metadata": {"name": name}, "spec": {"holderIdentity": holder}}
+
+    for name in ("cordon-71", "hourly-71", "node-other"):
+        release.kube.request("POST", LEASES, lease(name, "other"))
+        assert "own Leases" in release.refusal(token, "DELETE", f"{LEASES}/{name}")
+        refusal = release.refusal(token, "PATCH", f"{LEASES}/{name}", lease(name, node))
+        assert ("own Leases" in refusal) == (name != "hourly-71")
+    assert "own Leases" in release.refusal(token, "POST", LEASES, lease("cordon-72", "other"))
+    assert "own Leases" in release.refusal(token, "POST", LEASES, lease("node-third", node))
+    assert not release.refusal(token, "POST", LEASES, lease("repair-72", node))
+    assert not release.refusal(token, "DELETE", f"{LEASES}/repair-72")
+    event = {"metadata": {"name": "a"}, "involvedObject": {"kind": "Node", "name": "other"}}
+    assert "its own node" in release.refusal(token, "POST", "/api/v1/namespaces/default/events", event)
+    for name in ("cordon-71", "hourly-71", "node-other"):
+        release.kube.request("DELETE", f"{LEASES}/{name}")
+
+
+def test_a_token_bound_to_a_node_confines_a_daemon_that_is_no_pod(release):
+    node, other = release.kube.create_node(), release.kube.create_node()
+    bound = ["--bound-object-kind=Node", f"--bound-object-name={node}", "--duration=8760h"]
+    token = release.kube.kubectl("create", "token", "smid", f"--namespace={NAMESPACE}", *bound).strip()
+    cordon = {"spec": {"unschedulable": True}}
+    assert not release.refusal(token, "PATCH", f"/api/v1/nodes/{node}", cordon)
+    assert "only its own node" in release.refusal(token, "PATCH", f"/api/v1/nodes/{other}", cordon)
+
+
+def test_removing_the_chart_leaves_nothing_behind_even_while_a_daemon_lives(smid, tmp_path):
+    with installed() as release:
+        kube = release.kube
+        node = release.start_daemon(smid, **{"smid.io/leaf": "su1", "smid.io/pool": "public"})
+        smid.xid(3, 79, "GPU has fallen off the bus.")
+        until(lambda: kube.node(node)["spec"].get("unschedulable") and len(release.leases()) == 2)
+        until(lambda: "SmidGpuHealthy" in str(kube.node(node)["status"]))
+
+        with subprocess.Popen(helm_command("uninstall", "smid", "--timeout=120s", *release.where)) as removal:
+            pod, token = release.start_pod("smid-cleanup", node)
+            config = tmp_path / "cleanup" / "smid.toml"
+            config.parent.mkdir()
+            own = f'state_dir = "none"\nsocket = "none"\n{release.settings("smid-cleanup")}'
+            config.write_text(f'{own}kubeconfig = "{kube.kubeconfig_for(token)}"\n')
+            argv = [PROGRAM, *pod["spec"]["containers"][0]["args"]]
+            subprocess.run(argv, env={**os.environ, "SMID_CONFIG": str(config)}, check=True, timeout=100)
+            kube.request("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}})
+            with suppress(subprocess.TimeoutExpired):
+                removal.wait(130)
+            assert removal.returncode == 0
+
+        def marks():
+            found = kube.node(node)
+            del found["metadata"]["managedFields"]
+            return [*re.findall(r"smid[^']*|unschedulable", str(found), re.IGNORECASE), *release.leases()]
+
+        until(lambda: "unschedulable" not in marks(), what="the controller to lift the cordon's taint")
+        stays(lambda: marks() == ["smid.io/pool"], 2)
+        kinds = "clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,configmaps,jobs,services"
+        assert "smid" not in kube.kubectl("get", f"{kinds},validatingadmissionpolicies", "-A", "-o", "name")
