@@ -1,4 +1,4 @@
-"""Alerts to one Alertmanager. What lasts fires for as long as the status shows it; what merely happened, for a while."""
+"""Alerts to one Alertmanager. A state fires for as long as the status shows it, and an event for a while."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -117,7 +117,7 @@ def _lasting(status: Status) -> Iterator[Alert]:
         )
     causes = listed(headline(it.subject, it.reason) for it in status.incidents)
     repair, faulty = status.repair, status.verdict is Verdict.FAULTY
-    if repair.held:
+    if repair.held and not repair.held_by_hand:
         summary = f"The node waits for a person{causes and f' ({causes})'}."
         yield _alert("SmidNodeHeld", status, False, {}, summary=summary, description=repair.summary)
     if repair.waiting_for_budget:

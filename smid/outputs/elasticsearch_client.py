@@ -71,4 +71,4 @@ def cause(error: Exception) -> str:
         return f"answered {error.status_code}, and not as Elasticsearch does"
     if isinstance(error, SerializationError):
         return "answered, but not as Elasticsearch does"
-    return str(next(iter(getattr(error, "errors", ())), error))
+    return str(getattr(error, "message", error))  # the error's own text is a bare "Connection error"

@@ -52,7 +52,7 @@ class WebhookOutput(Output):
         while self._allowance >= 1:
             news, problem = self._feed.read(status, now), status.problems.get("store")
             if problem and not self._store_failing:  # which no stored event can tell
-                message = f"smid cannot write its store, so repairs and further messages wait: {problem}"
+                message = f"The node is {status.verdict}, and repairs and messages wait for smid's store: {problem}"
                 news.append(News("store-failing", message, now, {}))
             damper = copy.deepcopy(self._damper)  # a message that fails must not count as said
             if lines := damper.lines(news, now):
@@ -68,7 +68,7 @@ def _message(status: Status, lines: list[str]) -> dict[str, Any]:
     position = {"leaf": status.position.leaf, "NVLink domain": status.position.nvlink_domain}
     where = ", ".join([status.node, *(f"{name} {value}" for name, value in position.items() if value)])
     drill = all(line.startswith("DRILL:") for line in lines)
-    head = [f"DRILL: smid on {where}" if drill else f"smid on {where}: the node is {status.verdict}"]
+    head = [f"{'DRILL: ' * drill}smid on {where}"]
     if len(lines) > _MOST_LINES:
         head.append(f"Left out: {counted(len(lines) - _MOST_LINES, 'earlier alert')}, which `smid events` shows.")
     texts = [_inert(line) for line in head + lines[-_MOST_LINES:]]
