@@ -1,0 +1,93 @@
+# Alert rules for smid's metrics, under any job name. `promtool test rules rules_test.yml` tests them.
+groups:
+  - name: smid
+    rules:
+      # Gives each alert its node, even while the daemon is down. Two series of smid_info overlap after an upgrade.
+      - record: instance:smid_node:info
+        expr: |
+          group by (job, instance, node, leaf, nvlink_domain) (
+            topk by (job, instance) (1, smid_info)
+            or on (job, instance) topk by (job, instance) (1, last_over_time(smid_info[1d]))
+          )
+
+      - alert: SmidDown
+        expr: (up == 0) * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 20m # longer than a reboot
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "smid on {{ $labels.node }} does not answer, so nothing watches that node."
+
+      - alert: SmidReadingsStale
+        expr: |
+          (time() - smid_last_reading_timestamp_seconds > 300 unless on (job, instance) smid_maintenance == 1)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 5m
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "smid on {{ $labels.node }} has stopped reading its host, or that host's clock is wrong."
+
+      - alert: SmidNodeFaulty
+        expr: |
+          (smid_node_verdict{verdict="faulty"} == 1)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 2m
+        labels: {source: smid, severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} is faulty. `smid explain` there says why."
+
+      - alert: SmidNodeUnknown
+        expr: |
+          (smid_node_verdict{verdict="unknown"} == 1 unless on (job, instance) smid_maintenance == 1)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 15m
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "smid cannot judge {{ $labels.node }}. `smid` there says which check cannot look."
+
+      - alert: SmidNodeOutOfServiceLong
+        expr: |
+          (smid_repair_out_of_service == 1)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 6h
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has been out of service for 6 hours."
+
+      - alert: SmidBudgetExhausted
+        expr: sum by (job) (smid_repair_waiting_for_budget) > 0
+        for: 5m
+        labels: {source: smid, severity: critical}
+        annotations:
+          summary: "The budget is used up. Nodes that wait for it: {{ $value }}."
+
+      - alert: SmidManyNodesFaulty
+        expr: |
+          sum by (job) (smid_node_verdict{verdict="faulty"}) >= 3
+          and avg by (job) (smid_node_verdict{verdict="faulty"}) > 0.2
+        for: 5m
+        labels: {source: smid, severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes are faulty, over a fifth of all. Look for one cause, such as a rollout."
+
+      - alert: SmidPartFailing
+        expr: (smid_problem == 1) * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        for: 15m
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "smid on {{ $labels.node }} cannot use its {{ $labels.part }}. `smid` there says why."
+
+      - alert: SmidEventsDropped
+        expr: |
+          (increase(smid_outbox_dropped_events_total[1h]) > 0)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.node }} dropped events before {{ $labels.output }} had them."
+
+      - alert: SmidEventsRejected
+        expr: |
+          (increase(smid_elasticsearch_rejected_events_total[1h]) > 0)
+          * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
+        labels: {source: smid, severity: warning}
+        annotations:
+          summary: "Elasticsearch rejects events of {{ $labels.node }}. See elasticsearch-rejected.jsonl there."
