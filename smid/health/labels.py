@@ -22,6 +22,7 @@ PROFILE = "smid.io/mig."  # followed by a profile; the value counts its instance
 UNREAD = ""  # in place of a value that cannot be read just now: the label stays as it is, even across a restart
 
 _FIXED = frozenset({MODEL, COUNT, HEALTHY, NUMA, RDMA, NVLINK_DOMAIN, *SHARING.values()})
+_SILENT = (DriverState.CLOSED, DriverState.TIMEOUT, DriverState.CRASHED)
 _LONGEST_PROFILE = 59
 
 
@@ -62,6 +63,7 @@ def _count(key: str, reading: Reading[object], count: int) -> dict[str, str]:
 def _accelerators(snapshot: Snapshot, gpus: list[GpuStatus]) -> dict[str, str]:
     if not gpus:
         unread = any(isinstance(reading, Unknown) for reading in (snapshot.pci, snapshot.nvidia, snapshot.npus))
+        unread |= isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.state in _SILENT
         return dict.fromkeys((MODEL, COUNT, HEALTHY), UNREAD) if unread else {COUNT: "0", HEALTHY: "0"}
     verdicts = Counter(gpu.verdict for gpu in gpus)
     undecided = verdicts[Verdict.UNKNOWN] and not verdicts[Verdict.FAULTY]

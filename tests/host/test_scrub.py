@@ -10,7 +10,7 @@ from smid.model.findings import Judgement
 from smid.model.gpu import DriverState, Fabric, FabricState, Gpu, Nvidia
 from smid.model.log import LogRecord
 from smid.model.pci import Kind
-from smid.model.snapshot import Machine, Nic, Npu, Snapshot
+from smid.model.snapshot import Machine, Nic, Npu, Process, Snapshot, Use
 
 UUIDS = [f"GPU-5eca1e7{n}-1111-2222-3333-444455556666" for n in range(3)]
 CLUSTER, BOOT = "c1a55e70-aaaa-bbbb-cccc-ddddeeeeffff", "b007b007-aaaa-bbbb-cccc-ddddeeeeffff"
@@ -86,3 +86,16 @@ def test_a_host_named_like_a_word_does_not_change_a_fault(hostname):
     clean = scrub(capture(line, hostname=hostname))
     assert clean.log[0].message == line
     assert clean.snapshot.machine.hostname != hostname
+
+
+def test_holders_process_names_and_instances_are_replaced():
+    gpu = Gpu(pci="0000:18:00.0", uuid=UUIDS[0], index=0, name="H100", mig_uuids=(f"MIG-{CLUSTER}",))
+    uses = [Use(gpu=gpu.id, holder=holder) for holder in ("pod acme/llm-0", "pod acme/llm-0", "user alice")]
+    uses.append(Use(gpu=gpu.id, holder="job 4711", processes=(Process(pid=7, name="fold.py"),)))
+    snapshot = Snapshot(nvidia=Nvidia(state=DriverState.OK, gpus=(gpu,)), uses=tuple(uses))
+    scrubbed = scrub(Capture(snapshot=snapshot))
+    assert not re.search(f"acme|llm|alice|job 4711|fold|{CLUSTER}", dump_capture(scrubbed).decode())
+    holders = [use.holder for use in scrubbed.snapshot.uses]
+    assert [holder.split()[0] for holder in holders] == ["pod", "pod", "user", "job"]
+    assert holders[0] == holders[1]
+    assert scrubbed.snapshot.gpus[0].name == "H100"

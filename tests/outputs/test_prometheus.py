@@ -4,6 +4,7 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from smid.model.findings import Verdict
@@ -92,3 +93,14 @@ def test_idle_clients_neither_pile_up_nor_block_a_scrape(output, port):
             stack.enter_context(socket.create_connection(("127.0.0.1", port))).send(b"GET /met")
         assert values(port, "smid_info") == [1]
         assert sum(thread.name == "metrics-client" for thread in threading.enumerate()) <= MOST_CLIENTS
+
+
+def test_allocation_shows_beside_real_use(output, port):
+    held = replace(STATUS.gpus[0], holders=["pod ml/train-0", "job 7"], processes=2, busy=3, idle_seconds=1900)
+    output.status = status = replace(STATUS, gpus=[held, STATUS.gpus[1]])
+    output.converge(status)
+    assert values(port, "smid_gpu_allocated") == [1, 0]
+    assert values(port, "smid_gpu_holder", gpu="a", holder="pod ml/train-0") == [1]
+    assert values(port, "smid_gpu_busy_ratio") == [0.03]
+    assert values(port, "smid_gpu_processes") == [2, 0]
+    assert values(port, "smid_gpu_idle_seconds") == [1900, 0]

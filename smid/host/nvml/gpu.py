@@ -37,6 +37,7 @@ class GpuReader:
         self._uuid = uuid
         self._constants: dict[object, Any] = {}
         self._link_errors = LinkErrors()
+        self._instances: list[tuple[str, str]] = []
         self._remotes = Remotes()
         self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
@@ -58,6 +59,7 @@ class GpuReader:
         if not isinstance(mig, Unknown) and mig is not True:
             links = read_links(device, link_count, self._remotes)
         instances = read_instances(device.handle) if mig is True else []
+        self._instances = value_or(instances, self._instances)  # one failed call must not change the labels
         memory_used: Reading[int] = derive(lambda memory: memory.used, memory)
         utilization: Reading[int] = derive(lambda rates: rates.gpu, rates)
         pids, pcie = read_pids(device.handle, memory_used), _pcie(device)
@@ -72,9 +74,9 @@ class GpuReader:
             vbios=self._text(device, nv.nvmlDeviceGetVbiosVersion),
             minor=value_or(self._constant(device, nv.nvmlDeviceGetMinorNumber), None),
             recovery_action=recovery_action,
-            mig=instances if isinstance(instances, Unknown) else mig,
-            mig_profiles=tuple(profile for profile, _ in value_or(instances, ())),
-            mig_uuids=tuple(uuid for _, uuid in value_or(instances, ())),
+            mig=mig,
+            mig_profiles=tuple(profile for profile, _ in self._instances),
+            mig_uuids=tuple(uuid for _, uuid in self._instances),
             pids=pids,
             persistence=derive(bool, get(nv.nvmlDeviceGetPersistenceMode)),
             pstate=UNSUPPORTED if pstate == nv.NVML_PSTATE_UNKNOWN else pstate,

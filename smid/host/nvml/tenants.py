@@ -2,9 +2,9 @@
 
 import pynvml as nv
 
-from ...model.reading import UNSUPPORTED, Reading, Unknown
+from ...model.reading import UNSUPPORTED, Reading
 from ...model.text import printable
-from .calls import ABSENT, describe, optional
+from .calls import optional
 
 _MOST_INSTANCES = 64
 _MOST_PIDS = 256
@@ -22,9 +22,7 @@ def read_instances(handle: object) -> Reading[list[tuple[str, str]]]:
                 continue
             profile = nv.nvmlDeviceGetName(instance).partition(" MIG ")[2]  # NVIDIA H100 80GB HBM3 MIG 3g.40gb
             instances.append((printable(profile), printable(nv.nvmlDeviceGetUUID(instance))))
-    except nv.NVMLError as error:
-        return UNSUPPORTED if error.value in ABSENT else Unknown(f"NVML: {describe(error.value)}")
-    except UnicodeDecodeError:
+    except (nv.NVMLError, UnicodeDecodeError):
         return UNSUPPORTED
     return instances
 
