@@ -14,6 +14,7 @@ from .journal import Journal
 from .remediation import Remediation
 
 _REBOOT_WAIT = 900  # seconds for a host to go down once asked; services can be slow to stop
+_KEPT = 30 * 86400
 
 
 class Attempts:
@@ -26,6 +27,13 @@ class Attempts:
     def is_disruptive(self, plan: Plan) -> bool:
         remedy = self._remedies.get(plan.remedy)
         return plan.remedy == DRAIN or remedy is None or remedy.disruptive
+
+    def tidy(self, situation: Situation) -> None:
+        repair, alive = self._state.repair, {incident.id for incident in situation.incidents}
+        repair.stuck = {id: why for id, why in repair.stuck.items() if id in alive}
+        repair.skipped = [pair for pair in repair.skipped if pair[0] in alive]
+        oldest = situation.now.clock - max(_KEPT, self._settings.repair.attempt_window)
+        repair.attempts = [it for it in repair.attempts if it.clock > oldest or it.target.incident in alive]
 
     def wanted(self, situation: Situation) -> Iterator[tuple[Plan, Signal]]:
         """The next plan for each incident that has one, gravest first. Guards are not asked here."""
@@ -120,7 +128,7 @@ class Attempts:
             return self._advance(plan, acted, situation)
         repair.plan = None
         if outcome is Outcome.SKIPPED or (outcome is Outcome.FAILED and step.preflight):
-            repair.skipped.append((plan.target.incident, f"{plan.remedy} {plan.target.subject}"))
+            ladder.pass_over(plan.remedy, plan.target, repair)
         elif outcome is Outcome.REFUSED or (outcome is Outcome.FAILED and not acted):
             self.give_up(plan, said)
         return None

@@ -76,3 +76,8 @@ def against_another_attempt(state: RepairState, situation: Situation, settings: 
         return "the record of earlier repairs was lost"
     recent = sum(it.disruptive and clock - it.clock < repair.attempt_window for it in state.attempts)
     return f"it has had {recent} repairs in {span(repair.attempt_window)}" if recent >= repair.attempts else ""
+
+
+def against_haste(state: RepairState, situation: Situation, settings: Settings) -> str:
+    left = state.attempts[-1].clock + settings.repair.cooldown - situation.now.clock if state.attempts else 0
+    return f"the last repair has {span(left)} left to cool down" if left > 0 else ""

@@ -32,3 +32,10 @@ class Journal:
         if (target.incident, topic) not in self._state.repair.announced:
             self._state.repair.announced.append((target.incident, topic))
             self.tell(action, message, target, alert=alert, **fields)
+
+    def tidy(self) -> None:
+        """What is of no incident is remembered for as long as smid has work in hand."""
+        repair, alive = self._state.repair, {incident.id for incident in self._state.incidents}
+        if repair.claimed or repair.plan or repair.undo or repair.repair_slot:
+            alive.add("")
+        repair.announced = [it for it in repair.announced if it[0] in alive]

@@ -69,6 +69,10 @@ def is_spent(remedy: Remediation, target: Target, state: RepairState, settings: 
     return sum(clock - it.clock < settings.repair.attempt_window for it in earlier) >= settings.repair.attempts
 
 
+def pass_over(remedy: str, target: Target, state: RepairState) -> None:
+    state.skipped.append((target.incident, f"{remedy} {target.subject}"))
+
+
 def _same_object(attempt: Attempt, target: Target, remedy: Remediation) -> bool:
     """A reboot for one symptom was a reboot for the others too."""
     return attempt.target.subject == target.subject or remedy.resets in ("gpus", "host")
@@ -95,6 +99,17 @@ def evacuation(target: Target) -> Plan:
     """With no remedy left, a broken node's work is still moved off it."""
     steps = [Step(CORDON, target), Step(TAKE_SLOT, target), Step(DRAIN, replace(target, kind="host"))]
     return Plan(remedy=DRAIN, target=target, steps=steps)
+
+
+def has(plan: Plan, name: str) -> bool:
+    """Whether such a step is still to do."""
+    return any(step.name == name for step in plan.steps)
+
+
+def is_rest_of(plan: Plan, whole: Plan) -> bool:
+    """Whether `plan` is what is left of `whole`. One that evicts is never the rest of one that waits."""
+    ours, theirs = ((it.remedy, it.target.incident, it.target.subject) for it in (plan, whole))
+    return ours == theirs and all(has(whole, step.name) for step in plan.steps)
 
 
 def spelled_out(plan: Plan) -> list[str]:

@@ -1,16 +1,16 @@
 """What to do next about the node: at most one step at a time, and a sentence that says why. No I/O."""
 
-import random
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import msgspec
 
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.findings import Recovery, Severity
-from ..model.incident import Signal
 from ..model.node import NodeView
 from ..model.repair import (
     CORDON,
-    DRAIN,
     GIVE_SLOT,
     HAND_OVER,
     IDLE,
@@ -25,17 +25,16 @@ from ..model.repair import (
 from ..model.settings import Mode, Settings
 from ..model.state import State
 from ..model.status import RepairStatus
-from ..model.text import span
 from . import guards, ladder
 from .attempts import Attempts
 from .guards import Situation
 from .journal import Journal
+from .pacing import Pacing
 from .remediation import Remediation
 from .service_state import ServiceState
+from .withheld import Withheld
 
 _REQUESTS = (CORDON, RELEASE, HAND_OVER, TAKE_SLOT, GIVE_SLOT, RESTORE)  # asked again until they succeed
-_FIRST_RETRY, _SLOWEST_RETRY, _IDLE_RETRY = 1.0, 20.0, 60.0
-_ATTEMPTS_KEPT = 30 * 86400
 
 
 class Planner:
@@ -49,11 +48,9 @@ class Planner:
         self.summary = ""
         self._service = ServiceState(settings, state, self.journal)
         self._attempts = Attempts(settings, remedies, state, self.journal)
-        self._random = random.Random(f"{settings.node_name} {state.cursor.clock}")
-        self._retries: dict[str, tuple[float, float, str]] = {}  # by step: not before, the last pause, why
-        self._queued = False
-        self._outage = False
-        self._calm_until = 0.0  # after an outage
+        self._withheld = Withheld(settings, state, self.journal)
+        self._pacing = Pacing(settings, state.cursor.clock)
+        self.waiting_for_budget = False
 
     def resume(self, situation: Situation) -> None:
         """Take up a stored state. A plan that had not acted is made afresh, from what is true now."""
@@ -66,19 +63,19 @@ class Planner:
     def decide(self, situation: Situation) -> Step | None:
         """The step to store, and then to run."""
         repair, node = self.state.repair, situation.node
-        self._tidy(situation)
-        if self._service.follow(situation):
-            self._attempts.abandon("someone put the node back into service")
+        self._keep_up(situation)
         if repair.running or node is None:
             return None
+        if repair.plan and repair.plan.acted is None and (objection := self._objection(repair.plan, situation)):
+            self._attempts.abandon(objection)
         self.summary = ""
         step = Step(RESTORE) if repair.undo else self._choose(situation, node)
-        self._queued &= step is not None and step.name in (CORDON, TAKE_SLOT)
+        self.waiting_for_budget &= step is not None and step.name in (CORDON, TAKE_SLOT)
         if step is None:
             return None
-        not_before, _, why = self._retries.get(step.name, (0, 0, ""))
-        self.summary = f"Waiting to {step.name.replace('-', ' ')}: {why}." if why else f"Running {step.name}."
-        if situation.now.clock < not_before:
+        retry = self._pacing.retry(step.name)
+        self.summary = _waiting(step, retry.why) if retry.why else f"Running {step.name}."
+        if situation.now.clock < retry.not_before:
             return None
         repair.running = step
         repair.repair_slot |= step.name == TAKE_SLOT
@@ -86,22 +83,29 @@ class Planner:
         self._attempts.starting(step, situation)
         return step
 
+    def _keep_up(self, situation: Situation) -> None:
+        repair = self.state.repair
+        if repair.paused_until is not None and situation.now.clock >= repair.paused_until:
+            repair.paused_until = None
+            self.journal.tell("pause-expired", "The pause has run out; smid acts again.")
+        self.journal.tidy()
+        self._attempts.tidy(situation)
+        self._pacing.follow(situation)
+        if self._service.follow(situation):
+            self._attempts.abandon("someone put the node back into service")
+
     def _choose(self, situation: Situation, node: NodeView) -> Step | None:
         repair = self.state.repair
         stopped = guards.against_any_action(repair, situation)
         if not node.problem:
             if repair.held_by_hand and (repair.claimed or node.leftovers):
                 return Step(HAND_OVER)
-            if (
-                not stopped
-                and (cordon := self._service.cordon(situation, node))
-                and not self._doubted(cordon, situation)
-            ):
+            cordon = None if stopped else self._service.cordon(situation, node)
+            # Just after an outage, a service that depends on the control plane may only be slow to come back.
+            if cordon and not (cordon.target.kind == "service" and self._pacing.calming(situation)):
                 return cordon
-        if repair.plan and (step := self._continue(repair.plan, situation, node)):
+        if repair.plan and ((step := self._continue(repair.plan, situation, node)) or repair.plan):
             return step
-        if repair.plan:
-            return None
         step, soon = self._start(situation, node)
         if stopped or repair.held:
             self.summary = f"Held for a person: {repair.held}." if repair.held else f"Doing nothing: {stopped}."
@@ -114,176 +118,142 @@ class Planner:
         if stopped or (soon and node.ours):
             return None
         step, why = self._service.release(situation, node)
-        self.summary = why or f"{self._standing(situation, node)} {self.summary}".strip()
+        self.summary = why or f"{self._service.standing(situation, node)} {self.summary}".strip()
         return step
-
-    def _standing(self, situation: Situation, node: NodeView) -> str:
-        repair = self.state.repair
-        if any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents):
-            return "In service, though faulty: a person put it back."
-        who = "smid has" if node.ours else "Someone else has" if node.theirs else ""
-        stuck = [f" Left to a person: {why}." for why in repair.stuck.values()]
-        return ((who and f"{who} taken the node out of service.") + "".join(stuck[:1])).strip()
-
-    def _doubted(self, cordon: Step, situation: Situation) -> bool:
-        """Just after an outage, a service that depends on the control plane may only be slow to come back."""
-        return cordon.target.kind == "service" and situation.now.clock < self._calm_until
-
-    def _continue(self, plan: Plan, situation: Situation, node: NodeView) -> Step | None:
-        if plan.acted is not None:
-            self.summary = self._attempts.verify(plan, plan.acted, situation)
-            return None
-        if objection := self._objection(plan, situation):
-            self._attempts.abandon(objection)
-            return None
-        # A cordon that is in force needs no step, and one that cannot be had does not keep a kubelet dead.
-        while plan.steps[0].name == CORDON and (node.out_of_service or node.problem):
-            del plan.steps[0]
-        return plan.steps[0]
-
-    def _objection(self, plan: Plan, situation: Situation) -> str:
-        repair, node, disruptive = self.state.repair, situation.node, self._attempts.is_disruptive(plan)
-        if objection := self.objection_to(plan, situation):
-            return objection
-        cordoned = not any(step.name == CORDON for step in plan.steps)
-        if disruptive and cordoned and not (node and node.out_of_service):
-            return "the node is back in service"
-        if plan.by_hand or (repair.running and self._attempts.acts(repair.running)):
-            return ""
-        target = plan.target
-        signals = [it for incident in situation.incidents if incident.id == target.incident for it in incident.signals]
-        if not any(it.subject == target.subject and situation.is_live(it) for it in signals):
-            return "its cause is gone, or can no longer be seen"
-        return ""
-
-    def must_cancel(self, situation: Situation) -> bool:
-        """Whether the running step has lost its warrant."""
-        repair = self.state.repair
-        if repair.running and repair.running.name == SITE_TEST:
-            return bool(guards.against_any_action(repair, situation) or not (situation.node and situation.node.ours))
-        if repair.running is None or repair.running.name in _REQUESTS or repair.plan is None:
-            return False
-        # A remedy that has begun is safer finished than cut short by a hiccup of the scheduler.
-        hiccup = self._attempts.acts(repair.running) and situation.node and situation.node.problem
-        return not hiccup and bool(self._objection(repair.plan, situation))
 
     def _start(self, situation: Situation, node: NodeView) -> tuple[Step | None, bool]:
         """The first step of a new plan; or else whether one is only waiting for its time, and keeps its slot."""
         repair = self.state.repair
         for plan, signal in self._attempts.wanted(situation):
-            disruptive = self._attempts.is_disruptive(plan)
+            faulty = signal.severity is Severity.FAULTY
             if objection := self.objection_to(plan, situation) or repair.held:
-                self._hold_back(plan, signal, objection)
+                if preflight := self._withheld.preflight(plan, situation):
+                    return preflight, False
+                record = self._withheld.plan(plan, signal, objection)
+                self.summary = self.summary or record
             elif not plan.remedy:
                 self._attempts.give_up(plan)
-            elif disruptive and (worn := guards.against_another_attempt(repair, situation, self.settings)):
+            elif worn := self._worn(plan, situation):
                 self._attempts.give_up(plan, worn)
-                if signal.severity is Severity.FAULTY:
+                if faulty:
                     self._service.hold(worn, plan.target)
-            elif (left := self._earliest(plan) - situation.now.clock) > 0:
-                why = self._retries.get(IDLE, (0, 0, ""))[2]
-                self.summary = f"{plan.remedy} waits" + (
-                    f" until the node is idle: {why}." if why else f" {span(left)}."
-                )
-                if signal.severity is Severity.FAULTY:
+            elif why := self._not_yet(plan, situation):
+                self.summary = f"{plan.remedy} waits: {why}."
+                if faulty:
                     return None, True
             else:
                 self._attempts.begin(plan)
                 return self._continue(plan, situation, node), False
-        if self.settings.mode is Mode.OBSERVE:
-            self._would_cordon(situation)
+        for incident in self._service.faulty(situation) if self.settings.mode is Mode.OBSERVE else ():
+            if situation.is_live(incident.lead) and not ladder.is_repairable(incident.lead):
+                record = self._withheld.cordon(incident)
+                self.summary = self.summary or record
         return None, False
 
-    def _earliest(self, plan: Plan) -> float:
-        """When the cool-down, the calm after an outage and the wait for an idle node are all over."""
-        waits = [it.clock + self.settings.repair.cooldown for it in self.state.repair.attempts[-1:]]
-        waits += [
-            self._retries[it.name][0]
-            for it in plan.steps
-            if it.name in self._retries and it.name in (IDLE, plan.remedy)
-        ]
-        return max([self._calm_until, *waits])
+    def _continue(self, plan: Plan, situation: Situation, node: NodeView) -> Step | None:
+        if plan.acted is not None:
+            # A reading from within someone's maintenance proves nothing either way.
+            fresh = self._pacing.judged_afresh(situation)
+            self.summary = self._attempts.verify(
+                plan, plan.acted, situation if fresh else replace(situation, looked=None)
+            )
+            return None
+        # A cordon that is in force needs no step, and an outage does not keep a kubelet dead.
+        while plan.steps[0].name == CORDON and (node.out_of_service or node.problem):
+            del plan.steps[0]
+        return plan.steps[0]
 
-    def _hold_back(self, plan: Plan, signal: Signal, objection: str) -> None:
-        steps = ladder.spelled_out(plan) or [CORDON] * (signal.severity is Severity.FAULTY)
-        steps = [step for step in steps if step != CORDON or not self.state.repair.claimed]
-        then = "then leave it to a person" if plan.remedy in ("", DRAIN) else "then verify and release"
-        message = f"Would {', '.join([*steps, then])}; but {objection}."
-        self.summary = self.summary or message
-        mode = self.settings.mode
-        topic = f"{plan.remedy} {objection.rstrip('0123456789smhd')}"  # a pause counts down
-        self.journal.once(topic, "repair-withheld", message, plan.target, steps=steps, mode=mode)
+    def _worn(self, plan: Plan, situation: Situation) -> str:
+        disruptive = self._attempts.is_disruptive(plan)
+        return guards.against_another_attempt(self.state.repair, situation, self.settings) if disruptive else ""
 
-    def _would_cordon(self, situation: Situation) -> None:
-        for incident in self._service.faulty(situation):
-            if situation.is_live(incident.lead) and not ladder.is_repairable(incident.lead):
-                message = "Would cordon, then release once it is over; but the mode is observe."
-                target = ladder.target_of(incident, incident.lead, self.state.baseline, self.settings)
-                self.summary = self.summary or message
-                self.journal.once(CORDON, "repair-withheld", message, target, steps=[CORDON], mode=Mode.OBSERVE)
+    def _not_yet(self, plan: Plan, situation: Situation) -> str:
+        retry = self._pacing.retry_of(plan)
+        if situation.now.clock < retry.not_before:
+            return retry.why
+        if not self._pacing.judged_afresh(situation):
+            return "smid looks afresh after an outage or maintenance"
+        return guards.against_haste(self.state.repair, situation, self.settings)
+
+    def objection_to(self, plan: Plan, situation: Situation) -> str:
+        disruptive = self._attempts.is_disruptive(plan)
+        return guards.against_plan(plan, disruptive, self.state.repair, situation, self.settings)
+
+    def _objection(self, plan: Plan, situation: Situation) -> str:
+        """Why a plan that is under way must not go on."""
+        repair, node = self.state.repair, situation.node
+        if objection := self.objection_to(plan, situation):
+            return objection
+        cordoned = not ladder.has(plan, CORDON)
+        if self._attempts.is_disruptive(plan) and cordoned and not (node and node.out_of_service):
+            return "the node is back in service"
+        if plan.by_hand or (repair.running and self._attempts.acts(repair.running)):
+            return ""
+        if not self._pacing.judged_afresh(situation):
+            return "smid looks afresh after an outage or maintenance"
+        for wanted, signal in self._attempts.wanted(situation):
+            if ladder.is_rest_of(plan, wanted):
+                return ""
+            if signal.severity is Severity.FAULTY and not self.objection_to(wanted, situation):
+                return f"{signal.reason.name} comes first"
+        return "its cause is gone, or can no longer be seen"
+
+    def must_cancel(self, situation: Situation) -> bool:
+        """Whether the running step has lost its warrant."""
+        repair, step, node = self.state.repair, self.state.repair.running, situation.node
+        if step is None or node is None or step.name in _REQUESTS:
+            return False
+        if step.name == SITE_TEST:
+            return bool(guards.against_any_action(repair, situation) or situation.maintenance or not node.ours)
+        if self._attempts.acts(step):  # safer finished than cut short by a hiccup of the scheduler
+            situation = replace(situation, node=msgspec.structs.replace(node, problem=""))
+        return repair.plan is not None and bool(self._objection(repair.plan, situation))
 
     def finished(self, outcome: Outcome, said: str, situation: Situation) -> Recovery | None:
         """The running step has ended. Returns what it has reset."""
         repair = self.state.repair
         step, repair.running = repair.running, None
         assert step is not None
+        if step.preflight and repair.plan is None:
+            self._withheld.answered(step, outcome, said)
+            return None
         if step.name in _REQUESTS and outcome not in (Outcome.DONE, Outcome.QUEUED):
             outcome = Outcome.WAIT
-        self._queued = outcome is Outcome.QUEUED
+        self.waiting_for_budget = outcome is Outcome.QUEUED
         if outcome in (Outcome.WAIT, Outcome.QUEUED):
             self._wait(step, said, situation)
-        else:
-            self._retries.pop(step.name, None)
-        if (step.name, outcome) in ((GIVE_SLOT, Outcome.DONE), (TAKE_SLOT, Outcome.QUEUED)):
+        elif not step.preflight:
+            self._pacing.forget(step.name)
+        if (step.name, outcome) == (GIVE_SLOT, Outcome.DONE):
             repair.repair_slot = False
         self._service.finished(step, outcome, said, situation)
         return self._attempts.finished(step, outcome, said, situation)
 
     def _wait(self, step: Step, why: str, situation: Situation) -> None:
-        last = self._retries.get(step.name, (0, 0, ""))[1]
-        pause = _IDLE_RETRY if step.name == IDLE else min(max(2 * last, _FIRST_RETRY), _SLOWEST_RETRY)
-        self._retries[step.name] = situation.now.clock + pause * self._random.uniform(0.5, 1), pause, why
-        action = "repair-queued" if self._queued else "repair-waiting"
-        message = f"Waiting to {step.name.replace('-', ' ')}: {why}."
+        repair = self.state.repair
+        # A node that works does not stand in line: its cordon would take the place of a broken one's.
+        can_wait = repair.plan is not None and ladder.has(repair.plan, IDLE) and not self._service.faulty(situation)
+        if self.waiting_for_budget and can_wait:
+            repair.plan = None
+            self._pacing.yield_budget(why, situation.now.clock)
+        else:
+            self._pacing.back_off(step.name, why, situation.now.clock)
+        action = "repair-queued" if self.waiting_for_budget else "repair-waiting"
         self.journal.once(
-            f"{action} {step.name}", action, message, step.target, alert=step.name != IDLE, step=step.name
+            f"{action} {step.name}", action, _waiting(step, why), step.target, alert=not can_wait, step=step.name
         )
 
-    def _tidy(self, situation: Situation) -> None:
-        repair, clock, node = self.state.repair, situation.now.clock, situation.node
-        if repair.paused_until is not None and clock >= repair.paused_until:
-            repair.paused_until = None
-            self.journal.tell("pause-expired", "The pause has run out; smid acts again.")
-        if node and self._outage and not node.problem:
-            self._calm_until = clock + self.settings.repair.outage_wait * self._random.uniform(0.5, 1)
-            self._retries.clear()
-        self._outage = bool(node and node.problem)
-        alive = {incident.id for incident in situation.incidents}
-        repair.stuck = {id: why for id, why in repair.stuck.items() if id in alive}
-        repair.overruled = [id for id in repair.overruled if id in alive]
-        repair.skipped = [pair for pair in repair.skipped if pair[0] in alive]
-        repair.announced = [it for it in repair.announced if it[0] in alive or (not it[0] and repair.claimed)]
-        kept = max(_ATTEMPTS_KEPT, self.settings.repair.attempt_window)
-        repair.attempts = [it for it in repair.attempts if clock - it.clock < kept or it.target.incident in alive]
+    def objection_by_hand(self, plan: Plan, situation: Situation) -> str:
+        if under_way := self.state.repair.plan:
+            return f"{under_way.remedy} is under way"
+        worn = self._worn(plan, situation)
+        return self.objection_to(plan, situation) or (worn and f"{worn}; `smid resume` allows more")
 
     def by_hand(self, plan: Plan, situation: Situation) -> None:
         """Begin a person's repair, through the same guards."""
         if objection := self.objection_by_hand(plan, situation):
             raise SmidError(f"smid will not run {plan.remedy}: {objection}")
         self._attempts.begin(plan)
-
-    def objection_to(self, plan: Plan, situation: Situation) -> str:
-        disruptive = self._attempts.is_disruptive(plan)
-        return guards.against_plan(plan, disruptive, self.state.repair, situation, self.settings)
-
-    def objection_by_hand(self, plan: Plan, situation: Situation) -> str:
-        repair, disruptive = self.state.repair, self._attempts.is_disruptive(plan)
-        if repair.plan:
-            return f"{repair.plan.remedy} is under way"
-        objection = self.objection_to(plan, situation)
-        if not objection and disruptive and (worn := guards.against_another_attempt(repair, situation, self.settings)):
-            return f"{worn}; `smid resume` allows more"
-        return objection
 
     def next_plan(self, situation: Situation) -> Plan | None:
         """What smid is doing, or would do next if nothing held it back."""
@@ -297,7 +267,12 @@ class Planner:
         return RepairStatus(
             summary=self.summary,
             out_of_service=bool(node and node.ours),
-            waiting_for_budget=self._queued,
+            waiting_for_budget=self.waiting_for_budget,
             held=bool(repair.held or repair.stuck),
             paused=paused,
         )
+
+
+def _waiting(step: Step, why: str) -> str:
+    doing = "find the node idle" if step.name == IDLE else step.name.replace("-", " ")
+    return f"Waiting to {doing}: {why}."

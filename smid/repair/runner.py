@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _OVERTIME = 600  # seconds after its deadline in which a step must notice, and undo its work
 _UNDO_TIMEOUT = 120
+_COUNTED = {Outcome.WAIT: Outcome.CANCELLED, Outcome.QUEUED: Outcome.CANCELLED, Outcome.SKIPPED: Outcome.FAILED}
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Runner:
         host = self._host
         job = Job(step.target, self._settings, snapshot, host.root, self._cluster, remember, host.close_nvml, cancel)
         result = (Outcome.DONE, "") if step.name == RESTORE else self._attempt(step, job)
+        if undo:  # it has stopped something, so it counts as an attempt, or it could do that for ever
+            result = _COUNTED.get(result[0], result[0]), result[1]
         try:
             for entry in reversed(undo):
                 self._reports.undone(entry, self._put_back(entry))

@@ -31,6 +31,7 @@ class ServiceState:
     def follow(self, situation: Situation) -> bool:
         """Keep up with the node. Returns True if it went back into service behind smid's back."""
         repair, node = self._state.repair, situation.node
+        repair.overruled = [it.id for it in situation.incidents if it.id in repair.overruled]
         if not situation.sound or repair.plan or self.faulty(situation):
             self._sound_since, self._tested = None, False
         elif self._sound_since is None:
@@ -56,6 +57,14 @@ class ServiceState:
         self._journal.tell(
             "node-overruled", f"Someone put the node back into service.{still}", target, alert=bool(faulty)
         )
+
+    def standing(self, situation: Situation, node: NodeView) -> str:
+        repair = self._state.repair
+        if any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents):
+            return "In service, though faulty: a person put it back."
+        who = "smid has" if node.ours else "Someone else has" if node.theirs else ""
+        stuck = [f" Left to a person: {why}." for why in repair.stuck.values()]
+        return ((who and f"{who} taken the node out of service.") + "".join(stuck[:1])).strip()
 
     def _target(self, incident: Incident) -> Target:
         return target_of(incident, incident.lead, self._state.baseline, self._settings)
@@ -100,7 +109,7 @@ class ServiceState:
         repair, done = self._state.repair, outcome is Outcome.DONE
         if step.name == CORDON and done and situation.node and situation.node.ours:
             message = f"Took the node out of service for {step.target.summary}"
-            self._journal.tell("node-cordoned", message, step.target, alert=True)
+            self._journal.tell("node-cordoned", message, step.target, alert=bool(self.faulty(situation)))
             repair.out_for = step.target
         elif step.name in (RELEASE, HAND_OVER) and done:
             repair.claimed = repair.repair_slot = False

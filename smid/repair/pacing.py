@@ -1,0 +1,69 @@
+"""When a step may be asked for again, and the calm after an outage. None of it is stored."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from ..model.repair import IDLE, Plan
+from ..model.settings import Settings
+from .guards import Situation
+
+_FIRST_RETRY, _SLOWEST_RETRY, _IDLE_RETRY = 1.0, 20.0, 60.0
+_YIELDED_RETRY = 1800.0  # for a repair that can wait, and found the budget spent
+
+
+@dataclass(frozen=True)
+class Retry:
+    not_before: float = -math.inf
+    pause: float = 0
+    why: str = ""
+
+
+class Pacing:
+    def __init__(self, settings: Settings, clock: float) -> None:
+        self._settings = settings
+        self._random = random.Random(f"{settings.node_name} {clock}")
+        self._retries: dict[str, Retry] = {}  # by step
+        self._outage = self._maintenance = False
+        self._calm_until = -math.inf
+
+    def follow(self, situation: Situation) -> None:
+        clock, node = situation.now.clock, situation.node
+        outage = bool(node and node.problem) or not situation.store_works
+        if self._outage and not outage:
+            self._calm_until = clock + self._jittered(self._settings.repair.outage_wait)
+            self._retries.clear()
+        if self._maintenance or situation.maintenance:  # whoever works on the host may mend it
+            self._calm_until = max(self._calm_until, clock)
+        self._outage, self._maintenance = outage, bool(situation.maintenance)
+
+    def judged_afresh(self, situation: Situation) -> bool:
+        """Whether the host has been read since the last maintenance, and since the calm after the last outage."""
+        return situation.looked is not None and situation.looked >= self._calm_until and not situation.maintenance
+
+    def calming(self, situation: Situation) -> bool:
+        return situation.now.clock < self._calm_until
+
+    def retry(self, name: str) -> Retry:
+        return self._retries.get(name, Retry())
+
+    def retry_of(self, plan: Plan) -> Retry:
+        """What keeps a plan from being made again."""
+        retries = [self.retry(step.name) for step in plan.steps if step.name in (IDLE, plan.remedy)]
+        return max(retries, key=lambda it: it.not_before, default=Retry())
+
+    def back_off(self, name: str, why: str, clock: float) -> None:
+        doubled = min(max(2 * self.retry(name).pause, _FIRST_RETRY), _SLOWEST_RETRY)
+        self._put_off(name, _IDLE_RETRY if name == IDLE else doubled, why, clock)
+
+    def yield_budget(self, why: str, clock: float) -> None:
+        self._put_off(IDLE, _YIELDED_RETRY, why, clock)
+
+    def forget(self, name: str) -> None:
+        self._retries.pop(name, None)
+
+    def _put_off(self, name: str, pause: float, why: str, clock: float) -> None:
+        self._retries[name] = Retry(clock + self._jittered(pause), pause, why)
+
+    def _jittered(self, seconds: float) -> float:
+        return seconds * self._random.uniform(0.5, 1)
