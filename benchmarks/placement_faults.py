@@ -1,7 +1,7 @@
 """A simulation: jobs on the 400 servers of the InfiniteHBD fault trace, placed with and without their fault history.
 
-Either way a faulty node takes no work. The jobs have the sizes and durations of Philly's jobs of 8 GPUs and more, and
-a new one starts whenever fewer nodes are in use than the load asks for. A fault interrupts the job on its node.
+Either way a faulty node takes no work. The jobs are drawn from Philly's of 8 GPUs and more that last a day or
+longer, and one starts whenever fewer nodes are in use than the load asks for. A fault interrupts the job on its node.
 """
 
 import heapq
@@ -105,7 +105,8 @@ class Simulation:
 @click.option("--seeds", type=click.IntRange(2), default=3)
 @click.option("--load", "loads", type=click.FloatRange(0.1, 1), multiple=True, default=[0.7, 0.9])
 def main(seeds: int, loads: list[float]) -> None:
-    changes, jobs = read_changes(data_folder()), [job for job in read_philly(data_folder()) if job.gpus == 8]
+    changes = read_changes(data_folder())
+    jobs = [job for job in read_philly(data_folder()) if job.gpus == 8 and 60 * job.duration >= DAY]
     print("load  history  jobs interrupted   s.d.")
     for load in loads:
         for history in (False, True):

@@ -55,8 +55,9 @@ def node(number: int, rng: random.Random) -> dict[str, Any]:
 
 def request(number: int, names: list[str], rng: random.Random) -> bytes:
     limits = {"nvidia.com/gpu": str(rng.choice([1, 2, 4, 8])), "cpu": f"{rng.randint(4, 32)}", "memory": "64Gi"}
+    managed: list[Any] = [{"fieldsV1": {f"f:field-{field}": {} for field in range(80)}}]  # as many as a real pod brings
     pod = {
-        "metadata": {"name": f"pod-{number}", "namespace": "ml", "uid": f"uid-{number}"},
+        "metadata": {"name": f"pod-{number}", "namespace": "ml", "uid": f"uid-{number}", "managedFields": managed},
         "spec": {"containers": [{"name": "main", "resources": {"limits": limits, "requests": limits}}]},
     }
     start = rng.randrange(len(names))

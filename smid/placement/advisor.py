@@ -5,6 +5,7 @@ next try. So a node that merely looks full is ranked low, and is refused only fo
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from .fleet import Costs, Rows
 from .gangs import NoRoom
 from .kube_pods import Pod
 from .plans import WAIVED, Plans
+from .score_sheet import ScoreSheet
 from .scoring import STANDING, costs
 from .tracker import Tracker
 from .values import Standing
@@ -36,8 +38,10 @@ class Advisor:
     def __init__(self, tracker: Tracker, fixed: bool = False) -> None:
         self.tracker = tracker
         self.plans = Plans(tracker)
+        self.sheet = ScoreSheet(tracker.fleet)
         self._fleet = tracker.fleet
         self._lasting = (LASTING | Refusal.SMALL if fixed else LASTING).value
+        self._recent: list[tuple[int, Sequence[str], Rows]] = []
 
     def expire(self) -> None:
         self.tracker.expire()
@@ -49,7 +53,7 @@ class Advisor:
             return Sifted(names, {}, {})
         if pod.problem:
             return Sifted([], {}, dict.fromkeys(names, f"smid: {pod.problem}"))
-        rows, steered = self._fleet.find(names), steer and bool(pod.gang)
+        rows, steered = self.find(names), steer and bool(pod.gang)
         if not steered:
             self.tracker.unpick(pod.key)
         refused = self._refused(pod, rows)
@@ -63,14 +67,16 @@ class Advisor:
                 passed, why = [], f"smid: {error}"
             rest = (name for name in names if name not in for_good and name not in passed)
             return Sifted([name for name in passed if name in names], dict.fromkeys(rest, why), for_good)
-        passed = [names[at] for at in np.flatnonzero(refused == 0).tolist()] if refused.any() else list(names)
+        passed = list(compress(names, (refused == 0).tobytes()))
+        generation = self._fleet.generation
+        self._recent = [(generation, passed, rows[refused == 0]), (generation, names, rows)]
         if steer and len(passed) == 1:  # the scheduler will not ask for scores
             self.tracker.pick(pod, passed[0])
         return Sifted(passed, _reasons(names, refused * (lasting == 0)), for_good)
 
     def rank(self, pod: Pod, names: Sequence[str], steer: bool = True) -> NDArray[np.int64]:
         """From 0 to 10. Only the best gets 10, and the pod counts as being there from now on."""
-        rows = self._fleet.find(names)
+        rows = self.find(names)
         if steer and pod.gang:
             try:
                 planned = self.plans.steer(pod, rows[rows >= 0])
@@ -95,6 +101,15 @@ class Advisor:
             scores[best] = BEST
             self.tracker.pick(pod, names[best])
         return scores
+
+    def find(self, names: Sequence[str]) -> Rows:
+        """Looking names up is the dearest step, and the scheduler asks for scores of those that it has just sifted."""
+        for generation, known, rows in self._recent:
+            if generation == self._fleet.generation and (known is names or known == names):
+                self._recent = [(generation, names, rows)]
+                return rows
+        self._recent = [(self._fleet.generation, names, rows := self._fleet.find(names))]
+        return rows
 
     def _refused(self, pod: Pod, rows: Rows) -> NDArray[np.uint16]:
         """A node that the scorer has not heard of passes."""

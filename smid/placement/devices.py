@@ -37,7 +37,7 @@ def percent(value: int | None) -> int:
 
 def strain(gpu: GpuVitals) -> int:
     """What a pod would lose on this GPU, roughly, in thousandths."""
-    use = max(map(percent, (gpu.busy, gpu.memory_used, gpu.memory_bandwidth, gpu.pcie_load)))
+    use = percent(max(gpu.busy or 0, gpu.memory_used or 0, gpu.memory_bandwidth or 0, gpu.pcie_load or 0))
     return 4 * use + 15 * max(0, percent(gpu.temperature) - _WARM) + 400 * gpu.throttled
 
 

@@ -59,7 +59,8 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
     found = np.zeros(len(rows), np.uint16)
 
     def refuse(why: Refusal, where: Mask) -> None:
-        np.bitwise_or(found, where * np.uint16(why.value), out=found)
+        if np.count_nonzero(where):
+            np.bitwise_or(found, where * np.uint16(why.value), out=found)
 
     if fleet.faulty and not fleet.in_doubt:
         refuse(Refusal.FAULTY, fleet.verdict[rows] == Standing.FAULTY.value)

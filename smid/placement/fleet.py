@@ -56,6 +56,7 @@ class Fleet:
         self.mig: dict[str, NDArray[np.int64]] = {}  # free slices by profile
         self.watched = self.faulty = self.measured = 0
         self.total_load = 0
+        self.generation = 0  # grows when a node comes or goes
         self._on: dict[str, dict[Hashable, None]] = {}
         self._left: list[list[int]] = []  # of each GPU; negative where it is oversubscribed
         self._spare_rows: list[int] = []
@@ -105,6 +106,7 @@ class Fleet:
         if row is None:
             row = self.rows[node.name] = self._spare_rows.pop() if self._spare_rows else self._new_row(node)
             self.fresh[row] = 0
+            self.generation += 1
         elif node == self.nodes[row]:
             return
         else:
@@ -125,6 +127,7 @@ class Fleet:
             self.total_load -= int(self.load[row])
             self.present[row], self.load[row] = False, 0
             self._spare_rows.append(row)
+            self.generation += 1
 
     def hold(self, key: Hashable, hold: Hold) -> Hold:
         """Takes what the pod needs, whether or not it fits, and returns the hold with its seats."""

@@ -112,7 +112,7 @@ class Feed(ABC):
         self._failure = failure
 
 
-class _Nodes(Feed):
+class NodeFeed(Feed):
     def put(self, found: Object) -> None:
         self._tracker.put_node(read_node(msgspec.convert(found, KubeNode)))
 
@@ -123,7 +123,7 @@ class _Nodes(Feed):
         return self._tracker.fleet.rows
 
 
-class _Pods(Feed):
+class PodFeed(Feed):
     identity = "uid"
 
     def put(self, found: Object) -> None:
@@ -137,7 +137,7 @@ class _Pods(Feed):
         return self._tracker.pods.keys() - self._tracker.picks.keys()
 
 
-class _Leases(Feed):
+class LeaseFeed(Feed):
     def put(self, found: Object) -> None:
         if beat := read_beat(msgspec.convert(found, KubeLease)):
             self._tracker.put_beat(found["metadata"]["name"], beat)
@@ -149,7 +149,7 @@ class _Leases(Feed):
         return self._tracker.leases
 
 
-class _Namespaces(Feed):
+class NamespaceFeed(Feed):
     def put(self, found: Object) -> None:
         self._tracker.owners[found["metadata"]["name"]] = found["metadata"]["labels"][OWNER]
 
@@ -165,10 +165,10 @@ def feeds(tracker: Tracker, kubeconfig: Path | None, namespace: str) -> list[Fee
         raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
     api = Api(kubeconfig)
     return [
-        _Leases(api, tracker, f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
-        _Nodes(api, tracker, "/api/v1/nodes"),
-        _Pods(api, tracker, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
-        _Namespaces(api, tracker, "/api/v1/namespaces", labelSelector=OWNER),
+        LeaseFeed(api, tracker, f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+        NodeFeed(api, tracker, "/api/v1/nodes"),
+        PodFeed(api, tracker, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
+        NamespaceFeed(api, tracker, "/api/v1/namespaces", labelSelector=OWNER),
     ]
 
 

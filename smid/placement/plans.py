@@ -87,7 +87,8 @@ class Plans:
         return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))
 
     def _row(self, key: Hashable) -> int | None:
-        return self._fleet.rows.get(self._fleet.holds[key].node)
+        """None for a pod whose node has gone, or which is being counted as preempted."""
+        return self._fleet.rows.get(self._fleet.holds[key].node) if key in self._fleet.holds else None
 
     def _holds_good(self, plan: Plan, pod: Pod, usable: np.ndarray) -> bool:
         rows = self._fleet.find([self._fleet.holds[key].node for key in plan.places])

@@ -89,7 +89,7 @@ class Server:
                 continue
             with self._lock:
                 if len(self._clients) >= MOST_CLIENTS:
-                    self._displace(min(self._clients, key=lambda client: client.served))
+                    self._displace(self._least_missed())
                 self._clients[client := _Client(connection)] = None
             threading.Thread(target=self._talk, args=[client, address], name="scorer-client", daemon=True).start()
 
@@ -98,6 +98,13 @@ class Server:
             client.buffered += size
             while sum(other.buffered for other in self._clients) > _MOST_BUFFERED:
                 self._displace(min((it for it in self._clients if it.buffered), key=lambda it: it.served))
+
+    def _least_missed(self) -> _Client:
+        """One that never finished a request, unless those are so few that they may just have come."""
+        unserved = [client for client in self._clients if not client.served]
+        if len(unserved) > MOST_CLIENTS // 4:
+            return unserved[0]
+        return min((client for client in self._clients if client.served), key=lambda client: client.served)
 
     def _displace(self, client: _Client) -> None:
         client.hang_up()

@@ -2,10 +2,12 @@
 
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from ..model.findings import Verdict
 from .fleet import Fleet
 from .kube_nodes import Beat
 from .kube_pods import Pod
@@ -31,12 +33,17 @@ class Tracker:
         self.owners: dict[str, str] = {}  # by namespace
         self.leases: dict[str, str] = {}  # the node of each heartbeat
         self._beats: dict[str, Beat] = {}
+        self._counted: OrderedDict[str, None] = OrderedDict()  # so that a pod's retries do not skew the workload
 
     def demand(self, pod: Pod) -> Demand:
         return replace(pod.demand, owners=(pod.namespace, self.owners.get(pod.namespace, "")))
 
     def put_node(self, node: Node) -> None:
-        beat = self._beats.get(node.name)
+        beat, row = self._beats.get(node.name), self.fleet.rows.get(node.name)
+        recovered = row is not None and self.fleet.nodes[row].health is Verdict.FAULTY is not node.health
+        if recovered and beat and beat.vitals:  # the label is newer than the GPUs' verdicts
+            gpus = tuple(replace(gpu, verdict=Verdict.HEALTHY) for gpu in beat.vitals.gpus)
+            beat = self._beats[node.name] = beat._replace(vitals=replace(beat.vitals, gpus=gpus))
         self.fleet.put(replace(node, heard=beat.heard if beat else None, vitals=beat.vitals if beat else None))
 
     def put_beat(self, lease: str, beat: Beat) -> None:
@@ -78,8 +85,11 @@ class Tracker:
             self.drop_pod(key)
 
     def _hold(self, pod: Pod, node: str, seats: Seats) -> None:
-        if pod.key not in self.pods:
+        if pod.key not in self.pods and pod.key not in self._counted:
             self.fleet.workload.see(pod.demand)
+            self._counted[pod.key] = None
+            if len(self._counted) > MOST_PICKS:
+                self._counted.popitem(last=False)
         self.drop_pod(pod.key)
         self.pods[pod.key] = pod
         self.fleet.hold(

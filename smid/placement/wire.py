@@ -29,21 +29,18 @@ class _Named(msgspec.Struct):
     metadata: _Name
 
 
-class _HostScore(msgspec.Struct, rename="pascal", gc=False):
-    host: str
-    score: int
-
-
 class _Fields:
     """A Go struct without JSON tags: the case of its keys does not matter, and a null is an absent value."""
 
     def __init__(self, data: bytes | Raw, where: str = "") -> None:
-        if isinstance(data, bytes):
-            check_depth(data)
         self._where = where
         self._raw = {
             key.lower(): raw for key, raw in decode(data, dict[str, Raw], where).items() if raw != Raw(b"null")
         }
+
+        for key, raw in self._raw.items():
+            if not where and key != "nodenames":  # which can hold nothing but strings
+                check_depth(bytes(raw), outer=1)
 
     def has(self, key: str) -> bool:
         return key.lower() in self._raw
@@ -99,8 +96,7 @@ def prioritize(advisor: Advisor, body: bytes) -> bytes:
     pod, (names, _) = request.pod(advisor), _candidates(request)
     with advisor.tracker.lock:
         advisor.expire()
-        scores = advisor.rank(pod, names)
-    return _encode(list(map(_HostScore, names, scores.tolist())))
+        return advisor.sheet.reply(names, advisor.find(names), advisor.rank(pod, names))
 
 
 def preempt(advisor: Advisor, body: bytes) -> bytes:

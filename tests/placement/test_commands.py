@@ -1,0 +1,180 @@
+"""`smid place` and `smid scorer` as processes, on a cluster file."""
+
+import json
+import socket
+import ssl
+import subprocess
+from contextlib import ExitStack
+from http.client import HTTPConnection
+
+import pytest
+
+from smid.placement.files import MOST_FILE, MOST_LINE
+from smid.placement.server import MOST_BODY, MOST_CLIENTS
+from tests.lab import rest
+from tests.lab.install import need_conda
+from tests.placement.support import SMID, Scorer, pod
+
+NODE = {"gpus": 8, "model": "H100", "cpu_milli": 96000, "memory_mib": 786432, "leaf": "su1", "nvlink_domain": None}
+NODES = [NODE | {"name": "n1"}, NODE | {"name": "n2"}, NODE | {"name": "n3", "health": "faulty"}]
+REQUEST = {"Pod": pod("p"), "NodeNames": ["n1", "n2", "n3"]}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    path = tmp_path_factory.mktemp("placement") / "cluster.json"
+    path.write_text(json.dumps({"nodes": NODES}))
+    return path
+
+
+@pytest.fixture(scope="module")
+def scorer(cluster):
+    with Scorer(cluster.parent, "--cluster", cluster) as scorer:
+        scorer.ready()
+        yield scorer
+    assert scorer.process.returncode == 0
+    assert "Traceback" not in scorer.log.read_text()
+
+
+def smid(*arguments, stdin=""):
+    argv = [*SMID, *map(str, arguments)]
+    return subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120, check=False)
+
+
+def test_each_line_is_answered_before_the_next_is_read(cluster):
+    argv = [*SMID, "place", "--cluster", cluster, "--stream"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(**line):
+            print(json.dumps(line), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        pods = [{"node": name, "gpus": list(range(8))} for name in ("n1", "n2")]
+        assert ask(name="j1", pods=2, gpus=8, topology="singleSwitch") == {"name": "j1", "placed": True, "pods": pods}
+        assert ask(name="j2", gpus=0.46)["placed"] is False
+        assert ask(release="j1") == {"released": "j1"}
+        assert ask(name="j2", gpus=0.46)["pods"] == [{"node": "n1", "gpus": [0]}]
+    assert process.returncode == 0
+
+
+def test_bad_lines_get_an_error_each_and_the_stream_goes_on(cluster):
+    causes = {
+        '{"name": "j"}': "placed already",
+        '{"name": "k", "gpus": 1.5}': "whole number",
+        '{"name": "k", "gpu": 1}': "unknown field `gpu`",
+        '{"release": "k"}': "no job named k",
+        "[" * 100: "nested",
+        "x" * 3 * MOST_LINE: "longer than",
+    }
+    lines = ['\ufeff{"name": "j"}\r', *causes, "", '{"release": "j"}']
+    done = smid("place", "--cluster", cluster, "--stream", stdin="\n".join(lines))
+    first, *errors, last = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, done.stderr, first["placed"], last) == (3, "", True, {"released": "j"})
+    for number, (error, cause) in enumerate(zip(errors, causes.values(), strict=True), 2):
+        assert cause in error["error"] and error["line"] == number
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ([NODES[0], NODES[0]], "two nodes are named n1"),
+        ([{"name": "n1"}], "missing required field `gpus` - at `$.nodes[0]`"),
+        ([NODES[0] | {"helth": "faulty"}], "unknown field `helth`"),
+        ([NODES[0] | {"gpus": 10**6}], "<= 128"),
+    ],
+)
+def test_a_bad_cluster_file_is_one_line_and_exit_3(nodes, cause):
+    done = smid("place", "--cluster", "-", stdin=json.dumps({"nodes": nodes}))
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
+    assert cause in done.stderr
+
+
+def test_an_oversized_cluster_file_is_refused(tmp_path):
+    with (tmp_path / "big").open("wb") as file:
+        file.truncate(MOST_FILE + 1)
+    assert "larger than 64 MiB" in smid("place", "--cluster", tmp_path / "big").stderr
+
+
+def test_explain_gives_each_node_its_factors_or_its_refusal(cluster):
+    answer = json.loads(smid("place", "--cluster", cluster, "--gpus=2", "--explain", "--json").stdout)
+    best, _, refused = answer["nodes"]
+    assert best["node"] == answer["pods"][0]["node"]
+    assert best["cost"] == pytest.approx(sum(best["factors"].values()), abs=0.01)
+    assert refused == {"node": "n3", "refused": "the node is faulty"}
+    assert answer["fragmentation"]["free"] == 16
+    text = smid("place", "--cluster", cluster, "--gpus=8", "--pods=3", "--explain")
+    assert text.returncode == 1
+    assert all(part in text.stdout for part in ("only 2 of 3 pods", "n3: the node is faulty", "Fragmentation: 0%"))
+
+
+def test_the_scorer_filters_ranks_and_counts(scorer):
+    assert scorer.post("/filter", REQUEST)["NodeNames"] == ["n1", "n2"]
+    assert scorer.post("/prioritize", REQUEST)[0] == {"Host": "n1", "Score": 10}
+    assert scorer.post("/filter", REQUEST | {"Pod": pod("huge", 9)})["NodeNames"] == []
+    assert scorer.metric('requests_total{code="200",path="/prioritize"}') >= 1
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "headers", "status"),
+    [
+        ("POST", "/filter", "{", {}, 400),
+        ("POST", "/filter", "[" * 100_000, {}, 400),
+        ("POST", "/filter", None, {"Content-Length": str(MOST_BODY + 1)}, 413),
+        ("POST", "/filter", None, {"Content-Length": "-1"}, 411),
+        ("GET", "/filter", None, {}, 405),
+        ("POST", "/bind", "{}", {}, 404),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_gets_its_status_and_a_cause(scorer, method, path, body, headers, status):
+    with pytest.raises(rest.ApiError) as caught:
+        rest.call(scorer.port, method, path, body, headers=headers)
+    assert caught.value.status == status
+    assert json.loads(caught.value.body)["Error"]
+
+
+def test_idle_and_slow_clients_neither_stall_it_nor_displace_the_scheduler(scorer):
+    def ask(connection):
+        connection.request("POST", "/filter", json.dumps(REQUEST))
+        return json.load(connection.getresponse())["NodeNames"]
+
+    with ExitStack() as stack:
+        stack.callback((scheduler := HTTPConnection("127.0.0.1", scorer.port, timeout=30)).close)
+        assert ask(scheduler) == ask(scheduler)
+        for number in range(2 * MOST_CLIENTS):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", scorer.port)))
+            client.sendall([b"", b"POST /fil", b"POST /filter HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"][number % 3])
+        assert scorer.post("/filter", REQUEST)["NodeNames"] == ask(scheduler) == ["n1", "n2"]
+
+
+def test_tls_can_require_a_client_certificate(cluster, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = [
+        need_conda("kubernetes") / "bin/openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=lab",
+    ]
+    make += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    subprocess.run(make, capture_output=True, check=True)
+    known, stranger = (ssl.create_default_context(cafile=cert) for _ in range(2))
+    known.load_cert_chain(cert, key)
+    with Scorer(
+        tmp_path, "--cluster", cluster, "--tls-cert", cert, "--tls-key", key, "--tls-client-ca", cert
+    ) as scorer:
+        scorer.ready(known)
+        with socket.create_connection(("127.0.0.1", scorer.port)):  # one that never shakes hands
+            assert scorer.post("/filter", REQUEST, tls=known)["NodeNames"] == ["n1", "n2"]
+        with pytest.raises(OSError):
+            scorer.post("/filter", REQUEST, tls=stranger)
+    assert "Traceback" not in scorer.log.read_text()
+
+
+def test_an_address_that_is_wrong_or_taken_is_one_line(cluster, scorer):
+    for listen, cause in (("9836", "write HOST:PORT"), (f"127.0.0.1:{scorer.port}", "already in use")):
+        done = smid("scorer", "--cluster", cluster, "--listen", listen)
+        assert done.returncode == 3 and cause in done.stderr

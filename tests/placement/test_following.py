@@ -1,0 +1,39 @@
+import threading
+
+from smid.cluster.base import ClusterError
+from smid.cluster.kube_api import Listing
+from smid.placement.fleet import Fleet
+from smid.placement.kube_follow import NodeFeed
+from smid.placement.tracker import Tracker
+
+
+def found(name, **status):
+    return {"metadata": {"name": name, "resourceVersion": "7"}, "status": status}
+
+
+class ScriptedApi:
+    """A real server lets a watch expire only after minutes."""
+
+    def __init__(self, pages, watches):
+        self.pages, self.watches, self.stop = pages, watches, threading.Event()
+
+    def list(self, path, accept, **query):
+        items, following = self.pages.pop(0)
+        return Listing(items, {"resourceVersion": "7", "continue": following}, 0)
+
+    def watch(self, path, **query):
+        if not self.watches:
+            self.stop.set()
+            raise ClusterError("gone")
+        return iter(self.watches.pop(0))
+
+
+def test_an_expired_watch_is_followed_by_a_new_list_in_pages_and_an_odd_object_is_skipped():
+    pages = [([found("a"), found("b")], ""), ([found("b")], "more"), ([found("d"), found("odd", capacity=3)], "")]
+    expired = [{"type": "ADDED", "object": found("c")}, {"type": "ERROR", "object": {"code": 410}}]
+    api, tracker = ScriptedApi(pages, [expired]), Tracker(Fleet())
+    feed = NodeFeed(api, tracker, "/api/v1/nodes")
+    assert feed.trouble() == "nodes: not listed yet"
+    feed.follow(api.stop)
+    assert sorted(tracker.fleet.rows) == ["b", "d"]
+    assert (feed.lists, feed.trouble()) == (2, "")

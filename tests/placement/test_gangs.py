@@ -1,0 +1,114 @@
+import random
+from itertools import combinations
+
+import pytest
+
+from smid.model.findings import Verdict
+from smid.placement.leaves import Leaf, fewest_leaves
+from smid.placement.plans import PLAN_LIFE
+from tests.placement.support import Extender, What, node, pod
+
+
+def fabric(**leaves):
+    """`a=3` is a leaf of the nodes a0, a1 and a2."""
+    return [node(f"{leaf}{n}", leaf=leaf, domain=leaf) for leaf, size in leaves.items() for n in range(size)]
+
+
+def member(number, size=3, gang="g", **more):
+    return pod(f"{gang}-{number}", 8, gang=gang, gang_size=size, topology="singleSwitch", **more)
+
+
+@pytest.mark.parametrize("topology", ["singleSwitch", "singleDomain", "bestEffort"])
+def test_a_gang_takes_the_tightest_leaf_that_holds_it(topology):
+    assert What(*fabric(a=5, b=2, c=3)).nodes(gpus=8, pods=3, topology=topology) == ["c0", "c1", "c2"]
+
+
+def test_a_gang_that_no_leaf_holds_is_refused_with_the_reason_and_takes_nothing():
+    what = What(*fabric(a=2, b=3))
+    assert what.refusal(gpus=8, pods=4, topology="singleSwitch").endswith("4 pods; b has the most, for 3")
+    assert "only 5 of 6" in what.refusal(gpus=8, pods=6, topology="bestEffort")
+    assert len(what.nodes(gpus=8, pods=5)) == 5
+
+
+def test_nodes_of_unknown_position_are_no_leaf_and_no_domain():
+    what = What(node("x"), node("y"), *fabric(a=1))
+    assert "no leaf has room" in what.refusal(gpus=8, pods=2, topology="singleSwitch")
+    assert "no NVLink domain" in what.refusal(gpus=8, pods=2, topology="singleDomain")
+    assert what.nodes(gpus=8, pods=3, topology="bestEffort") == ["a0", "x", "y"]
+
+
+def test_health_comes_before_nearness():
+    nodes = [*fabric(a=1, b=1), node("a1", leaf="a", health=Verdict.DEGRADED)]
+    assert sorted(What(*nodes).nodes(gpus=8, pods=2, topology="bestEffort")) == ["a0", "b0"]
+    assert What(*nodes).nodes(gpus=8, pods=2, topology="singleSwitch") == ["a0", "a1"]
+
+
+def test_leaves_and_then_spines_are_as_few_as_an_exhaustive_search_finds():
+    rng = random.Random(1)
+    for _ in range(400):
+        leaves = [Leaf(rng.randint(1, 9), rng.randint(1, 4), code) for code in range(1, rng.randint(2, 10))]
+        pods = rng.randint(1, sum(leaf.room for leaf in leaves))
+
+        def spread(chosen):
+            return len(chosen), len({leaf.spine for leaf in chosen})
+
+        sets = (it for count in range(len(leaves) + 1) for it in combinations(leaves, count))
+        chosen = fewest_leaves(leaves, pods)
+        assert sum(leaf.room for leaf in set(chosen)) >= pods
+        assert spread(chosen) == min(spread(it) for it in sets if sum(leaf.room for leaf in it) >= pods)
+
+
+def test_two_gangs_that_arrive_interleaved_each_get_a_leaf_and_strangers_keep_out():
+    extender = Extender(*fabric(a=3, b=3, c=1))
+    chosen = [extender.choice(member(0, gang=gang)) for gang in "gh"]
+    assert extender.filter(pod("stranger"), ["a1", "a2", "b1", "b2", "c0"])["NodeNames"] == ["c0"]
+    chosen += [extender.choice(member(number, gang=gang)) for number in (1, 2) for gang in "gh"]
+    assert chosen == ["a0", "b0", "a1", "b1", "a2", "b2"]
+
+
+def test_a_member_that_is_asked_about_again_keeps_its_place():
+    extender = Extender(*fabric(a=3))
+    assert [extender.choice(member(number)) for number in (0, 0, 1, 0, 2)] == ["a0", "a0", "a1", "a0", "a2"]
+
+
+def test_the_first_member_of_a_gang_that_cannot_fit_is_refused_everywhere():
+    reply = Extender(*fabric(a=2, b=2)).filter(member(0))
+    assert reply["NodeNames"] == []
+    assert "no leaf has room for 3 pods" in reply["FailedNodes"]["a0"]
+
+
+def test_a_plan_expires():
+    extender = Extender(*fabric(a=3))
+    extender.bind(member(0), extender.choice(member(0)))
+    assert "a1" not in extender.filter(pod("stranger"))["NodeNames"]
+    extender.now += PLAN_LIFE + 1
+    assert "a1" in extender.filter(pod("stranger"))["NodeNames"]
+
+
+@pytest.mark.parametrize("failure", ["faulty", "degraded", "deleted", "taken"])
+def test_a_plan_is_redone_on_the_same_leaf_when_a_node_fails(failure):
+    extender = Extender(*fabric(a=4, b=5))
+    extender.bind(member(0), extender.choice(member(0)))
+    if failure == "deleted":
+        extender.tracker.fleet.drop("a1")
+    elif failure == "taken":
+        extender.bind(pod("intruder"), "a1")
+    else:
+        extender.tracker.put_node(node("a1", leaf="a", health=Verdict(failure)))
+    assert [extender.choice(member(number)) for number in (1, 2)] == ["a2", "a3"]
+
+
+def test_a_plan_is_recovered_from_the_bound_pods():
+    extender = Extender(*fabric(a=2, b=5))
+    extender.bind(member(0), "b3")
+    assert [extender.choice(member(number)) for number in (1, 2)] == ["b0", "b1"]
+
+
+def test_a_gang_preempts_only_where_it_would_then_fit():
+    extender = Extender(*fabric(a=2, b=2))
+    for name, priority in {"a0": "low", "a1": "medium", "b0": "low", "b1": "low"}.items():
+        extender.bind(pod(f"on-{name}", 8, priority=priority), name)
+    proposed = {name: [f"on-{name}"] for name in extender.names}
+    assert extender.preempt(member(0, 2, priority="high"), **proposed) == {"b0": ["on-b0"], "b1": ["on-b1"]}
+    assert extender.preempt(member(0, 3, priority="high"), **proposed) == {}
+    assert not extender.tracker.fleet.gpu.any()
