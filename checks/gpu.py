@@ -9,7 +9,7 @@ from smid.model.gpu import DriverState, GpuError, Nvidia
 from smid.model.pci import Kind
 from smid.model.reading import Unknown, Unsupported
 
-from .xid_recovery import recovery_action
+from .xid_recovery import asking, recovery_action
 
 DRIVER = "nvidia"  # the subject of what is wrong with the driver as a whole
 
@@ -175,7 +175,7 @@ def recovery(seen: Seen) -> Iterator[Finding]:
     ):
         if value := value or int(GpuError.RESET_REQUIRED in gpu.errors):
             name, severity, action = recovery_action(value)
-            yield RECOVERY.on(gpu, name, severity=severity, action=action)
+            yield asking(RECOVERY, value).on(gpu, name, severity=severity, action=action)
 
 
 @rule(*_ERRORS.values())

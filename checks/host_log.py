@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
 
+from .wording import aside
+
 UNCORRECTED = Reason(
     "edac-uncorrected",
     Severity.FAULTY,
@@ -13,6 +15,8 @@ UNCORRECTED = Reason(
     "A memory module had an error that ECC could not correct.",
     "Replace the module. The BMC's event log names its slot.",
     clears=Clears.PERSON,
+    effect="memory-error",
+    symptom_of=("memory-error",),
 )
 POISONED = Reason(
     "memory-page-poisoned",
@@ -22,6 +26,7 @@ POISONED = Reason(
     "Restart any job that was killed, and look in the BMC's event log for a failing module.",
     clears=Clears.QUIET,
     steady=86400,
+    symptom_of=("memory-error",),
 )
 CORRECTED = Reason(
     "edac-corrected",
@@ -41,7 +46,7 @@ _POISONED = re.compile(
 def judge(message: str, driver: str | None) -> Iterator[Finding]:
     if line := _EDAC.match(message):
         detail = f"mc{line['controller']} {line['module'] or ''}".strip()
-        yield (UNCORRECTED if line["kind"] == "UE" else CORRECTED).on("", detail)
+        yield (UNCORRECTED if line["kind"] == "UE" else CORRECTED).on("", aside(detail))
     elif line := _POISONED.match(message):
         yield POISONED.on("", f"page {line['page']}")
 

@@ -139,7 +139,7 @@ def flaps(seen: Seen) -> Iterator[Finding]:
             drops = {name: port.counters.get(name) for name in ("link_downed", "carrier_down_count")}
             drops["state"] = int(not port.up)
             times = max(
-                seen.growth(nic, f"{port.number} {name}", value, _FLAP_WINDOW)
+                seen.link_growth(nic, f"{port.number} {name}", value, _FLAP_WINDOW)
                 for name, value in drops.items()
                 if value is not None
             )
@@ -170,7 +170,7 @@ def counters(seen: Seen) -> Iterator[Finding]:
             f"{name} +{grown:,}"
             for name, (least, window) in _RATES.items()
             if name in port.counters
-            and (grown := seen.growth(nic, f"{port.number} {name}", port.counters[name], window)) >= least
+            and (grown := seen.link_growth(nic, f"{port.number} {name}", port.counters[name], window)) >= least
         ]
         if growing:
             yield PORT_ERRORS.on(nic, f"{nic.name} port {port.number}: {listed(growing)}")
@@ -225,7 +225,7 @@ def firmware(seen: Seen) -> Iterator[Finding]:
     nics = [nic for nic, _ in known]
     for nic in nics:
         versions = [other.firmware for other in nics if other.board == nic.board]
-        common = usual(versions) or max(versions)
+        common = usual(versions) or max(versions, key=lambda it: [part.zfill(8) for part in it.split(".")])
         if nic.firmware != common and not seen.baseline.parts[nic.id].accepted:
             yield MIXED_FIRMWARE.on(nic, f"{nic.name} has {nic.firmware}, others {common}")
 

@@ -7,6 +7,8 @@ from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Recovery, Severity
 from smid.model.pci import pci_address
 
+from .wording import aside
+
 
 def _passing(name: str, summary: str, advice: str) -> Reason:
     return Reason(name, Severity.DEGRADED, Action.NONE, summary, advice, clears=Clears.QUIET, steady=3600)
@@ -77,7 +79,7 @@ def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
     if nic and text.startswith("health recovery succeeded"):
         yield Recovery(nic, withdraws=(FATAL.name,))
     elif reason := next((reason for pattern, reason in _MESSAGES if pattern.match(text)), None):
-        yield reason.on(nic, text.rstrip(": "))
+        yield reason.on(nic, aside(text))
 
 
 MLX5 = LogRule(

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
-from smid.model.gpu import Fabric, FabricState, Gpu
+from smid.model.gpu import SWITCH, Fabric, FabricState, Gpu
 from smid.model.pci import Kind
+from smid.model.reading import value_or
 from smid.model.snapshot import ServiceName
 from smid.model.text import listed
 
@@ -17,7 +18,7 @@ from .siblings import usual
 FABRIC = "fabric"  # the subject of what is wrong with every GPU alike
 
 # Plug-in cards have NVLink only where someone fitted a bridge, and NVML cannot say whether anyone did.
-_CARD = re.compile(r"PCIE|\bNVL\b|RTX|Quadro|TITAN|\bA[34]0\b", re.IGNORECASE)
+_CARD = re.compile(r"PCIE|\bNVL\b|RTX|Quadro|TITAN|Active|\bA[34]0\b", re.IGNORECASE)
 _CAUSES = ("gpu-down", "fabric-down")
 # Growth within a minute. DCGM warns at one CRC error; a few, each mended by a replay, cost nothing.
 _NOTABLE = {"crc": 10, "replay": 10, "recovery": 1, "packet": 1, "symbol": 1, "integrity": 1, "recovery_failed": 1}
@@ -121,11 +122,25 @@ def _drives_switches(seen: Seen) -> bool:
     return any(not switch.passed_through for switch in seen.snapshot.on_bus(Kind.NVSWITCH))
 
 
+def _remotes(seen: Seen) -> set[str]:
+    return {link.remote for gpu in seen.snapshot.gpus for link in value_or(gpu.nvlinks, ()) if link.remote}
+
+
+def _peer_withdrawn(seen: Seen) -> bool:
+    """Without a switch, links end at other GPUs, and drop when one turns to MIG or goes to a virtual machine."""
+    snapshot = seen.snapshot
+    if _drives_switches(seen) or SWITCH in _remotes(seen) or any(isinstance(it.fabric, Fabric) for it in snapshot.gpus):
+        return False
+    return any(gpu.mig is True for gpu in snapshot.gpus) or any(it.passed_through for it in snapshot.on_bus(Kind.GPU))
+
+
 def _links_expected(seen: Seen, gpu: Gpu, up: dict[str, int]) -> int:
     part = seen.baseline.parts[gpu.id]
     if part.accepted or (not up[gpu.id] and _CARD.search(gpu.name)):
         return part.links
     siblings = max(up.get(other.id, 0) for other in seen.snapshot.gpus if other.name == gpu.name)
+    if seen.snapshot.machine.virtual and _remotes(seen) - {SWITCH}:
+        siblings = min(siblings, 1)  # a guest with part of a mesh has more links on some GPUs than on others
     return max(part.links, siblings, int(_drives_switches(seen)))
 
 
@@ -134,7 +149,7 @@ def links(seen: Seen) -> Iterator[Finding]:
     read = list(seen.each_gpu(lambda gpu: gpu.nvlinks))
     up = {gpu.id: sum(link.up for link in links) for gpu, links in read}
     short = {}
-    for gpu, links in read:
+    for gpu, links in () if _peer_withdrawn(seen) else read:
         if links and up[gpu.id] < (expected := _links_expected(seen, gpu, up)):
             down = [link.index for link in links if not link.up]
             short[gpu.id] = f"{up[gpu.id]} of {max(expected, len(links) * (not up[gpu.id]))} up"
@@ -159,7 +174,7 @@ def switches(seen: Seen) -> Iterator[Finding]:
 @rule(ERRORS, ERROR_STORM)
 def errors(seen: Seen) -> Iterator[Finding]:
     for gpu, totals in seen.each_gpu(lambda gpu: gpu.nvlink_errors):
-        grown = {name: seen.growth(gpu, f"nvlink {name}", getattr(totals, name), 60) for name in _NOTABLE}
+        grown = {name: seen.link_growth(gpu, f"nvlink {name}", getattr(totals, name), 60) for name in _NOTABLE}
         if notable := [f"{name} +{grown[name]:,}" for name, least in _NOTABLE.items() if grown[name] >= least]:
             ruinous = any(grown[name] >= least for name, least in _RUINOUS.items())
             yield (ERROR_STORM if ruinous else ERRORS).on(gpu, f"{listed(notable)} in a minute")

@@ -7,6 +7,8 @@ from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
 from smid.model.pci import pci_address
 
+from .wording import aside
+
 FATAL = Reason(
     "sxid-fatal",
     Severity.FAULTY,
@@ -53,7 +55,7 @@ def judge(message: str, driver: str | None) -> Iterator[Finding]:
     fatal = not word[1] if word else code in ALWAYS_FATAL
     reason = FATAL if fatal else HOT if code == THERMAL_SLOWDOWN else NONFATAL
     detail = f"SXid {code} {text[word.end() if word else 0 :]}".strip()
-    yield reason.on(pci_address(line[1]) or "", detail, code=code)
+    yield reason.on(pci_address(line[1]) or "", aside(detail), code=code)
 
 
 SXID = LogRule("sxid", ("SXid (",), judge, (FATAL, HOT, NONFATAL))

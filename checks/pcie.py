@@ -64,6 +64,7 @@ class Path:
     links: dict[str, Link]  # by hop
     own: set[str]  # the hops at both ends of the device's own link
     idle: bool
+    whole: bool = True  # False while NVML, which may be alone in showing a fault, does not answer for it
 
 
 def _paths(seen: Seen) -> list[Path]:
@@ -74,9 +75,10 @@ def _paths(seen: Seen) -> list[Path]:
             links = {hop.address: link for hop in device.path if (link := seen.need(hop.link, device.id))}
             own = {hop.address for hop in device.path[-2:]}
             paths[device.id] = Path(parts[device.id], device.model, links, own, idle=device.kind is Kind.GPU)
+            paths[device.id].whole = device.kind is Kind.NIC or not parts[device.id].uuid
     for gpu in seen.snapshot.gpus:
         path = paths.setdefault(gpu.id, Path(parts[gpu.id], gpu.name, {}, set(), idle=True))
-        path.idle = value_or(gpu.pstate, 15) > _WORKING_PSTATE
+        path.idle, path.whole = value_or(gpu.pstate, 15) > _WORKING_PSTATE, True
         if link := seen.need(gpu.pcie, gpu.id):
             path.links[NVML_LINK] = link
             path.own.add(NVML_LINK)
@@ -110,7 +112,8 @@ def _role(part: Part) -> tuple[bool, float]:
 def width(seen: Seen) -> Iterator[Finding]:
     paths = _paths(seen)
     for path in paths:
-        seen.judge(True, path.part.id)
+        if path.whole:
+            seen.judge(True, path.part.id)
         if detail := _shortfall(path, paths, lambda link: link.width, "x{:g}"):
             yield NARROW.on(path.part, detail)
 

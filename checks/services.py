@@ -7,7 +7,7 @@ from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
 from smid.model.gpu import Fabric
 from smid.model.pci import Kind
-from smid.model.reading import value_or
+from smid.model.reading import Unknown, value_or
 from smid.model.snapshot import Service, ServiceName
 
 _ADVICE = "Read its journal, then start it. If this host no longer needs it: disable its unit."
@@ -51,7 +51,8 @@ def _needed(seen: Seen, service: Service) -> bool:
         case ServiceName.FABRIC_MANAGER:
             switches = any(not switch.passed_through for switch in snapshot.on_bus(Kind.NVSWITCH))
             fabric = any(isinstance(gpu.fabric, Fabric) for gpu in snapshot.gpus)
-            return seen.drives_gpus and (switches or (fabric and established))
+            # It cannot run without a working driver, whose absence is another check's to judge.
+            return bool(snapshot.gpus) and (switches or (fabric and established))
         case ServiceName.IMEX:
             # Under Kubernetes it comes and goes with each job, so only a unit of the host counts.
             domain = any(isinstance(gpu.fabric, Fabric) and gpu.fabric.cluster_uuid for gpu in snapshot.gpus)
@@ -65,10 +66,15 @@ def _needed(seen: Seen, service: Service) -> bool:
 
 @rule(*_REASONS.values())
 def running(seen: Seen) -> Iterator[Finding]:
+    blind = isinstance(seen.snapshot.pci, Unknown) or (seen.drives_gpus and not seen.snapshot.gpus)
     for service in seen.need(seen.snapshot.services) or ():
-        if service.name in _REASONS and (service.running or service.name in seen.baseline.services or service.unit):
+        if service.name not in _REASONS:
+            continue
+        # Only the GPUs can show that one of their services is no longer needed.
+        in_doubt = blind and service.name is not ServiceName.RUNTIME
+        if service.running or (not in_doubt and (service.name in seen.baseline.services or service.unit)):
             seen.judge(True, service.id)
-        if service.name in _REASONS and not service.running and _needed(seen, service):
+        if not service.running and _needed(seen, service):
             yield _REASONS[service.name].on(service, service.unit or "")
 
 

@@ -8,14 +8,14 @@ from smid.model.findings import Action, Finding, Reason, Recovery, Severity
 from smid.model.pci import pci_address
 
 from . import nvlink5
-from .xid_catalog import REASONS, reason_for, reason_named
+from .wording import aside
+from .xid_catalog import REASONS, news_in, reason_for, reason_named
 from .xid_nvrm import NVRM
-from .xid_recovery import RESETS, recovery_action
+from .xid_recovery import RESETS, asking, recovery_action
 
 NVLINK_ERROR = 74
 RECOVERY_ACTION = 154
 SMOOTHING_ON, SMOOTHING_OFF = 162, 163
-MAX_DETAIL = 160
 
 # A process chooses its own name, commas included, so `text` may start with the rest of one. That is at most 15
 # characters: what is decoded below is longer, and is taken from the end.
@@ -39,20 +39,18 @@ def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
         yield from _recovery(reason, gpu, text)
     elif code in nvlink5.CODES:
         detail, severity, action = nvlink5.decode(code, text, driver)
-        yield reason.on(gpu, detail[:MAX_DETAIL], severity=severity, action=action, code=code)
+        yield reason.on(gpu, aside(detail), severity=severity, action=action, code=code)
     elif code == NVLINK_ERROR and (not text or _only_benign_bits(text)):  # NVML gives the code alone
-        yield reason.on(gpu, text[:MAX_DETAIL], severity=Severity.INFO, action=Action.NONE, code=code)
+        yield reason.on(gpu, aside(news_in(code, text)), severity=Severity.INFO, action=Action.NONE, code=code)
     else:
-        yield reason.on(gpu, _detail(text, line["pid"], line["name"]), code=code)
+        yield reason.on(gpu, _detail(news_in(code, text), line["pid"], line["name"]), code=code)
         if code == SMOOTHING_ON and gpu:
             yield Recovery(gpu, withdraws=(reason_for(SMOOTHING_OFF).name,))
 
 
 def _detail(text: str, pid: str | None, name: str | None) -> str:
-    text = text if len(text) <= MAX_DETAIL else text[: MAX_DETAIL - 1] + "…"
-    if pid and pid.isdecimal() and pid != "0":
-        return f"{text} ({f'{name}, ' if name else ''}pid {pid})".lstrip()
-    return text
+    process = aside(f"{name or ''}, pid {pid}") if pid and pid.isdecimal() and pid != "0" else ""
+    return "; ".join(part for part in (aside(text), process) if part)
 
 
 def _only_benign_bits(text: str) -> bool:
@@ -71,7 +69,7 @@ def _recovery(reason: Reason, gpu: str, text: str) -> Iterator[Finding | Recover
     before, after = (int(value, 16) for value in changes[-1])
     name, severity, action = recovery_action(after)
     detail = f"from {recovery_action(before)[0]} to {name}"
-    yield reason.on(gpu, detail, severity=severity, action=action, code=RECOVERY_ACTION)
+    yield asking(reason, after).on(gpu, detail, severity=severity, action=action, code=RECOVERY_ACTION)
     if after == 0 and gpu:
         yield Recovery(gpu, reset=before in RESETS, withdraws=(reason.name,))
 

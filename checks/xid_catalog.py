@@ -22,6 +22,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     summary: str
     advice: str = ""
     from_peer: bool = False
+    repeats: str = ""
 
 
 class _Catalog(msgspec.Struct, forbid_unknown_fields=True):
@@ -47,6 +48,12 @@ def _reason(code: int, entry: _Entry) -> Reason:
 _CATALOG = msgspec.toml.decode(Path(__file__).with_name("xid.toml").read_bytes(), type=_Catalog)
 _UNKNOWN = _Entry([], "unknown", "The driver reported an Xid that smid does not know.")
 REASONS = dict(sorted((code, _reason(code, entry)) for entry in _CATALOG.xid for code in entry.codes))
+_REPEATS = {code: entry.repeats for entry in _CATALOG.xid for code in entry.codes if entry.repeats}
+
+
+def news_in(code: int, text: str) -> str:
+    """The driver's text, less what only repeats the summary."""
+    return re.sub(_REPEATS[code], "", text) if code in _REPEATS else text
 
 
 def reason_for(code: int) -> Reason:

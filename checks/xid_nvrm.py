@@ -7,6 +7,8 @@ from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Recovery, Severity
 from smid.model.pci import pci_address
 
+from .wording import aside
+
 FELL_OFF_BUS = Reason(
     "nvrm-fell-off-bus",
     Severity.FAULTY,
@@ -52,7 +54,7 @@ def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
     if match := _FELL.match(message):
         yield FELL_OFF_BUS.on(pci_address(match["pci"] or match["long_pci"] or "") or "")
     elif match := _INIT.match(message):
-        yield INIT_FAILED.on(pci_address(match["pci"] or "") or "", match["what"])
+        yield INIT_FAILED.on(pci_address(match["pci"] or "") or "", aside(match["what"]))
     elif message.startswith("NVRM: API mismatch"):
         versions = zip(("library", "kernel module"), _VERSION.findall(message), strict=False)
         yield API_MISMATCH.on("", ", ".join(" ".join(pair) for pair in versions))

@@ -1,8 +1,11 @@
 """The recovery action that the driver asks for, in Xid 154 and through NVML. Both number it alike."""
 
-from smid.model.findings import Action, Severity
+from msgspec.structs import replace
+
+from smid.model.findings import Action, Reason, Severity
 
 RESETS = frozenset({1, 4, 6})  # going from one of these back to none means that the GPU was reset
+_SHARED = frozenset({2, 3, 7})  # the driver asks these of every GPU when one has failed
 
 _ACTIONS = {
     0: ("none", Severity.INFO, Action.NONE),
@@ -19,3 +22,8 @@ _ACTIONS = {
 def recovery_action(value: int) -> tuple[str, Severity, Action]:
     """New drivers add values. One that smid does not know is worth a look, and no reason to cordon."""
     return _ACTIONS.get(value) or (f"unknown action {value}", Severity.DEGRADED, Action.NONE)
+
+
+def asking(reason: Reason, value: int) -> Reason:
+    """The reason for one value, which may be the symptom of another GPU's failure."""
+    return replace(reason, symptom_of=("gpu-down",)) if value in _SHARED else reason

@@ -52,6 +52,7 @@ class Health:
         self._counters = Counters()
         self._logged = Logged(catalog, self.ledger, emit)
         self._noted: set[Key] = set()
+        self._rested = False
         for _, signal in self.ledger.signals():
             signal.good_since = None  # nobody was watching meanwhile
 
@@ -63,6 +64,9 @@ class Health:
     def observe(self, snapshot: Snapshot, now: Now) -> None:
         self.snapshot = snapshot
         self._drop_excluded(now)
+        if self._rested and not self.suspended:
+            self._counters.skip()  # work on the drivers drops links and leaves errors behind
+        self._rested = bool(self.suspended)
         if not self.suspended:
             for old, new in memory.recognise(self.state.baseline, snapshot):
                 self._retire(old, new, now)
@@ -131,10 +135,11 @@ class Health:
         for incident in list(self.ledger.incidents):
             self.ledger.identify(incident)
             if gpu := gpus.get(incident.lead.subject):
-                marks = {f"{gpu.id} {name}": value for name, value in proof.wear(gpu).items()}
+                # A boot lowers them too, and a fault may have come again since.
+                marks = {f"{now.boot} {gpu.id} {name}": value for name, value in proof.wear(gpu).items()}
                 if any(value < incident.wear.get(name, 0) for name, value in marks.items()):
                     self.recover(Recovery(gpu.id, reset=True), now)
-                incident.wear.update(marks)
+                incident.wear = {key: it for key, it in incident.wear.items() if key.startswith(now.boot)} | marks
 
     def _retire(self, old: Part, new: Part | None, now: Now) -> None:
         if new is None:

@@ -41,6 +41,8 @@ class Round:
         catalog, snapshot = self._catalog, self._snapshot
         expected, settings = catalog.settings.expect, catalog.settings_of(check)
         seen = Seen(snapshot, self._state.baseline, expected, settings, self._counters, self._clock)
+        uptime = snapshot.machine.uptime
+        seen.starting = uptime is not None and uptime < catalog.settings.host.boot_grace
         try:
             findings = [catalog.overridden(it) for it in rule.judge(seen)]
         except Exception as error:

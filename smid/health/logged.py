@@ -50,7 +50,7 @@ class Logged:
         """The finding as the site sees it, and whether it is a new occurrence."""
         new = self._occurrences.is_new(finding, record, now.clock)
         override = self._catalog.settings.reasons.get(finding.reason.name)
-        if override and not self._occurrences.reaches(override, finding, record, now.clock, new):
+        if override and not self._occurrences.reaches(override, finding, record, now.clock):
             return replace(finding, severity=Severity.INFO), new
         return self._catalog.overridden(finding, logged=True), new
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Set
 
 from ..model.baseline import NVML_LINK, Baseline, Lanes, Part
-from ..model.gpu import Gpu
+from ..model.gpu import Gpu, Nvidia
 from ..model.pci import Kind, Link, PciDevice
 from ..model.reading import Unknown, value_or
 from ..model.snapshot import Kubelet, Machine, Nic, Snapshot
+
+DRIVER_CONTAINER = "driver-container"  # among the services, where the GPU Operator has brought the driver
 
 
 def is_cloned(baseline: Baseline, machine: Machine) -> bool:
@@ -33,6 +35,7 @@ def recognise(baseline: Baseline, snapshot: Snapshot) -> Iterator[tuple[Part, Pa
     """Note which parts are there. Yields each that is forgotten, with the one that took its slot, if any."""
     baseline.identity.update(snapshot.machine.identity)
     present = parts_present(snapshot)
+    by_uuid = {part.uuid: part for part in baseline.parts.values() if part.uuid}
     for kind in Kind:
         remembered = baseline.of_kind(kind)
         # As many as before, at other addresses: firmware renumbered the bus, or a card was moved.
@@ -44,6 +47,12 @@ def recognise(baseline: Baseline, snapshot: Snapshot) -> Iterator[tuple[Part, Pa
         known = baseline.parts.get(part.id)
         if known is None or known.kind is not part.kind:
             baseline.parts[part.id] = part
+        elif part.uuid != known.uuid and (before := by_uuid.get(part.uuid or "")) and known.uuid:
+            # It has moved here, and brings its own past: an unused NIC must not inherit a rail's ports.
+            part.links, part.ports = before.links, dict(before.ports)
+            part.management |= before.management
+            baseline.parts[part.id] = part
+            yield known, None
         elif known.uuid and part.uuid and known.uuid != part.uuid:
             # The slot's links are still expected: a badly seated replacement must not become the norm.
             part.numa, part.links, part.pcie, part.ports = known.numa, known.links, known.pcie, known.ports
@@ -77,6 +86,8 @@ def learn(baseline: Baseline, snapshot: Snapshot, suspects: Set[str]) -> None:
             baseline.numa[node.id] = max(baseline.numa.get(node.id, 0), node.memory)
     baseline.modules.update(module.name for module in value_or(snapshot.modules, ()))
     baseline.services.update(service.id for service in value_or(snapshot.services, ()) if service.running)
+    if isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.containerized:
+        baseline.services.add(DRIVER_CONTAINER)
     baseline.kubelet_answered |= isinstance(snapshot.kubelet, Kubelet) and snapshot.kubelet.healthz == "ok"
     baseline.sensors.update(sensor.id for sensor in value_or(snapshot.sensors, ()) if sensor.ok)
 

@@ -44,9 +44,8 @@ class _Fold:
 class Occurrences:
     def __init__(self) -> None:
         self._sources: dict[Key, tuple[float, Counter[Source]]] = {}
-        self._times: dict[Key, deque[float]] = {}
+        self._times: dict[tuple[str, str, Source], deque[float]] = {}
         self._folds: dict[Key, _Fold] = {}
-        self._kernel_offset = 0.0
 
     def is_new(self, finding: Finding, record: LogRecord, clock: float) -> bool:
         """False for the second report of something that the other source has told already."""
@@ -59,17 +58,15 @@ class Occurrences:
         told[record.source] += 1
         return told[record.source] > most
 
-    def reaches(self, override: Override, finding: Finding, record: LogRecord, clock: float, new: bool) -> bool:
+    def reaches(self, override: Override, finding: Finding, record: LogRecord, clock: float) -> bool:
         """Whether this makes the site's count within its window.
 
-        The kernel's timestamps decide, or a week of log read at once would look like a storm.
+        The kernel's timestamps decide, or a week of log read at once would look like a storm. NVML's events have
+        none, so each source is counted apart.
         """
-        if record.seconds is not None:
-            self._kernel_offset = record.seconds - clock
-        at = clock + self._kernel_offset
-        times = self._times.setdefault((finding.reason.name, finding.subject), deque())
-        if new:
-            times.append(at)
+        at = clock if record.seconds is None else record.seconds
+        times = self._times.setdefault((finding.reason.name, finding.subject, record.source), deque())
+        times.append(at)
         while times and (len(times) > override.count or abs(at - times[0]) > override.window):
             times.popleft()
         return len(times) >= override.count

@@ -27,6 +27,7 @@ class Seen:
     clock: float
     probed: Reading[Any] = UNSUPPORTED  # what a plug-in's probe returned
     judgement: Judgement = field(default_factory=Judgement)
+    starting: bool = False  # the host is within its boot grace
 
     def need(self, reading: Reading[T], subject: str = "") -> T | None:
         """A value that the rule depends on, without judging anything by it yet."""
@@ -75,3 +76,10 @@ class Seen:
         if grown is None:
             self.judgement.first_look.add(subject.id)
         return grown or 0
+
+    def link_growth(self, subject: Identified, name: str, value: int, window: float) -> int:
+        """As `growth`, less what comes while the host starts: links drop and err as they train and are configured."""
+        if self.starting:
+            self.judgement.first_look.add(subject.id)
+            return 0
+        return self.growth(subject, name, value, window)

@@ -104,6 +104,12 @@ def _gpu_statuses(health: Health) -> list[GpuStatus]:
             verdict=worst([verdict, *blamed.get(part.id, [])]),
             note=note,
         )
+    for gpu in snapshot.nvidia.unread if isinstance(snapshot.nvidia, Nvidia) else ():
+        if gpu.pci and gpu.pci not in rows:  # a capture from nvidia-smi has no bus to know it by
+            verdict = worst([Verdict.UNKNOWN, *blamed.get(gpu.pci, [])])
+            rows[gpu.pci] = GpuStatus(
+                id=gpu.pci, index=gpu.index, pci=gpu.pci, uuid=None, name="", verdict=verdict, note="no answer"
+            )
     return [rows[id] for id in sorted(rows)]
 
 
