@@ -3,12 +3,12 @@ import io
 import json
 
 import pytest
+
 from smid.checks.host_log import MEMORY
 from smid.checks.nic_log import MLX5
 from smid.checks.nvlink_log import SXID
 from smid.checks.pcie_log import AER
 from smid.checks.xid import CHECK
-
 from smid.host.logfile import SavedLog
 from smid.model.findings import Finding, Recovery
 

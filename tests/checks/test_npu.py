@@ -1,6 +1,6 @@
 import pytest
-from smid.checks.npu import CHECK
 
+from smid.checks.npu import CHECK
 from smid.health.counters import Counters
 from smid.health.seen import Seen
 from smid.model.baseline import Baseline, Part

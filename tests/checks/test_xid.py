@@ -1,9 +1,9 @@
 import csv
 
 import pytest
+
 from smid.checks.xid import CHECK
 from smid.checks.xid_recovery import recovery_action
-
 from smid.model.findings import Clears, Recovery
 
 GPU = "0000:3b:00"

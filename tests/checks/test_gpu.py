@@ -1,0 +1,132 @@
+import pytest
+from msgspec.structs import replace
+
+from smid.demo.host import GPUS
+from smid.model.gpu import DriverState, GpuError, Nvidia, UnreadGpu
+from smid.model.pci import Kind, PciDevice
+from smid.model.reading import UNSUPPORTED
+from tests.health.bench import Bench
+
+
+def test_a_healthy_host_stays_healthy():
+    bench = Bench().look(1000)
+    assert (bench.verdict, bench.events) == ("healthy", [])
+
+
+@pytest.mark.parametrize(("how", "reason"), [("lose", "gpu-lost"), ("hide", "gpu-unlisted")])
+def test_lesson_32_a_lost_gpu_is_blamed_by_address_and_the_others_keep_their_past(how, reason):
+    bench = Bench().normal()
+    parts = {id: part.uuid for id, part in bench.state.baseline.parts.items()}
+    getattr(bench, how)(1).look(20)
+    assert bench.found == [(reason, GPUS[1], "faulty")]
+    assert [gpu.pci for gpu in bench.status.gpus if gpu.verdict != "healthy"] == [GPUS[1]]
+    assert {id: part.uuid for id, part in bench.state.baseline.parts.items()} == parts
+    assert bench.mend().look().verdict == "healthy"
+
+
+def test_lesson_34_a_gpu_missing_from_boot_is_caught_by_memory():
+    assert Bench().normal().reboot().unplug(GPUS[2]).look().found == [("gpu-missing", GPUS[2], "faulty")]
+
+
+def test_lesson_34_a_gpu_missing_from_the_first_boot_is_caught_by_the_settings():
+    assert Bench().unplug(GPUS[2]).look(60).verdict == "healthy"
+    assert Bench(expect={"gpus": 8}).unplug(GPUS[2]).look().found == [("gpu-too-few", "", "faulty")]
+    assert Bench(expect={"gpus": 8}).look().verdict == "healthy"
+
+
+def test_lesson_44_gpus_on_the_bus_that_nvml_does_not_show_are_not_healthy():
+    bench = Bench().driver(gpus=()).look(600)
+    assert (bench.verdict, bench.found) == ("unknown", [])
+    assert Bench().normal().driver(gpus=()).look(20).verdict == "faulty"
+
+
+def test_a_container_that_may_open_only_some_gpus_finds_no_fault():
+    bench = Bench().normal().hide(3).driver(confined=True).look(600)
+    assert (bench.verdict, bench.found) == ("unknown", [])
+
+
+def test_lesson_7_a_refused_handle_is_no_fault():
+    refused = UnreadGpu(index=3, error="Insufficient Permissions", lost=False, pci=GPUS[3])
+    assert Bench().normal().hide(3).driver(unread=(refused,)).look(600).found == []
+
+
+@pytest.mark.parametrize("state", ["no library", "not loaded", "denied", "timeout", "crashed", "failed"])
+def test_lesson_16_a_driver_absent_at_start_is_unknown_and_clears_by_itself(state):
+    bench = Bench().set(nvidia=Nvidia(state=DriverState(state), detail="not there")).look(600)
+    assert (bench.verdict, bench.found) == ("unknown", [])
+    assert bench.mend().look().verdict == "healthy"
+
+
+def test_lesson_26_a_hang_is_a_finding_and_one_time_out_is_not():
+    hung = Nvidia(state=DriverState.TIMEOUT, detail="no answer in 10s")
+    bench = Bench().normal().set(nvidia=hung).look()
+    assert (bench.verdict, bench.found) == ("unknown", [])
+    assert bench.look(20).found == [("driver-unresponsive", "nvidia", "faulty")]
+    assert bench.mend().look().verdict == "faulty"
+    assert bench.look(20).verdict == "healthy"
+
+
+def test_a_gpu_passed_to_a_virtual_machine_is_counted_and_unsupported():
+    bench = Bench(expect={"gpus": 8}).normal().hide(4).device(GPUS[4], driver="vfio-pci").look(600)
+    assert (bench.verdict, bench.status.gpus[4].verdict) == ("healthy", "unsupported")
+
+
+def test_a_host_that_passes_every_gpu_on_needs_no_driver():
+    bench = Bench().normal().set(nvidia=Nvidia(state=DriverState.NOT_LOADED)).unload("nvidia", "nvidia_uvm")
+    for address in GPUS:
+        bench.device(address, driver="vfio-pci")
+    assert bench.look(600).verdict == "healthy"
+
+
+def test_a_console_card_under_another_driver_is_left_alone():
+    bench = Bench()
+    console = PciDevice(address="0000:02:00.0", kind=Kind.GPU, model="10de:128b", driver="nouveau")
+    assert bench.set(pci=(*bench.snapshot.pci, console)).look(600).verdict == "healthy"
+
+
+def test_a_host_with_no_accelerator_is_unknown_and_says_why():
+    bench = Bench().set(pci=(), nics=(), nvidia=Nvidia(state=DriverState.NO_LIBRARY)).look()
+    assert bench.verdict == "unknown"
+    assert "no GPU" in bench.check("gpu").detail
+
+
+@pytest.mark.parametrize(
+    ("value", "severity", "action"),
+    [
+        (1, "faulty", "reset-gpu"),
+        (2, "faulty", "reboot"),
+        (3, "degraded", "restart-app"),
+        (4, "faulty", "reset-gpu"),
+        (99, "degraded", "none"),
+    ],
+)
+def test_the_drivers_recovery_action_is_obeyed(value, severity, action):
+    bench = Bench().normal().gpu(5, recovery_action=value).look()
+    (incident,) = bench.status.incidents
+    assert (incident.pci, incident.severity, incident.action) == (GPUS[5], severity, action)
+    assert bench.mend().look().found == []
+
+
+@pytest.mark.parametrize(
+    ("error", "reason", "severity"),
+    [
+        (GpuError.RESET_REQUIRED, "gpu-recovery-action", "faulty"),
+        (GpuError.CORRUPTED_INFOROM, "gpu-inforom-corrupted", "degraded"),
+        (GpuError.INSUFFICIENT_POWER, "gpu-power-cable", "faulty"),
+        (GpuError.IRQ_ISSUE, "gpu-interrupt", "faulty"),
+    ],
+)
+def test_an_nvml_error_that_blames_the_gpu_is_a_finding(error, reason, severity):
+    bench = Bench().gpu(6, errors=(error,), recovery_action=UNSUPPORTED).look(20)
+    assert bench.found == [(reason, GPUS[6], severity)]
+
+
+def test_lesson_6_each_reading_in_turn_may_be_unsupported():
+    gpu = Bench().snapshot.gpus[0]
+    bare = type(gpu)(pci=gpu.pci, uuid=gpu.uuid, index=0)
+    readings = [name for name in gpu.__struct_fields__ if getattr(bare, name) == UNSUPPORTED]
+    bench = Bench().normal()
+    for name in readings:
+        assert bench.mend().gpus(**{name: UNSUPPORTED}).look(70).verdict == "healthy", name
+    bench.driver(gpus=tuple(replace(it, **dict.fromkeys(readings, UNSUPPORTED)) for it in bench.snapshot.gpus))
+    assert (bench.look(400).verdict, bench.check("ecc").status) == ("healthy", "unsupported")

@@ -1,0 +1,51 @@
+from smid.demo.host import NICS
+from smid.model.gpu import DriverState, Nvidia
+from smid.model.snapshot import Module
+from tests.health.bench import Bench
+
+
+def without_driver(bench):
+    return bench.unload("nvidia", "nvidia_uvm").set(nvidia=Nvidia(state=DriverState.NOT_LOADED))
+
+
+def test_a_driver_that_was_loaded_and_is_gone_is_one_incident():
+    bench = without_driver(Bench().normal()).look(20)
+    assert bench.found == [("nvidia-module-missing", "nvidia", "faulty")]
+    assert bench.mend().look().found == []
+
+
+def test_lesson_16_a_driver_that_was_never_loaded_causes_no_action():
+    bench = without_driver(Bench()).look(600)
+    assert [(it.reason, it.action) for it in bench.status.incidents] == [("driver-not-loaded", "none")]
+    assert bench.verdict == "unknown"
+
+
+def test_a_driver_container_is_given_time_to_build_after_a_boot():
+    bench = without_driver(Bench().driver(containerized=True).normal().reboot()).look(900)
+    assert (bench.verdict, bench.found) == ("unknown", [])
+    assert bench.look(1000).found == [("nvidia-module-missing", "nvidia", "faulty")]
+
+
+def test_rdma_modules_are_needed_only_for_ports_in_use():
+    bench = Bench().normal().unload("mlx5_ib").set(nics=()).look(60)
+    assert bench.found == [("rdma-module-missing", "mlx5_ib", "faulty")]
+    unused = Bench()
+    for address in NICS:
+        unused.port(address, state="DOWN")
+    assert unused.normal().unload("mlx5_ib").set(nics=()).look(60).found == []
+
+
+def test_peermem_is_missed_only_where_it_was_loaded_or_is_expected():
+    missing = [("module-missing", "nvidia_peermem", "degraded")]
+    bench = Bench().normal()
+    bench.set(modules=(*bench.snapshot.modules, Module(name="nvidia_peermem"), Module(name="vfat"))).look()
+    assert bench.mend().look(20).found == missing
+    assert Bench(expect={"modules": ["nvidia-peermem"]}).look(20).found == missing
+
+
+def test_lesson_35_a_mismatch_names_both_versions_and_loses_no_gpu():
+    mismatch = Nvidia(state=DriverState.MISMATCH, driver_version="580.65.06", library_version="580.82")
+    bench = Bench().normal().set(nvidia=mismatch).look(600)
+    assert (bench.verdict, bench.found) == ("degraded", [("driver-mismatch", "nvidia", "degraded")])
+    assert "library 580.82, module 580.65.06" in bench.status.incidents[0].summary
+    assert bench.mend().look().verdict == "healthy"
