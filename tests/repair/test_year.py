@@ -1,0 +1,26 @@
+from benchmarks import simulation_host as faults
+from benchmarks.year import DAY, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
+
+
+def test_a_month_of_the_trace_has_no_wrong_move_even_on_a_tight_budget(data):
+    spans = [span for span in read_trace(data / TRACE) if span.end < 60 * DAY]
+    year = replay(spans, 40, 60, cordoned="1")
+    assert not any(failures(year).values()), year.world.audit.violations
+    assert figures(year)["steps: cordon"] == figures(year)["steps: release"] > 0
+    assert year.world.audit.waits and year.noise > 40
+
+
+def test_every_label_with_a_check_opens_an_incident_and_only_a_faulty_one_cordons():
+    spans = [Span(label, label, DAY, 2 * DAY) for label in SYMPTOMS]
+    year = replay(spans, len(spans), 10, cordoned="100%")
+    assert not any(failures(year).values()), year.world.audit.violations
+    for node, fault in zip(year.world.nodes, SYMPTOMS.values(), strict=True):
+        assert any(event.action == "incident-opened" for event in node.events), fault.name
+        assert ("cordon" in node.steps.deeds) == (fault.harm != "degraded"), fault.name
+
+
+def test_a_false_cordon_fails_the_run():
+    year = replay([Span("n", "no check", 1, 2)], 1, 1)
+    year.world.nodes[0].suffer(faults.Fault("harmless, yet taken for a fault", "none", line=faults.xid(79)))
+    year.world.run(60)
+    assert failures(year)["false cordons"] == 1
