@@ -55,7 +55,6 @@ def test_it_counts_every_page_and_each_kind_of_trouble(cluster):
 def test_at_80_columns_it_shows_the_trouble_and_folds_the_rest(cluster, tmp_path):
     with terminal(tmp_path, [PROGRAM, "fleet", f"--kubeconfig={cluster.kubeconfig}"]) as window:
         screen = window.shows("exit 0")
-    print(screen)
     for words in ("xid-79 on 0000:18:00.0", "3 faults in 30 days", "last heard 60m", "1 GPU idle for 2h", r"\x1b[2J"):
         assert words in screen
     assert "257 more nodes" in screen and "fine-" not in screen and "long ago" not in screen

@@ -31,7 +31,7 @@ DEBIAN = {
     "umockdev-wrapper": ["umockdev"],
     **{name: [name] for name in ("chromium", "faketime", "openssl", "prometheus-alertmanager", "tmux")},
     **dict.fromkeys(["slurmctld", "slurmd", "scontrol", "munged", "libnss_wrapper.so"], SLURM),
-    **dict.fromkeys(["ibsim", "ibnetdiscover"], ["ibsim-utils", "infiniband-diags"]),
+    **{name: ["ibsim-utils", "infiniband-diags"] for name in ("ibsim", "ibnetdiscover")},
 }
 
 
