@@ -1,6 +1,7 @@
 """Which stored events a person should hear of, and which have been said too often."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ..model.status import Status
+from ..store.database import StoreError
 from ..store.outbox import Outbox
 
 OPENED, ESCALATED, CLOSED = "incident-opened", "incident-escalated", "incident-closed"
@@ -42,7 +44,8 @@ class Feed:
         self._outbox = outbox
         self._created = now
         self._since = 0.0
-        self._read: int | None = None
+        self._read: tuple[int, bytes] | None = None
+        self._done: tuple[int, bytes] | None = None  # a store that cannot be written offers this event again
 
     def read(self, status: Status, now: float) -> list[News]:
         """The same news comes again until `done` is called."""
@@ -51,7 +54,11 @@ class Feed:
             if batch[0][0] == 1:  # this output has never run, and the store's past is not its business
                 self._since = self._created - _BEFORE_ENABLING
             oldest = max(self._since, now - _STALE)
-            self._read = batch[-1][0]
+            self._read = batch[-1]
+            if self._read == self._done:
+                self.done()
+                break
+            batch = batch[batch.index(self._done) + 1 :] if self._done in batch else batch
             found = filter(None, (_news_of(msgspec.json.decode(body)) for _, body in batch))
             if news := [it for it in found if it.time >= oldest or it.incident in still_open]:
                 return news
@@ -60,8 +67,9 @@ class Feed:
 
     def done(self) -> None:
         if self._read is not None:
-            position, self._read = self._read, None
-            self._outbox.acknowledge(position)
+            self._done, self._read = self._read, None
+            with suppress(StoreError):
+                self._outbox.acknowledge(self._done[0])
 
 
 def _news_of(document: dict[str, Any]) -> News | None:

@@ -1,6 +1,7 @@
 """A connection to Elasticsearch, for shipping and for searching, and its failures in words that hold no secret."""
 
 import logging
+import ssl
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import SmidError
@@ -28,11 +29,14 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
         password = read_secret(settings.password_file) if settings.password_file else ""
         options["basic_auth"] = (settings.username, password)
     if settings.ca_file and url.startswith("https:"):
-        options["ca_certs"] = str(settings.ca_file)
+        try:
+            options["ssl_context"] = ssl.create_default_context(cafile=settings.ca_file)
+        except OSError as error:
+            raise SmidError(f"cannot load the certificates in {settings.ca_file}: {error.strerror}") from None
     try:
         return Elasticsearch(url, request_timeout=_TIMEOUT, max_retries=0, **options)
-    except (ValueError, OSError) as error:
-        raise SmidError(f"{url}: check the address and ca_file: {printable(str(error), 200)}") from None
+    except ValueError as error:
+        raise SmidError(f"{url} is no address: {printable(str(error), 200)}") from None
 
 
 def address(settings: ElasticsearchSettings) -> str:

@@ -210,7 +210,7 @@ def key(tmp_path):
 def test_tls_trusts_only_the_given_ca(secured, store, key):
     ids = record(store, "one")
     for ca_file in (None, secured.stranger, key, key.with_name("absent")):
-        with pytest.raises(SmidError, match=r"(?i)certificate|ca_file"):
+        with pytest.raises(SmidError, match="certificate"):
             output_of(store, secured.url, api_key_file=key, ca_file=ca_file).converge(STATUS)
     assert secured.ids == []
     output_of(store, secured.url, api_key_file=key, ca_file=secured.ca).converge(STATUS)

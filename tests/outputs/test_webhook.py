@@ -1,6 +1,8 @@
 import json
 import logging
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -120,6 +122,17 @@ def test_a_store_that_cannot_be_written_is_told_once(chat):
     [[_, line]] = chat.after(status=failing)
     assert "disk is full" in line
     assert chat.after(status=failing) == []
+
+
+def test_a_cursor_that_cannot_be_stored_repeats_no_message(chat, store):
+    record(store, event("incident-opened"))
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        for _ in range(3):
+            chat.output.converge(STATUS)
+        assert (len(chat.receiver.messages), Outbox(store, "webhook").backlog) == (1, 1)
+    [[_, line]] = chat.after(event("incident-closed"))
+    assert (line.split()[0], Outbox(store, "webhook").backlog) == ("Closed:", 0)
 
 
 def test_outside_text_makes_no_mention_link_or_line(chat):
