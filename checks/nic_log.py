@@ -60,7 +60,9 @@ _PREFIX = re.compile(
 _MESSAGES = [
     (re.compile(pattern, re.IGNORECASE), reason)
     for pattern, reason in (
-        (r"device's health compromised|Fatal error \d+ detected", FATAL),
+        (r"Fatal error \d+ detected|health recovery (?:failed|flow aborted)|Driver is in error state", FATAL),
+        # The firmware missed its heartbeat. The driver keeps the device up, and says nothing when the beat resumes.
+        (r"device's health compromised", FIRMWARE_ERROR),
         (r"(?:Port module event\b.*|Health issue observed, |synd 0x\w+: )?High temperature", HOT),
         (r"Port module event\b.*Cable error", CABLE_ERROR),
         # Severities are syslog's: from 5 on, the firmware only informs.
@@ -76,7 +78,7 @@ def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
     if not (prefix := _PREFIX.match(message)):
         return
     nic, text = pci_address(prefix["pci"] or "") or "", message[prefix.end() :]
-    if nic and text.startswith("health recovery succeeded"):
+    if nic and text.startswith(("health recovery succeeded", "health revovery succeded")):  # as early 2021 spelled it
         yield Recovery(nic, withdraws=(FATAL.name,))
     elif reason := next((reason for pattern, reason in _MESSAGES if pattern.match(text)), None):
         yield reason.on(nic, aside(text))

@@ -22,6 +22,7 @@ from .kube_census import Census
 from .kube_leases import Leases
 from .kube_mirror import Mirror, NodeFollower, SwitchFollower
 
+_LEASE_DURATION = 40  # the kubelet's default
 _REPORT_INTERVAL = 20.0
 _CONFLICT_TRIES = 10
 
@@ -203,12 +204,20 @@ class KubernetesCluster:
             raise
 
     def _read_lease_age(self) -> Reading[float]:
-        path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}?resourceVersion=0"
+        """From the server's cache, which is cheap; but a stale cache must not pass for a dead kubelet."""
+        age = self._lease_age_from("?resourceVersion=0")
+        return self._lease_age_from("") if isinstance(age, float) and age > _LEASE_DURATION else age
+
+    def _lease_age_from(self, query: str) -> Reading[float]:
+        path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}{query}"
         try:
-            renewed = self._api.call("GET", path).get("spec", {}).get("renewTime")
+            spec = self._api.call("GET", path).get("spec", {})
         except Refused as error:
             if error.status not in (403, 404):
                 raise
             return UNSUPPORTED
-        # The kubelet stamps its Lease by this host's clock, not the server's.
-        return max(0.0, time.time() - datetime.fromisoformat(renewed).timestamp()) if renewed else UNSUPPORTED
+        # The kubelet renews at a quarter of the duration, so with a far longer one an old Lease says nothing.
+        if not spec.get("renewTime") or spec.get("leaseDurationSeconds", 0) > 4 * _LEASE_DURATION:
+            return UNSUPPORTED
+        # It stamps its Lease by this host's clock, not the server's.
+        return max(0.0, time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp())

@@ -25,7 +25,9 @@ class Host(Protocol):
     simulated: bool
     nvml_allowed: bool  # while False, a snapshot leaves NVML closed
 
-    def boot_id(self) -> str: ...
+    @property
+    def log_cursor(self) -> int | None:
+        """The last kernel record that was read, and handed to the listener if it mattered."""
 
     def snapshot(self, quick: bool = False) -> Snapshot:
         """Returns by the deadline whatever hangs. A quick one leaves out the readers that can be slow."""

@@ -18,7 +18,7 @@ from .deadline import Reads
 from .disks import read_disks
 from .kmsg import KernelLog
 from .kubelet import read_kubelet
-from .machine import read_boot_id, read_machine
+from .machine import read_machine
 from .memory import read_memory
 from .modules import read_modules
 from .npu import NpuReader
@@ -43,6 +43,7 @@ class LocalHost:
         self.nvml_allowed = True
         self._settings = settings
         self._report = report
+        self._log: KernelLog | None = None
         self._listener: Listener | None = None
         self._nvml = NvmlReader(self.root, self._on_xid)
         self._nvml_lock = threading.Lock()
@@ -56,8 +57,9 @@ class LocalHost:
         self._excluded: set[str] = set()
         self._reads = Reads()
 
-    def boot_id(self) -> str:
-        return read_boot_id(self.root)
+    @property
+    def log_cursor(self) -> int | None:
+        return self._log.cursor if self._log else None
 
     def snapshot(self, quick: bool = False) -> Snapshot:
         root, settings = self.root, self._settings
@@ -127,4 +129,5 @@ class LocalHost:
         self._listener = listener
         arguments = (self.root, lambda action, name: listener.changed(), stop)
         threading.Thread(target=udev.watch, args=arguments, name="udev", daemon=True).start()
-        KernelLog(self.root, keywords, after).follow(listener.records, listener.log_state, listener.gap, stop)
+        self._log = KernelLog(self.root, keywords, after)
+        self._log.follow(listener.records, listener.log_state, listener.gap, stop)

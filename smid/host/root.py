@@ -67,7 +67,10 @@ class Root:
     def is_real(self) -> bool:
         """Whether `sys/` is the kernel's sysfs. Only then do udev and local endpoints describe this root."""
         with suppress(OSError):
-            return (self / "sys").stat().st_dev == Path("/sys/kernel").stat().st_dev != Path("/").stat().st_dev
+            device = (self / "sys").stat().st_dev
+            mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+            numbers = f"{os.major(device)}:{os.minor(device)}".encode()
+            return any(mount.split()[2] == numbers and b" - sysfs " in mount for mount in mounts)
         return False
 
     def find(self, program: str) -> str | None:

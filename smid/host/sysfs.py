@@ -23,7 +23,7 @@ _MAX_LINKS = 40  # as in the kernel
 
 def read(path: str) -> str:
     """A file's text, stripped."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         data = bytearray()
         # A short read is not the end: proc hands out its tables a page at a time.

@@ -78,6 +78,7 @@ def _one_of(labels: Labels, present: Verdict, among: Iterable[Verdict] = Verdict
 def _node(status: Status) -> Iterator[Metric]:
     about = {"version": __version__, "mode": status.mode.value, "node": status.node}
     about |= {"driver": status.driver or "", "cuda": status.cuda or "", "simulated": str(status.simulated).lower()}
+    about |= {"leaf": status.position.leaf or "", "nvlink_domain": status.position.nvlink_domain or ""}
     yield _gauge("info", "What runs here.", [(about, 1)])
     yield _gauge("last_reading_timestamp_seconds", "When the host was last read.", [({}, status.time)])
     yield _gauge("node_verdict", "1 for the node's verdict.", _one_of({}, status.verdict, _NODE_VERDICTS))

@@ -58,7 +58,7 @@ def test_real_logs_are_judged_by_their_xids_alone(data):
     ("message", "reason"),
     [
         (NIC + "poll_health:792:(pid 0): Fatal error 3 detected", "mlx5-fatal"),
-        (NIC + "device's health compromised - reached miss count", "mlx5-fatal"),
+        (NIC + "device's health compromised - reached miss count", "mlx5-firmware-error"),
         (NIC + "print_health_info:386:(pid 0): synd 0x1: firmware internal error", "mlx5-firmware-error"),
         (
             NIC + "print_health_info:4:(pid 0): Health issue observed, High temperature, severity(2) CRITICAL:",

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..root import Root
+from ..sysfs import peek
 
 LIBRARY = "libnvidia-ml.so.1"
 _OPERATOR_ROOT = "run/nvidia/driver"
@@ -24,6 +25,13 @@ def module_version(root: Root) -> str | None:
         with suppress(OSError):
             return version_in((root / name).read_text(errors="replace"))
     return None
+
+
+def would_be_loaded(root: Root) -> bool:
+    """Whether starting NVML as root would load the module, undoing an administrator's rmmod. smid only reads."""
+    if not root.is_real or module_version(root) or not (root / "proc/modules").exists():
+        return False
+    return any(peek(str(vendor)) == "0x10de" for vendor in (root / "sys/bus/pci/devices").glob("*/vendor"))
 
 
 def operator_libraries(root: Root) -> list[Path]:

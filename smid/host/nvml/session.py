@@ -65,6 +65,8 @@ class Session:
 
     def _start(self) -> None:
         nv.nvmlLib = self._load()
+        if driver.would_be_loaded(self._root):
+            raise nv.NVMLError(nv.NVML_ERROR_DRIVER_NOT_LOADED)
         nv.nvmlInit()
         self._open = True
         module, cuda = optional(nv.nvmlSystemGetDriverVersion), optional(nv.nvmlSystemGetCudaDriverVersion)
