@@ -27,6 +27,7 @@ from .render import table, when
 Document = dict[str, Any]
 
 _SHOWN = 40
+_NAMING = ("incident-opened", "incident-closed", "node-cordoned")  # shown with the id that `smid explain` takes
 _PAGE = 1000
 _MOST_FROM_CLUSTER = 10_000  # Elasticsearch's own limit for one search
 
@@ -56,7 +57,7 @@ class Filter:
         )
 
 
-def event_table(documents: list[Document], *, nodes: bool = False, heading: bool = True) -> Table:
+def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = False, heading: bool = True) -> Table:
     rows = table("Time", *["Node"] * nodes, "Event", "Message")
     rows.show_header = heading
     for column in rows.columns[:-1]:
@@ -66,7 +67,10 @@ def event_table(documents: list[Document], *, nodes: bool = False, heading: bool
         event = document["event"]
         action = Text(printable(event["action"]), "yellow" if event["kind"] == "alert" else "")
         node = [printable(document["host"]["name"])] * nodes
-        rows.add_row(when(_wall(document))[5:], *node, action, printable(document["message"]))
+        message = Text(printable(document["message"]))
+        if ids and event["action"] in _NAMING and (id := document["smid"].get("incident")):
+            message.append(printable(f" [incident {id}]"), "dim")
+        rows.add_row(when(_wall(document))[5:], *node, action, message)
     return rows
 
 
@@ -132,7 +136,7 @@ def events(settings: Settings, as_json: bool, cluster: bool, follow: bool, last:
             for document in documents:
                 print_json(document)
         elif documents:
-            console().print(event_table(documents, nodes=cluster, heading=heading))
+            console().print(event_table(documents, ids=True, nodes=cluster, heading=heading))
         elif heading and not follow:
             click.echo("No such events are recorded.")
 

@@ -6,7 +6,6 @@ import pwd
 import socket
 import struct
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +28,7 @@ class ControlServer:
         self._path = path
         self._ask = ask
         self._guests = threading.Semaphore(_GUESTS)
+        self._closed = threading.Event()
         self._listener = socket.socket(socket.AF_UNIX)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +47,7 @@ class ControlServer:
         threading.Thread(target=self._accept, name="control", daemon=True).start()
 
     def close(self) -> None:
+        self._closed.set()
         with suppress(OSError):
             self._path.unlink()
         with suppress(OSError):
@@ -54,11 +55,11 @@ class ControlServer:
         self._listener.close()
 
     def _accept(self) -> None:
-        while self._listener.fileno() >= 0:
+        while not self._closed.is_set():
             try:
                 connection, _ = self._listener.accept()
-            except OSError:
-                time.sleep(0.1)
+            except OSError:  # closed, or out of descriptors for now
+                self._closed.wait(0.1)
                 continue
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
             uid = struct.unpack("iII", credentials)[1]

@@ -162,6 +162,8 @@ class Decider:
     def _observe(self, looked: Looked, now: Now) -> None:
         snapshot, remembered = looked.snapshot, msgspec.json.encode(self.state.baseline)
         self._booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
+        if looked.sequence is not None:  # or a restart would count the ordinary lines since as lost
+            self.state.cursor.sequence = max(looked.sequence, self.state.cursor.sequence or 0)
         self._first_signs, self._logged_at = {key[1:]: it.since for key, it in self.health.waiting.items()}, None
         self.flight.record(snapshot, self.state.incidents, now.clock)
         self._usages.update(snapshot, now.clock)

@@ -21,6 +21,7 @@ class Looked:
     snapshot: Snapshot
     started: float  # the clock when the reading began
     complete: bool = True
+    sequence: int | None = None  # how far the kernel log was read, its ordinary lines included
 
 
 @dataclass(frozen=True)

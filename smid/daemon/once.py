@@ -14,6 +14,7 @@ from ..health.verdicts import status_of
 from ..host.deadline import Reads
 from ..host.kmsg import KernelLog
 from ..host.local import LocalHost
+from ..host.machine import read_boot_id
 from ..model.capture import Capture
 from ..model.clock import Now
 from ..model.findings import Judgement
@@ -42,7 +43,7 @@ class Look:
         wants_node = any(check.name == "kubelet" for check in catalog.checks)
         self._host = LocalHost(reading, lambda: cluster_of(settings).report() if wants_node else UNSUPPORTED)
         self.state = state
-        self._now = Clock(state.cursor, self._host.boot_id()).now()
+        self._now = Clock(state.cursor, read_boot_id(self._host.root)).now()
 
     @property
     def _left(self) -> float:

@@ -100,7 +100,7 @@ class Readers:
             self._look.clear()
             started = self._clock()
             snapshot = self._host.snapshot()
-            self._post(Looked(replace(snapshot, probes=dict(self._probed)), started))
+            self._post(Looked(replace(snapshot, probes=dict(self._probed)), started, sequence=self._host.log_cursor))
             self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
             self._look.wait(max(0, (min(_EAGER, interval) if self.eager else interval) - _SOONEST))
 

@@ -61,6 +61,7 @@ def _device(address: str, kind: Kind, place: int) -> PciDevice:
 
 class SimulatedHost:
     simulated = True
+    log_cursor = None
     root = Root(Path("/dev/null"))  # nothing is under it, so no command could run
 
     def __init__(self) -> None:
@@ -71,9 +72,6 @@ class SimulatedHost:
         self._boot = str(uuid.uuid4())
         self._log: queue.SimpleQueue[LogRecord] = queue.SimpleQueue()
         self._sequence = 0
-
-    def boot_id(self) -> str:
-        return self._boot
 
     def snapshot(self, quick: bool = False) -> Snapshot:
         nvidia = Nvidia(

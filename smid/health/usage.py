@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..model.event import Event
 from ..model.gpu import Gpu
 from ..model.pci import pci_of
-from ..model.reading import Reading, value_or
+from ..model.reading import Reading, Unknown, value_or
 from ..model.snapshot import Npu, Snapshot
 from ..model.text import listed, span
 
@@ -58,24 +58,28 @@ class Usages:
     def update(self, snapshot: Snapshot, clock: float) -> None:
         weight, self._clock = 1 - math.exp((self._clock - clock) / _SMOOTHING), clock
         devices: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
-        self.by_id = {device.id: self.by_id.get(device.id) or Usage() for device in devices}
-        for device in devices:
-            usage = self.by_id[device.id]
+        answered = {device.id: device for device in devices}
+        held = {use.gpu for use in value_or(snapshot.uses, ())}  # a GPU that is lost is still held
+        self.by_id = {id: self.by_id.get(id) or Usage() for id in answered.keys() | held}
+        for id, usage in self.by_id.items():
+            device = answered.get(id)
             usage.loads = {
                 name: weight * value + (1 - weight) * usage.loads.get(name, value)
-                for name, value in _loads(device).items()
+                for name, value in (_loads(device) if device else {}).items()
                 if value is not None
             }
-            uses = [use for use in value_or(snapshot.uses, ()) if use.gpu == device.id]
+            if isinstance(snapshot.uses, Unknown):
+                continue
+            uses = [use for use in value_or(snapshot.uses, ()) if use.gpu == id]
             holders = sorted({use.holder for use in uses})
             usage.processes = sum(len(use.processes) for use in uses)
             # Under MIG there is no utilisation, and only an allocation without a process is known to be idle.
-            idle = holders and value_or(device.utilization, 100 * usage.processes) <= _IDLE
+            idle = holders and device and value_or(device.utilization, 100 * usage.processes) <= _IDLE
             if not idle or holders != usage.holders:
                 usage.idle_since = usage.idle_seconds = None
             usage.holders = holders
             if idle:
-                self._count_idle(device.id, usage, clock)
+                self._count_idle(id, usage, clock)
 
     def _count_idle(self, id: str, usage: Usage, clock: float) -> None:
         usage.idle_since = clock if usage.idle_since is None else usage.idle_since

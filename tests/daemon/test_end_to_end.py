@@ -1,10 +1,15 @@
 """The installed daemon against the real API server and search engine."""
 
 import signal
+import socket
 import subprocess
+import threading
 import urllib.request
 import uuid
 
+import pytest
+
+from tests.cluster.kube_agent import Tap
 from tests.lab.proxy import Proxy
 from tests.lab.wait import free_port, stays, until
 
@@ -171,3 +176,41 @@ def test_the_metrics_of_a_faulty_node_are_clean(smid, promtool):
     assert 'smid_node_verdict{verdict="faulty"} 1.0' in text
     checked = subprocess.run([promtool, "check", "metrics"], input=text, capture_output=True, text=True, check=False)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+
+
+@pytest.fixture
+def tap(kube):
+    with Tap(kube) as made:
+        threading.Thread(target=made.serve_forever, daemon=True).start()
+        yield made
+        made.shutdown()
+
+
+@pytest.mark.parametrize("trouble", ["throttling", "slow"])
+def test_an_api_server_in_trouble_delays_only_the_cordon(smid, kube, tap, trouble):
+    over = threading.Event()
+    node = smid.join(kube, kubeconfig=tap.kubeconfig)
+    smid.start()
+    until(lambda: label(kube, node) == "healthy")
+    tap.meddle = lambda method, path: (
+        None if over.is_set() else 429 if trouble == "throttling" else over.wait(60) and None
+    )
+    smid.xid(1, 79, FELL_OFF)
+    smid.until("faulty")
+    assert "Waiting to cordon" in until(lambda: smid.events("repair-waiting"), 60)[0]["message"]
+    smid.xid(2, 62)
+    until(lambda: len(smid.status()["incidents"]) == 2)
+    assert not cordoned(kube, node)
+    over.set()
+    until(lambda: cordoned(kube, node) and label(kube, node) == "faulty", 90)
+
+
+def test_a_search_engine_that_never_answers_delays_nothing_else(smid, kube):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        node = smid.join(kube)
+        ship(smid, f"http://127.0.0.1:{silent.getsockname()[1]}")
+        smid.start()
+        smid.xid(1, 79, FELL_OFF)
+        until(lambda: cordoned(kube, node) and label(kube, node) == "faulty")
+        until(lambda: "elasticsearch" in smid.status()["problems"], 90)
+        assert smid.stop() == 0

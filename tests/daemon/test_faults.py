@@ -60,7 +60,7 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(smid):
     assert sorted(event["smid"]["pci"] for event in smid.events("incident-opened")) == smid.gpus
     assert len(status["incidents"]) == 8
     until(lambda: smid.status()["repair"]["out_of_service"])
-    assert len(smid.nvml.holders()) == 1
+    until(lambda: len(smid.nvml.holders()) == 1)
 
 
 @needs_root

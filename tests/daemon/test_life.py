@@ -229,3 +229,17 @@ def test_nonsense_on_the_socket_harms_nothing(smid, monkeypatch):
             connection.sendall(line + b"\n")
             assert b"does not understand" in connection.recv(1000)
     assert smid.status()["source"] == "daemon"
+
+
+def test_ordinary_lines_that_were_read_do_not_count_as_lost_after_a_restart(smid):
+    smid.xid(0, 13)
+    smid.start()
+    for _ in range(50):
+        smid.tree.kmsg("an ordinary line")
+    read = smid.status()["time"]
+    until(lambda: smid.status()["time"] > read + 1)
+    smid.stop()
+    smid.tree.write("dev/kmsg", "")  # the ring buffer has moved on
+    smid.xid(0, 62)
+    smid.start("faulty")
+    assert smid.events("log-gap") == []
