@@ -16,7 +16,6 @@ from smid.model.snapshot import (
     DiskSpace,
     Kubelet,
     Machine,
-    MemoryErrors,
     NodeReport,
     Sensor,
     Service,
@@ -132,7 +131,6 @@ LEASE_STALE = Fault(
     cured_by=REBOOTS | {"restart-service"},
 )
 READ_ONLY = Fault("read-only disk", "faulty", lambda it: replace(it, disks=_disk(read_only=True)))
-MACHINE_CHECK = Fault("machine check", "faulty", lambda it: replace(it, memory=_changed(it.memory, 0, uncorrected=1)))
 PORT_DOWN = Fault("port down", "remote", port(0, state="DOWN", physical_state="Polling"))
 REMAP_PENDING = Fault("spare row pending", "pending", gpu(0, remap=Remap(pending=True)), cured_by=RESETS)
 MISMATCH = Fault("driver mismatch", "pending", driver(DriverState.MISMATCH), cured_by=RESETS - {"reset-gpu"})
@@ -184,7 +182,6 @@ def healthy(size: int) -> Snapshot:
         services=(Service(name=ServiceName.KUBELET, running=True, unit="kubelet.service", enabled=True),),
         kubelet=Kubelet(healthz="ok"),
         node=NodeReport(lease_age=5.0),
-        memory=(MemoryErrors(id="mc0"),),
         disks=_disk(read_only=False),
         sensors=(Sensor(id="fan1", kind="fan", ok=True), Sensor(id="PS1", kind="power-supply", ok=True)),
     )

@@ -57,7 +57,7 @@ class Attempts:
         repair, faulty = self._state.repair, signal.severity is Severity.FAULTY
         target = ladder.target_of(incident, signal, self._state.baseline, self._settings)
         for remedy in ladder.rungs(signal.action, target, self._remedies, self._settings):
-            if not ladder.is_spent(remedy, target, repair, self._settings, situation.now.clock):
+            if not ladder.is_spent(remedy, target, repair, self._settings, signal.first, situation.now.clock):
                 return ladder.plan_for(remedy, target, faulty=faulty)
         # A dead service harms no running job, so it is no reason to evict one.
         if faulty and signal.action is not Action.RESTART_SERVICE:

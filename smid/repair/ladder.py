@@ -57,7 +57,10 @@ def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation], s
     return [remedy for _, remedy in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def is_spent(remedy: Remediation, target: Target, state: RepairState, settings: Settings, clock: float) -> bool:
+def is_spent(
+    remedy: Remediation, target: Target, state: RepairState, settings: Settings, began: float, clock: float
+) -> bool:
+    """`began` is when the fault came, which is what shows a relapse, however long its repair has had to wait."""
     if (target.incident, f"{remedy.name} {target.subject}") in state.skipped:
         return True
     earlier = [it for it in state.attempts if it.remedy == remedy.name and _same_object(it, target, remedy)]
@@ -65,7 +68,7 @@ def is_spent(remedy: Remediation, target: Target, state: RepairState, settings: 
     if any(it.target.incident == target.incident for it in ran):
         return True
     if remedy.disruptive:
-        return any(clock - it.clock < _RELAPSE and it.target.subject == target.subject for it in ran)
+        return any(began - it.clock < _RELAPSE and it.target.subject == target.subject for it in ran)
     return sum(clock - it.clock < settings.repair.attempt_window for it in earlier) >= settings.repair.attempts
 
 

@@ -71,6 +71,18 @@ def test_a_node_that_is_created_again_is_cordoned_again_and_needs_a_new_slot(fle
     assert not told(node, "node-overruled")
 
 
+def test_a_relapse_climbs_the_ladder_after_the_cool_down_however_long_that_is(fleet):
+    world, node = fleet(repair={"cooldown": HOUR})
+    node.suffer(faults.DOUBLE_BIT.cured("reload-nvidia"))
+    reach(node, "reset-gpu")
+    world.run(600)
+    node.crash()
+    world.run(HOUR - 700)
+    assert "cool down" in status(node).repair.summary
+    world.run(HOUR)
+    assert node.steps.deeds.count("reload-nvidia") == 1
+
+
 def test_a_service_that_keeps_dying_is_not_restarted_for_ever(fleet):
     world, node = fleet()
     for _ in range(6):

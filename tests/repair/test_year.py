@@ -2,7 +2,7 @@ from benchmarks import simulation_host as faults
 from benchmarks.year import DAY, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
 
 
-def test_a_month_of_the_trace_has_no_wrong_move_even_on_a_tight_budget(data):
+def test_two_months_of_the_trace_have_no_wrong_move_even_on_a_tight_budget(data):
     spans = [span for span in read_trace(data / TRACE) if span.end < 60 * DAY]
     year = replay(spans, 40, 60, cordoned="1")
     assert not any(failures(year).values()), year.world.audit.violations
