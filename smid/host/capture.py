@@ -20,6 +20,7 @@ MAX_BYTES = 32 << 20  # eight B200s take a third of a mebibyte
 _GZIP = b"\x1f\x8b"
 _JSON_START = re.compile(r'^[ \t]*\{\s*(?:"|\Z)', re.MULTILINE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_TOO_LARGE = re.compile(r"\d{40}|\d[eE]\+?0*[1-9]\d\d")  # arithmetic on it could overflow a float
 _SMI_TEXT = re.compile(r"=NVSMI LOG=|\| NVIDIA-SMI \d|Attached GPUs +:")
 _SMI_FAILURE = re.compile(r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found).*")
 _FIX = "save one with `smid snapshot` or `nvidia-smi -q -x`"
@@ -72,7 +73,10 @@ def _parse(text: str) -> Capture:
 
 
 def _parse_json(text: str) -> Capture:
-    brackets = re.sub(r"[^][{}]+", "", _JSON_STRING.sub("", text))
+    bare = _JSON_STRING.sub("", text)
+    if _TOO_LARGE.search(bare):
+        raise SmidError("holds a number that no reading can be; save it again with `smid snapshot`")
+    brackets = re.sub(r"[^][{}]+", "", bare)
     if any(depth > MAX_DEPTH for depth in accumulate(1 if bracket in "[{" else -1 for bracket in brackets)):
         raise SmidError(f"nested deeper than the limit of {MAX_DEPTH} levels; {_FIX}")
     try:

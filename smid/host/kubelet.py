@@ -26,8 +26,8 @@ _CONFIGS = (
     "etc/kubernetes/kubelet-config.yaml",
 )
 _KUBECONFIGS = (
+    "var/lib/kubelet/kubeconfig",  # first, since where it exists on OpenShift, kubelet.conf is no kubeconfig
     "etc/kubernetes/kubelet.conf",
-    "var/lib/kubelet/kubeconfig",
     "var/lib/rancher/k3s/agent/kubelet.kubeconfig",
     "var/lib/rancher/rke2/agent/kubelet.kubeconfig",
 )
@@ -96,7 +96,7 @@ def _load(path: str, shape: type[T]) -> T | None:
 def _parse(text: str) -> object:
     import yaml
 
-    return yaml.safe_load(text)
+    return yaml.safe_load(text.expandtabs())  # the kubelet also takes JSON, where tabs may indent
 
 
 @reading

@@ -24,6 +24,7 @@ _BMC_EVERY = 60.0
 _BMC_TIMEOUT = 50.0
 _BMC_FIRST_WAIT = 2.0
 _BMC_TRIES = 3  # a busy BMC drops a request now and then
+_LOCKED = re.compile(r"Insufficient privilege level")  # a BMC may be set to refuse its own host
 _ENTITIES = {"10": POWER_SUPPLY, "29": FAN, "30": FAN}  # IPMI 2.0, table 43-13
 _SUPPLY_NAME = re.compile(r"\bpsu?[ _]?\d|\bpsu?\b|power supply", re.IGNORECASE)
 _WORKING = {"ok", "nc", "lnc", "unc"}
@@ -62,7 +63,8 @@ class SensorReader:
         try:
             finished = self._root.run(["ipmitool", "sdr", "elist"], _BMC_TIMEOUT)
             sensors = parse_sdr(finished.output)
-            if finished.status and not sensors:  # it also fails for one bad record among good ones
+            # It also fails for one bad record among good ones.
+            if finished.status and not sensors and not _LOCKED.search(finished.output):
                 raise CommandError(f"ipmitool failed: {finished.output.strip()}")
         except (CommandError, OSError) as error:
             self._failures += 1

@@ -88,9 +88,11 @@ class ServiceReader:
             return None
         status = sysfs.peek(f"{self._proc}/{pid}/status")
         owner = _UID.search(status)
-        if _DEAD.search(status) or (owner and int(owner[1]) >= _FIRST_PERSON):
-            return None
         cgroup = sysfs.peek(f"{self._proc}/{pid}/cgroup")
+        # A unit may run its service under any account. Anywhere else, a person's process only shares the name.
+        in_unit = any(f"/system.slice/{stem}.service" in cgroup for stem in _UNITS[service])
+        if _DEAD.search(status) or (owner and int(owner[1]) >= _FIRST_PERSON and not in_unit):
+            return None
         containerized = bool(_CONTAINER.search(cgroup))
         # Jobs run Docker, and whole clusters, inside containers. Some distributions do keep the kubelet in one.
         nested = containerized if service is ServiceName.RUNTIME else "kubepods" in cgroup

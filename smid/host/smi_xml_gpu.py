@@ -267,6 +267,8 @@ def _fabric(gpu: Element) -> Reading[Fabric]:
     status = printable(_tidy(gpu.findtext("fabric/status")))
     if status.lower() == "insufficient permissions":
         return _unread("status", status)
+    if status.lower() == "not supported":
+        return UNSUPPORTED
     health = {(field.tag, _tidy(field.text).lower()) for field in gpu.iterfind("fabric/health/*")}
     faults = [fault for sign, fault in _FABRIC_FAULTS.items() if sign in health]
     wrong = text_at(gpu, "fabric/health/incorrect_configuration") or "none"

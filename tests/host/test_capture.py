@@ -72,6 +72,8 @@ def test_a_capture_is_read_however_it_was_saved(text, save):
         (JSON + JSON, "one snapshot"),
         (JSON.replace('"version": 1', '"version": 2'), "upgrade smid"),
         (JSON.replace('"temperature": 41', '"temperature": "\\u001b[2J"'), "temperature"),
+        (JSON.replace('"temperature": 41', '"temperature": ' + "9" * 400), "a number"),
+        (JSON.replace("1.5", "1e308"), "a number"),
         (json.dumps({"verdict": "healthy"}), "smid snapshot"),
         ('{"a":' + "[" * 100_000, "nested deeper"),
         (gzip.compress(XML.encode())[:-20], "gzip"),

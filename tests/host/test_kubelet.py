@@ -103,3 +103,14 @@ clusters:
 def test_a_broken_kubeconfig_is_unknown_and_not_quoted(tree, port):
     tree.write(KUBECONFIG, "token: [secret")
     assert "secret" not in read_kubelet(tree.root, f"http://127.0.0.1:{port}/healthz", 5).api_path.cause
+
+
+def test_on_openshift_kubelet_conf_is_not_the_kubeconfig(tree, port):
+    tree.write(KUBECONFIG, "kind: KubeletConfiguration")
+    tree.write("var/lib/kubelet/kubeconfig", f"clusters: [{{cluster: {{server: 'https://127.0.0.1:{port}'}}}}]")
+    assert read_kubelet(tree.root, f"http://127.0.0.1:{port}/healthz", 5).api_path == "ok"
+
+
+def test_a_json_configuration_may_be_indented_with_tabs(host, port):
+    host.write("etc/kubernetes/kubelet/config.json", f'{{\n\t"healthzPort": {port}\n}}')
+    assert read_kubelet(host.root, None, 5).healthz == "ok"

@@ -115,3 +115,11 @@ def test_a_bmc_that_keeps_failing_becomes_unknown(bmc):
         readings.append(reader.read())
     assert readings[:2] == [first, first]
     assert "Get SDR command failed" in readings[2].cause
+
+
+def test_a_bmc_that_is_locked_against_its_host_is_unsupported(bmc):
+    bmc.answer = Finished(1, "Get Device ID command failed: 0xd4 Insufficient privilege level\nUnable to open SDR")
+    reader = SensorReader(bmc)
+    reader.read()
+    settle()
+    assert reader.read() == UNSUPPORTED

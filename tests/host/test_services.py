@@ -51,6 +51,8 @@ def test_the_gpu_operators_fabric_manager_runs_without_a_unit(tree):
     [
         ("kubelet", {"state": "Z"}, []),
         ("nv-fabricmanager", {"uid": 1000}, []),
+        ("nv-fabricmanager", {"uid": 1001, "cgroup": "/system.slice/nvidia-fabricmanager.service"}, [FABRIC]),
+        ("nv-fabricmanager", {"uid": 1001, "cgroup": "/system.slice/slurmd.service"}, []),
         ("containerd", {"cgroup": POD}, []),
         ("kubelet", {"cgroup": POD}, []),
         ("containerd-shim-runc-v2", {}, []),

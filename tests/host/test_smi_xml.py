@@ -140,3 +140,7 @@ def test_a_missing_device_handle_is_a_lost_gpu(device, rest):
 @pytest.mark.parametrize("name", ["GPU is lost", "GPU requires reset", "a && b"])
 def test_a_process_name_is_only_text(name):
     assert gpu(processes={"process_info": {"process_name": name}}) == gpu()
+
+
+def test_a_fabric_whose_status_is_not_supported_has_not_failed():
+    assert gpu(fabric={"state": "Completed", "status": "Not Supported"}).fabric == UNSUPPORTED
