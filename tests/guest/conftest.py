@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.guest.daemon import Daemon
 from tests.guest.guest import Guest, Rebooted
 from tests.guest.image import base_image
 from tests.guest.nvml import GuestNvml
-from tests.guest.product import build_product_disk
+from tests.guest.product import CHECKOUT, build_product_disk
 from tests.guest.qemu import Machine
+from tests.lab.kubernetes import Kube
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -55,3 +57,27 @@ def guest(booted_guest: Guest) -> Guest:
 @pytest.fixture
 def guest_nvml(guest: Guest, tmp_path: Path) -> GuestNvml:
     return GuestNvml(guest, tmp_path / "nvml")
+
+
+@pytest.fixture(scope="session")
+def installed_guest(booted_guest: Guest, tmp_path_factory: pytest.TempPathFactory) -> Guest:
+    booted_guest.restore("clean")
+    GuestNvml(booted_guest, tmp_path_factory.mktemp("nvml"))
+    Daemon(booted_guest).install()
+    booted_guest.save("installed")
+    return booted_guest
+
+
+@pytest.fixture
+def daemon(installed_guest: Guest) -> Iterator[Daemon]:
+    """The service, running in repair mode on a healthy host with no scheduler."""
+    installed_guest.restore("installed")
+    yield (running := Daemon(installed_guest))
+    assert "Traceback" not in running.journal()
+
+
+@pytest.fixture
+def node(kube: Kube) -> str:
+    """A new node of a cluster that has smid's account."""
+    kube.apply(CHECKOUT / "deploy/rbac.yaml")
+    return kube.create_node()

@@ -15,7 +15,12 @@ GPUS = tuple(f"0000:{bus + 3:02x}:00.0" for bus in HOST_BRIDGES)
 KVM = ["-accel", "kvm", "-cpu", "host"]
 EMULATION = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
 BARE = ["-machine", "q35", "-nodefaults", "-display", "none", "-nic", "none"]
-KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests no_timer_check"
+KERNEL_OPTIONS = (
+    "console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests no_timer_check"
+    " systemd.default_timeout_start_sec=240"
+    # An emulated TSC never goes back, so by that clock a restored guest would leap ahead and set off its watchdogs.
+    " tsc=unstable"
+)
 
 
 class Machine:

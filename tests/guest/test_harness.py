@@ -130,6 +130,12 @@ def test_restore_undoes_a_crash_and_sets_the_clock(guest):
     assert float(guest.run("date +%s.%N").output) == pytest.approx(time.time(), abs=5)
 
 
+def test_restore_takes_the_monotonic_clock_back(guest):
+    later = float(guest.run("sleep 10; cat /proc/uptime").output.split()[0])
+    guest.restore("clean")
+    assert float(guest.run("cat /proc/uptime").output.split()[0]) < later
+
+
 def test_nvml_follows_the_test_and_needs_the_driver(guest, guest_nvml):
     read = "nvmlInit(); print(nvmlDeviceGetPowerUsage(nvmlDeviceGetHandleByIndex(1)))"
     command = f"/opt/smid/bin/python -c 'from pynvml import *; {read}'"
