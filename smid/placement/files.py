@@ -118,6 +118,8 @@ def read_cluster(stream: BinaryIO, name: str) -> list[Node]:
     try:
         if len(data := stream.read(MOST_FILE + 1)) > MOST_FILE:
             raise SmidError(f"the file is larger than {MOST_FILE >> 20} MiB")
+        if not data.strip():
+            raise SmidError("the file is empty")
         entries = typed_by_hand(data, _ClusterFile).nodes
         if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
             raise SmidError(f"two nodes are named {printable(twice[0])}")
