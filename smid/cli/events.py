@@ -1,5 +1,6 @@
 """`smid events`."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -57,6 +58,14 @@ class Filter:
         )
 
 
+def _cells(document: Document, *, ids: bool, nodes: bool) -> list[str | Text]:
+    event, message = document["event"], Text(printable(document["message"]))
+    if ids and event["action"] in _NAMING and (id := document["smid"].get("incident")):
+        message.append(printable(f" [incident {id}]"), "dim")
+    action = Text(printable(event["action"]), "yellow" if event["kind"] == "alert" else "")
+    return [when(_wall(document))[5:], *[printable(document["host"]["name"])] * nodes, action, message]
+
+
 def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = False, heading: bool = True) -> Table:
     rows = table("Time", *["Node"] * nodes, "Event", "Message")
     rows.show_header = heading
@@ -64,13 +73,7 @@ def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = F
         column.no_wrap = True
     rows.columns[-2].min_width = len("incident-escalated")  # so that rows printed later line up
     for document in documents:
-        event = document["event"]
-        action = Text(printable(event["action"]), "yellow" if event["kind"] == "alert" else "")
-        node = [printable(document["host"]["name"])] * nodes
-        message = Text(printable(document["message"]))
-        if ids and event["action"] in _NAMING and (id := document["smid"].get("incident")):
-            message.append(printable(f" [incident {id}]"), "dim")
-        rows.add_row(when(_wall(document))[5:], *node, action, message)
+        rows.add_row(*_cells(document, ids=ids, nodes=nodes))
     return rows
 
 
@@ -135,6 +138,9 @@ def events(settings: Settings, as_json: bool, cluster: bool, follow: bool, last:
         if as_json:
             for document in documents:
                 print_json(document)
+        elif documents and not sys.stdout.isatty():  # a line each, for grep
+            for document in documents:
+                click.echo("  ".join(map(str, _cells(document, ids=True, nodes=cluster))))
         elif documents:
             console().print(event_table(documents, ids=True, nodes=cluster, heading=heading))
         elif heading and not follow:

@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..model.errors import SmidError
-from ..model.settings import Settings, decode_setting
+from ..model.findings import Action, Severity
+from ..model.settings import Mode, Override, Settings, decode_setting
 
 DEFAULT_PATH = Path("/etc/smid/smid.toml")
 MAX_BYTES = 1 << 20
 
+_WORDS = {"mode": list(Mode), "severity": list(Severity), "action": list(Action)}
 _T = TypeVar("_T", bound=msgspec.Struct)
 
 
@@ -23,9 +25,15 @@ def load_settings(path: Path | None) -> Settings:
         return Settings()
     path = path or DEFAULT_PATH
     try:
-        settings = msgspec.convert(_read(path), Settings, dec_hook=decode_setting)
+        tables = _read(path)
+        if isinstance(reasons := tables.get("reasons"), dict):  # one by one, since msgspec would not say which
+            for name, table in reasons.items():
+                where = f"reasons.{name}"
+                msgspec.convert(table, Override, dec_hook=decode_setting)
+        where = ""
+        settings = msgspec.convert(tables, Settings, dec_hook=decode_setting)
     except msgspec.ValidationError as error:
-        raise SmidError(f"{path}: {in_plain_words(error)}") from error
+        raise SmidError(f"{path}: {in_plain_words(error, where)}") from error
     if settings.kubernetes and settings.slurm:
         raise SmidError(f"{path}: both [kubernetes] and [slurm] are set; a node belongs to one scheduler")
     return _anchored(settings, path.absolute().parent)
@@ -55,7 +63,9 @@ def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
     place = (table + place).strip(".`")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"unknown key {f'{place}.' if place else ''}{unknown[1]}"
-    problem = problem.replace("Invalid enum value", "it cannot be").replace("`object", "`table")
+    if problem.startswith("Invalid enum value") and (words := _WORDS.get(place.rpartition(".")[2])):
+        problem = f"it cannot be {problem.removeprefix('Invalid enum value ')}; write one of {', '.join(words)}"
+    problem = problem.replace("`object", "`table")
     return f"{place}: {problem}" if place else problem
 
 
