@@ -27,7 +27,9 @@ lint: setup
 	@rm -rf build/layers && mkdir -p build/layers && cp -r smid build/layers && cp -r checks remediations build/layers/smid
 	cd build/layers && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
 
+# The tests start smid hundreds of times, so it is compiled once even where Python writes no bytecode.
 test-unit: setup
+	$(BIN)/python -m compileall -q smid checks remediations
 	$(BIN)/python -m tests.lab.install
 	$(BIN)/pytest -m 'not guest' --numprocesses 2 --dist loadfile
 
@@ -40,6 +42,7 @@ build/nvitop/bin/nvitop:
 	build/nvitop/bin/pip install --quiet nvitop
 
 bench: setup build/nvitop/bin/nvitop
+	$(BIN)/python -m compileall -q smid checks remediations
 	$(BIN)/python -m benchmarks
 
 clean:

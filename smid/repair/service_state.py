@@ -63,8 +63,9 @@ class ServiceState:
         if any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents):
             return "In service, though faulty: a person put it back."
         who = "smid has" if node.ours else "Someone else has" if node.theirs else ""
+        alone = "" if self._settings.kubernetes or self._settings.slurm else ", but has no scheduler to tell"
         stuck = [f" Left to a person: {why}." for why in repair.stuck.values()]
-        return ((who and f"{who} taken the node out of service.") + "".join(stuck[:1])).strip()
+        return ((who and f"{who} taken the node out of service{alone}.") + "".join(stuck[:1])).strip()
 
     def _target(self, incident: Incident) -> Target:
         return target_of(incident, incident.lead, self._state.baseline, self._settings)

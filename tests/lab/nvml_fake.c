@@ -223,6 +223,14 @@ GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor")
 /* Vitals */
 
 GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, "persistence")
+// smid reads none of these. nvitop, its benchmark's baseline, would spend time logging their absence.
+GETTER(nvmlDeviceGetPowerManagementLimit, unsigned, "power_limit_mw")
+GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, "display")
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, "compute_mode")
+nvmlReturn_t nvmlDeviceGetDriverModel_v2(nvmlDevice_t device, nvmlDriverModel_t *now, nvmlDriverModel_t *next) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *load, unsigned *period) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigned *load, unsigned *period) { return NVML_ERROR_NOT_SUPPORTED; }
+
 GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t, "pstate")
 GETTER(nvmlDeviceGetPowerUsage, unsigned, "power_mw")
 GETTER(nvmlDeviceGetEnforcedPowerLimit, unsigned, "power_limit_mw")
