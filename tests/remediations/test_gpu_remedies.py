@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
-from smid.remediations.reload_nvidia import REMEDIATION as RELOAD
-from smid.remediations.reset_gpu import REMEDIATION as RESET
 
 from smid.cluster.standalone import Standalone
 from smid.model.gpu import UnreadGpu
 from smid.model.repair import Target
+from smid.remediations.reload_nvidia import REMEDIATION as RELOAD
+from smid.remediations.reset_gpu import REMEDIATION as RESET
 from smid.repair.remediation import Cancelled, Failed, Refused, Skipped
 
 POD = "/kubepods.slice/kubepods-pod0f1e2d3c_4b5a_6978_8796_a5b4c3d2e1f0.slice/cri-containerd-ab.scope"

@@ -1,14 +1,14 @@
 import sys
 
 import pytest
-from smid.remediations.load_module import REMEDIATION as LOAD
-from smid.remediations.reboot import REMEDIATION as REBOOT
-from smid.remediations.restart_service import REMEDIATION as RESTART
-from smid.remediations.site_command import REMEDIATION as SITE_COMMAND
 
 from smid.model.repair import Target
 from smid.model.settings import RepairSettings, Settings
 from smid.model.snapshot import Service, ServiceName
+from smid.remediations.load_module import REMEDIATION as LOAD
+from smid.remediations.reboot import REMEDIATION as REBOOT
+from smid.remediations.restart_service import REMEDIATION as RESTART
+from smid.remediations.site_command import REMEDIATION as SITE_COMMAND
 from smid.repair.remediation import Failed, Refused, Skipped
 
 FABRIC = Target(kind="service", subject="fabric-manager")

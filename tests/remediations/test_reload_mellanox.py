@@ -1,8 +1,8 @@
 import pytest
-from smid.remediations.reload_mellanox import REMEDIATION as RELOAD
 
 from smid.model.repair import Target
 from smid.model.snapshot import Nic
+from smid.remediations.reload_mellanox import REMEDIATION as RELOAD
 from smid.repair.remediation import Refused, Skipped
 
 NIC = Target(kind="nic", subject="0000:1a:00.0")
