@@ -6,8 +6,8 @@ import numpy as np
 
 from . import devices
 from .fit import amounts, owned, ring_fit
-from .fleet import Costs, Fleet, Rows
-from .values import WHOLE, Demand, Hold, Policy
+from .fleet import POOLS, Costs, Fleet, Rows
+from .values import WHOLE, Demand, Hold, Policy, Pool
 
 STANDING = 1e7  # above any sum of the other factors
 
@@ -17,7 +17,7 @@ _BREAKING = 12.5  # of an empty node, for each of its GPUs
 _SCARCE, _SCARCEST = 0.6, 4
 _UNLINKED, _ACROSS_NUMA, _NO_NIC, _RING = 300, 120, 60, 40
 _PAST_FAULT = 40
-_OWN, _BORROWED = -2000.0, 2000.0  # an owner fills its own nodes first, and a borrower the public ones
+_POOL = 2000.0
 
 
 def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
@@ -44,8 +44,10 @@ def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
         found["past faults"] = _PAST_FAULT * fleet.faults[rows].astype(np.float64)
         if demand.gpus and not demand.shared:
             found["locality"] = _locality(fleet, demand, rows)
-    if (pooled := fleet.pool[rows] > 0).any():
-        found["pool"] = np.where(pooled, np.where(owned(fleet, demand, rows), _OWN, _BORROWED), 0)
+    if (pool := fleet.pool[rows]).any():
+        # An owner fills the nodes that it cannot lend, then those that it can. A borrower tries public ones first.
+        own = np.where(pool == POOLS[Pool.EXCLUSIVE], -2 * _POOL, -_POOL)
+        found["pool"] = np.where(pool == POOLS[Pool.PUBLIC], 0, np.where(owned(fleet, demand, rows), own, _POOL))
     return found
 
 

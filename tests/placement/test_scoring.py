@@ -194,7 +194,7 @@ def test_ascend_chips_follow_their_ring_rules(rings, used, count, chips):
     ],
 )
 def test_pools_take_their_owner_first_and_lend_only_to_low_priority(job, order):
-    what = What(*(node(pool.value, pool=pool, owner="us") for pool in sorted(Pool)))
+    what = What(*(node(pool.value, pool=pool, owner="us") for pool in Pool))
     assert what.nodes(gpus=8, pods=len(order), **job) == order
     assert not what.answer(gpus=8, **job)["placed"]
 
