@@ -24,8 +24,8 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@rm -rf build/layers && mkdir -p build/layers && cp -r smid build/layers && cp -r checks remediations build/layers/smid
-	cd build/layers && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+	@rm -rf build/layers && mkdir -p build/layers && cp -r smid pyproject.toml build/layers && cp -r checks remediations build/layers/smid
+	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo
 
 # The tests start smid hundreds of times, so it is compiled once even where Python writes no bytecode.
 test-unit: setup

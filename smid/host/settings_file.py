@@ -15,7 +15,7 @@ from ..model.settings import Mode, Override, Settings, decode_setting
 DEFAULT_PATH = Path("/etc/smid/smid.toml")
 MAX_BYTES = 1 << 20
 
-_WORDS = {"mode": list(Mode), "severity": list(Severity), "action": list(Action)}
+_WORDS: dict[str, list[str]] = {"mode": list(Mode), "severity": list(Severity), "action": list(Action)}
 _T = TypeVar("_T", bound=msgspec.Struct)
 
 
