@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -12,6 +11,7 @@ from ..daemon.once import Look, judge_capture
 from ..health.catalog import Catalog
 from ..host.capture import dump_capture, load_capture
 from ..host.scrub import scrub
+from ..host.settings_file import load_settings
 from ..model.control import GetSnapshot, GetStatus
 from ..model.errors import SmidError
 from ..model.findings import Verdict
@@ -20,48 +20,45 @@ from ..model.snapshot import Snapshot
 from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
-from .client import NoDaemon, ask
-from .common import DURATION, EXIT_CODES, json_option, opened, with_settings
+from .client import NoDaemon, NotRunning, ask
+from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, with_settings
 from .status import show
 
 DEADLINE = 28.0  # which leaves time to start and to print within 30 seconds
 _QUICK = 2
 
 
-def _daemon_status(settings: Settings) -> Status | None:
-    with suppress(NoDaemon):
-        return ask(settings, GetStatus(), Status, _QUICK)
-    return None
-
-
-def look_now(
-    settings: Settings, *, alone: bool, only: Sequence[str] = (), deadline: float = DEADLINE
-) -> tuple[Status, Snapshot]:
+def look_now(settings: Settings, only: Sequence[str] = (), deadline: float = DEADLINE) -> tuple[Status, Snapshot]:
     look = Look(Catalog(settings, only), Records(settings.state_dir).state(), deadline)
-    if not alone and os.geteuid() not in (0, settings.socket.stat().st_uid):
-        # Only root may read the kernel log and some of NVML. The daemon has just done so.
+    alone = False
+    try:
         snapshot = ask(settings, GetSnapshot(), Snapshot, _QUICK)
-        return look.judge(snapshot, [], "daemon"), snapshot
+        if os.geteuid() not in (0, settings.socket.stat().st_uid):
+            # Only root may read the kernel log and some of NVML. The daemon has just done so.
+            return look.judge(snapshot, [], "daemon"), snapshot
+    except NoDaemon as absence:
+        alone = isinstance(absence, NotRunning)
     capture = look.capture(whole_log=False, alone=alone)
     return look.judge(capture.snapshot, capture.log, "host"), capture.snapshot
 
 
 @click.command()
-@with_settings
+@config_path_option
 @json_option
 @click.option("--only", metavar="CHECK,…", help="Run only these checks.")
 @click.option("--from", "source", metavar="FILE", help="Judge a `smid snapshot` or `nvidia-smi -q -x` output.")
 @click.option("--deadline", type=DURATION, default="30s", show_default=True, help="End by then, whatever hangs.")
 @click.option("--prolog", is_flag=True, help="For Slurm: fail only if the daemon has taken the node out.")
 def check(
-    settings: Settings, as_json: bool, only: str | None, source: str | None, deadline: float, prolog: bool
+    config: Path | None, as_json: bool, only: str | None, source: str | None, deadline: float, prolog: bool
 ) -> int:
     """Run the checks once, and change nothing.
 
     Exits 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """
     if prolog:
-        return _prolog(settings)
+        return _prolog(config)
+    settings = load_settings(config)
     names = [name.strip() for name in only.split(",")] if only is not None else []
     if source is not None:
         with opened(source) as stream:
@@ -69,14 +66,17 @@ def check(
         if settings.expect == Expected():
             settings = replace(settings, expect=capture.expected)
         return show(judge_capture(Catalog(settings, names), capture), as_json)
-    alone = _daemon_status(settings) is None
-    return show(look_now(settings, alone=alone, only=names, deadline=deadline * DEADLINE / 30)[0], as_json)
+    return show(look_now(settings, names, deadline * DEADLINE / 30)[0], as_json)
 
 
-def _prolog(settings: Settings) -> int:
+def _prolog(config: Path | None) -> int:
     """Any failing prolog drains the node, past smid's mode, pause and budget. So it fails only after smid's drain."""
-    status = _daemon_status(settings)
-    if status is None or status.mode is Mode.OBSERVE or status.repair.paused:
+    try:
+        status = ask(load_settings(config), GetStatus(), Status, _QUICK)
+    except Exception as error:  # a typo in the settings of every node must not drain the cluster
+        click.echo(f"smid: letting the job start: {printable(str(error))}", err=True)
+        return 0
+    if status.mode is Mode.OBSERVE or status.repair.paused:
         return 0
     if status.verdict is not Verdict.FAULTY or not status.repair.out_of_service:
         return 0

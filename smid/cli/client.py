@@ -17,6 +17,10 @@ class NoDaemon(SmidError):
     """None listens, or it does not answer."""
 
 
+class NotRunning(NoDaemon):
+    """None listens."""
+
+
 def ask(settings: Settings, request: AnyRequest, answer: type[T], timeout: float = 45) -> T:
     try:
         with socket.socket(socket.AF_UNIX) as connection, short_name(settings.socket) as name:
@@ -25,7 +29,7 @@ def ask(settings: Settings, request: AnyRequest, answer: type[T], timeout: float
             connection.sendall(msgspec.json.encode(request) + b"\n")
             line = connection.makefile("rb").readline()
     except (FileNotFoundError, ConnectionRefusedError):
-        raise NoDaemon(f"no daemon is running (nothing listens on {settings.socket})") from None
+        raise NotRunning(f"no daemon is running (nothing listens on {settings.socket})") from None
     except OSError as error:
         raise NoDaemon(f"the daemon does not answer on {settings.socket}: {error.strerror or error}") from error
     if not line:

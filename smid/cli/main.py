@@ -90,6 +90,8 @@ def main() -> None:
         code = smid.main(prog_name="smid", standalone_mode=False)
     except click.Abort:
         code = 128 + signal.SIGINT
+    except SystemExit as ending:  # click exits 1 when its reader has gone, and 1 means degraded
+        code = 128 + signal.SIGPIPE if ending.code == 1 else ending.code
     except click.ClickException as error:
         code = _fail(error.format_message())
     except (SmidError, OSError) as error:

@@ -13,8 +13,6 @@ from ..model.snapshot import Npu, Snapshot
 from ..model.text import listed, printable
 from .query_fields import FIELDS, Field, Row
 
-__all__ = ["FIELDS", "query_gpus", "select"]
-
 _BY_NAME = {name.lower(): field for field in FIELDS for name in (field.name, *field.aliases)}
 _NO_INDEX = -1
 

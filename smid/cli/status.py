@@ -26,7 +26,7 @@ def show(status: Status, as_json: bool, note: str = "") -> int:
 
 def _list_fields(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from .query import FIELDS
+        from .query_fields import FIELDS
 
         for field in FIELDS:
             click.echo(f"{' or '.join((field.name, *field.aliases))}\n    {field.help}")
@@ -57,7 +57,7 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     except NoDaemon as absence:
         from .check import look_now
 
-        found, snapshot = look_now(settings, alone=True)
+        found, snapshot = look_now(settings)
         note = f"Looked at the host itself: {absence}."
     if fields is None and ids is None:
         return show(found, as_json, note)

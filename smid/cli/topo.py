@@ -68,7 +68,7 @@ def _snapshot(settings: Settings, source: str | None) -> tuple[Snapshot, str]:
     except NoDaemon:
         from .check import look_now
 
-        return look_now(settings, alone=True)[1], "host"
+        return look_now(settings)[1], "host"
 
 
 def _gaps(snapshot: Snapshot) -> Iterator[str]:

@@ -65,7 +65,10 @@ class ControlServer:
             uid = struct.unpack("iII", credentials)[1]
             trusted = uid in (0, os.geteuid())
             if trusted or self._guests.acquire(blocking=False):
-                threading.Thread(target=self._serve, args=(connection, uid, trusted), daemon=True).start()
+                try:
+                    threading.Thread(target=self._serve, args=(connection, uid, trusted), daemon=True).start()
+                except RuntimeError:  # no thread to be had just now
+                    self._serve(connection, uid, trusted)
             else:
                 connection.close()
 

@@ -177,13 +177,7 @@ class Decider:
 
     def _suspend(self, now: Now) -> None:
         """Checks rest during others' maintenance, and while smid itself has the driver in pieces."""
-        repair = self.state.repair
-        running = repair.running and not repair.running.preflight and self.planner.remedies.get(repair.running.name)
-        own = running.name if running and running.disruptive else ""
-        rebooting = repair.plan and repair.plan.boot == now.boot and repair.plan.acted is not None
-        if repair.plan and rebooting and getattr(self.planner.remedies.get(repair.plan.remedy), "resets", "") == "host":
-            own = repair.plan.remedy  # services go down on the way, and that is no fault
-        why = self.state.maintenance.active or (own and f"smid is running {own}")
+        why = self.state.maintenance.active or self.state.repair.upsetting(now.boot)
         if why != self.health.suspended:
             self.health.suspended, self._stale_before, self._effects.look = why, now.clock, True
             self._verdict = Verdict.UNKNOWN if self._verdict is not Verdict.FAULTY else self._verdict

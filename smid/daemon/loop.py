@@ -14,7 +14,7 @@ from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, Se
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.log import Source
-from ..model.repair import DRAIN, Outcome, Step, Undo
+from ..model.repair import DRAIN, SITE_TEST, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from .decider import Decider, Effects
@@ -29,6 +29,7 @@ _PUBLISH_BY = 0.1  # seconds, when inputs never let up
 _ANSWER_TIMEOUT = 15
 _STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops
 _FLUSH = 3
+_BLIND_AFTER = 120
 
 
 class Loop:
@@ -59,6 +60,7 @@ class Loop:
         self._runner = Runner(self.settings, parts.remedies, parts.host, parts.cluster, reports)
         self._outputs = outputs_of(self.settings, parts.cluster, recorder.store, self._decider.counters)
         self._unsent = False
+        self._last_look = time.monotonic()
         self._handle(Looked(first, now.clock, complete=False))
         self.status = self._decider.status(now)
         self._published = 0.0
@@ -75,9 +77,10 @@ class Loop:
 
     @property
     def repairing(self) -> bool:
-        """Whether a remedy has the host in hand, and should not be cut short for a reload."""
+        """Whether a remedy or the site's test has the host in hand, and should not be cut short for a reload."""
         step = self._decider.state.repair.running
-        return bool(step and step.name in self._parts.remedies and self._parts.remedies[step.name].action)
+        remedy = self._parts.remedies.get(step.name) if step else None
+        return bool(remedy and (remedy.action or remedy.name == SITE_TEST))
 
     def start(self) -> None:
         for output in self._outputs:
@@ -96,11 +99,21 @@ class Loop:
         if self._inputs.empty() or time.monotonic() - self._published > _PUBLISH_BY:
             self._publish()
 
+    @property
+    def blind(self) -> bool:
+        """Whether readings have stopped coming, though each has a deadline. An old verdict must not live on."""
+        host = self.settings.host
+        return time.monotonic() - self._last_look > host.interval + 3 * host.deadline + _BLIND_AFTER
+
     def _handle(self, input: Input) -> None:
         decider, now = self._decider, self._clock.now()
         if isinstance(input, Looked) and input.snapshot.machine.boot_id not in ("", now.boot):
             self.rebooted = True
             return
+        if isinstance(input, Asked) and not input.answer.set_running_or_notify_cancel():
+            return
+        if isinstance(input, Looked):
+            self._last_look = time.monotonic()
         effects = decider.step(input, now)
         self._record(effects, now)
         self._parts.host.nvml_allowed = not decider.health.suspended
@@ -163,7 +176,8 @@ class Loop:
         try:
             answer = asked.answer.result(_ANSWER_TIMEOUT)
         except TimeoutError:
-            raise SmidError("the daemon is busy starting or stopping; try again") from None
+            fate = "try again" if asked.answer.cancel() else "`smid events` will show what came of it"
+            raise SmidError(f"the daemon is busy; {fate}") from None
         if isinstance(answer, SmidError):
             raise answer
         if isinstance(request, SetMaintenance) and request.seconds and not self._parts.host.close_nvml():

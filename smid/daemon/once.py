@@ -52,15 +52,9 @@ class Look:
     @property
     def suspended(self) -> str:
         """The daemon lets go of NVML for maintenance and repairs, and this look must not take it back."""
-        state, now = self.state, self._now
-        maintenance, running = state.maintenance, state.repair.running
-        until = max(maintenance.until, maintenance.others_since + self._catalog.settings.host.maintenance_limit)
-        if maintenance.active and now.clock < (maintenance.until if maintenance.why else until):
-            return maintenance.active
-        plan = state.repair.plan
-        if running and plan and running.name == plan.remedy and plan.boot == now.boot:
-            return f"smid is running {running.name}"
-        return ""
+        maintenance, limit = self.state.maintenance, self._catalog.settings.host.maintenance_limit
+        until = maintenance.until if maintenance.why else maintenance.others_since + limit
+        return (maintenance.active if self._now.clock < until else "") or self.state.repair.upsetting(self._now.boot)
 
     def capture(self, *, whole_log: bool, alone: bool) -> Capture:
         """`alone` says that no daemon runs, which could be reading the same pipe."""

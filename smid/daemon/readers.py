@@ -99,8 +99,11 @@ class Readers:
         while not self._stop.is_set():
             self._look.clear()
             started = self._clock()
-            snapshot = self._host.snapshot()
-            self._post(Looked(replace(snapshot, probes=dict(self._probed)), started, sequence=self._host.log_cursor))
+            try:
+                snapshot = replace(self._host.snapshot(), probes=dict(self._probed))
+                self._post(Looked(snapshot, started, sequence=self._host.log_cursor))
+            except Exception:  # no thread to be had, say; the loop ends the daemon if it lasts
+                log.exception("the host could not be read")
             self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
             self._look.wait(max(0, (min(_EAGER, interval) if self.eager else interval) - _SOONEST))
 
@@ -116,7 +119,7 @@ class Readers:
         run, interval = self._probes[name]
         try:
             result = run(snapshot, baseline, self._clock())
-        except OSError as error:  # no room for its output, say
+        except Exception as error:  # no room for its output, say
             result = Judgement(unknown={"": str(error)})
         if result != self._probed[name]:
             self._probed[name] = result

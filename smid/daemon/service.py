@@ -82,6 +82,8 @@ class Service:
         while not self._stopping:
             loop = self._running
             loop.turn(self._notifier.interval)
+            if loop.blind:
+                raise SmidError("the host can no longer be read; stopping, so as to be started afresh")
             self._notifier.feed_watchdog(loop.status.verdict)
             if loop.ready and not announced:  # until now, clients have waited in the socket's queue
                 announced = True

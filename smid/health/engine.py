@@ -196,6 +196,8 @@ class Health:
                 self.ledger.remove(incident, signal, "the driver took it back", now)
             elif signal.subject in subjects and recovery.reset and signal.reason.clears in (Clears.RESET, Clears.QUIET):
                 signal.recovered = "the device was reset"
+            if recovery.reset and signal.subject in subjects:
+                incident.wear = {}  # or the next reading would show this same reset again, and excuse a relapse
         for subject in subjects if recovery.reset else ():
             self._counters.forget(subject)
 

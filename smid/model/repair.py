@@ -56,6 +56,7 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     target: Target
     steps: list[Step]  # those still to do; with none left, the repair is being verified
     by_hand: bool = False
+    reboots: bool = False
     boot: str = ""  # in which the remedy ran
     acted: float | None = None  # the clock when it ended
 
@@ -78,3 +79,11 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     forgetful_until: float | None = None  # the record of attempts was lost, so none may be added to it
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release
+
+    def upsetting(self, boot: str) -> str:
+        """Why the checks would only see smid's own work: it has the driver in pieces, or the host going down."""
+        plan = self.plan
+        if plan is None or plan.boot != boot or not self.attempts or plan.remedy == DRAIN:
+            return ""
+        acting = self.running == Step(plan.remedy, plan.target) and self.attempts[-1].disruptive
+        return f"smid is running {plan.remedy}" if acting or (plan.reboots and plan.acted is not None) else ""

@@ -94,7 +94,11 @@ def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool
     steps = [Step(name, drained if name == DRAIN else target) for name in names]
     preflight = [Step(remedy.name, target, preflight=True)] if remedy.preflight else []
     return Plan(
-        remedy=remedy.name, target=target, steps=[*preflight, *steps, Step(remedy.name, target)], by_hand=by_hand
+        remedy=remedy.name,
+        target=target,
+        steps=[*preflight, *steps, Step(remedy.name, target)],
+        by_hand=by_hand,
+        reboots=remedy.resets == "host",
     )
 
 

@@ -64,9 +64,9 @@ class Runner:
             worker.join(_OVERTIME)
             if worker.is_alive():  # nothing more may be done to a host on which a step is stuck
                 results.append((Outcome.REFUSED, f"it is stuck, long after its deadline of {span(deadline)}"))
-            elif results[0][0] is Outcome.CANCELLED:
+            elif results and results[0][0] is Outcome.CANCELLED:
                 results[0] = Outcome.FAILED, f"it did not end within {span(deadline)}"
-        outcome, said = results[0]
+        outcome, said = results[0] if results else (Outcome.FAILED, "it ended in an internal error")
         self._reports.finished(outcome, printable(said).rstrip("."))
 
     def _run(self, step: Step, snapshot: Snapshot, undo: list[Undo], cancel: threading.Event) -> tuple[Outcome, str]:
@@ -107,6 +107,6 @@ class Runner:
             self._cluster.set_labels(entry.labels)
         try:
             finished = self._host.root.run(entry.command, _UNDO_TIMEOUT) if entry.command else None
-        except CommandError as error:
+        except (CommandError, OSError) as error:
             return str(error)
         return printable(finished.output.strip() or "it failed", 200) if finished and finished.status else ""

@@ -264,3 +264,17 @@ def test_status_imports_no_heavy_library():
     code = "import sys, smid.cli.main, smid.cli.status, smid.cli.render; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"kubernetes", "elasticsearch", "numpy", "pynvml", "sqlite3", "smid.daemon"}.isdisjoint(loaded)
+
+
+def test_bad_settings_never_fail_a_prolog(smid):
+    smid.config.write_text("mdoe = 1")
+    result = smid.run("check", "--prolog")
+    assert (result.returncode, "unknown key mdoe" in result.stderr) == (0, True)
+
+
+def test_a_reader_that_goes_away_does_not_read_as_a_degraded_node(smid):
+    reader, writer = os.pipe()
+    os.close(reader)
+    argv = [PROGRAM, "check", "--json", "--config", smid.config]
+    assert subprocess.run(argv, stdout=writer, env=smid.env, check=False).returncode == 141
+    os.close(writer)

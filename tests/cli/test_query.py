@@ -3,7 +3,8 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from smid.cli.query import FIELDS, query_gpus, select
+from smid.cli.query import query_gpus, select
+from smid.cli.query_fields import FIELDS
 from smid.model.errors import SmidError
 from smid.model.gpu import DriverState, Gpu, Nvidia, UnreadGpu
 from smid.model.pci import Kind, PciDevice

@@ -173,3 +173,17 @@ def test_maintenance_opens_and_closes_nothing_but_the_hosts_own_faults():
     assert [reason for reason, _, _ in bench.found] == ["xid-48", "memory-uncorrectable"]
     assert "a driver upgrade" in bench.check("nic").detail
     assert [event.fields["reason"] for event in bench.said("finding")] == ["xid-119"]
+
+
+def test_one_reset_is_not_counted_again_to_excuse_a_relapse():
+    bench = Bench().gpu(3, ecc=Ecc(volatile_corrected=5)).look().xid(3, 62).look()
+    bench.health.recover(Recovery(GPUS[3], reset=True), bench.now)
+    bench.mend().xid(3, 62).look()
+    assert [incident.lead.reason.name for incident in bench.state.incidents] == ["xid-62"]
+
+
+def test_overruling_an_incident_does_not_cover_its_getting_worse():
+    bench = Bench().look().xid(3, 62)
+    bench.state.repair.overruled = [bench.state.incidents[0].id]
+    assert bench.xid(3, 62).state.repair.overruled
+    assert not bench.xid(3, 79).state.repair.overruled
