@@ -102,8 +102,8 @@ class Ledger:
 
     def _announce(self, incident: Incident, signal: Signal, before: tuple[int, int]) -> None:
         worse = _gravity(incident) > before
-        if worse and incident.id in self._state.repair.overruled:
-            self._state.repair.overruled.remove(incident.id)  # a person overruled something milder
+        if _gravity(incident)[0] > before[0] and incident.id in self._state.repair.overruled:
+            self._state.repair.overruled.remove(incident.id)  # the person put back a node that was only degraded by it
         self.identify(incident)
         self.emit(
             Event.about(
