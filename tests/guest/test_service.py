@@ -71,8 +71,8 @@ def test_lesson_28_nvml_is_shut_down_when_the_service_stops(daemon):
 
 def test_lesson_28_nvml_is_shut_down_even_when_the_daemon_is_killed(daemon):
     pid, [(worker, _)] = daemon.unit("MainPID"), daemon.nvml_calls()
-    # The worker is held back for a moment, as by a slow driver.
-    daemon.guest.run(f"kill -STOP {worker}; kill -KILL {pid}; sleep 0.5; kill -CONT {worker}")
+    # Stopped, the worker cannot end before systemd's signal comes.
+    daemon.guest.run(f"kill -STOP {worker}; kill -KILL {pid}")
     daemon.wait(lambda: daemon.unit("MainPID") not in ("0", pid), "another daemon")
     assert (worker, "closed") in daemon.nvml_calls()
 
