@@ -73,8 +73,8 @@ spec:
       serviceAccountName: smid-scheduler
       containers:
         - name: kube-scheduler
-          image: registry.k8s.io/kube-scheduler:v1.34.1
-          command: [kube-scheduler, --config=/etc/smid-scheduler/config.yaml]
+          image: kube-scheduler:v1.34.1  # put your registry in front, and match your cluster's version
+          command: [kube-scheduler, --config=/etc/smid-scheduler/config.yaml, --feature-gates=SchedulerAsyncPreemption=false]
           resources:
             requests: {cpu: 100m, memory: 256Mi}
           livenessProbe:

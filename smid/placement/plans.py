@@ -4,18 +4,20 @@ Nothing is stored. The members that are bound say where the gang is, so a plan c
 """
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .fit import LASTING, Refusal, refusals
 from .fleet import Rows
-from .gangs import place
+from .gangs import NoRoom, place
 from .kube_pods import Pod
 from .tracker import Tracker
 from .values import Demand, Topology
 
 PLAN_LIFE = 60.0  # since its last member came
+CLEARING_LIFE = 300.0  # victims have a grace period
 MOST_PLANS = 1000
 # The scheduler has judged these itself, with the pod's tolerations and selectors.
 WAIVED = Refusal.CLOSED | Refusal.MODEL
@@ -29,11 +31,24 @@ class Plan:
     places: dict[Hashable, int] = field(default_factory=dict)  # the open ones, and their node's standing then
 
 
+@dataclass
+class Clearing:
+    """The nodes on which a gang is preempting.
+
+    The scheduler keeps each for one member and offers it to no other, so no member is ever offered them all.
+    """
+
+    nodes: set[str]
+    victims: set[str]
+    until: float
+
+
 class Plans:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._fleet = tracker.fleet
         self.open: dict[str, Plan] = {}  # the oldest first
+        self._clearings: dict[str, Clearing] = {}
 
     def steer(self, pod: Pod, offered: Rows) -> str:
         """Picks the member's node, or raises `NoRoom`."""
@@ -50,7 +65,10 @@ class Plans:
             keys = self.place_rest(pod, offered)
             rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
             plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
-        key = next(iter(plan.places))
+        mine = (key for key in plan.places if usable[self._fleet.rows[self._fleet.holds[key].node]])
+        if (key := next(mine, None)) is None:
+            self.forget(pod.gang)
+            raise NoRoom("the gang's nodes are still being cleared for it")
         hold = self._fleet.holds[key]
         del plan.places[key], self.open[pod.gang]
         self._fleet.release(key)
@@ -64,9 +82,20 @@ class Plans:
         """Holds a place for each member that has none, beside the others, and returns the holds' keys."""
         beside = [row for key in self._tracker.members.get(pod.gang, ()) if (row := self._row(key)) is not None]
         keys: list[Hashable] = [(pod.gang, number) for number in range(self._missing(pod))]
-        offered = offered[self._fleet.present[offered]]
-        place(self._fleet, self._tracker.demand(pod), keys, pod.topology, offered, beside, WAIVED)
+        demand = self._tracker.demand(pod)
+        if clearing := self._clearings.get(pod.gang):
+            cleared = self._fleet.find(sorted(clearing.nodes))
+            with self._tracker.without(clearing.victims), suppress(NoRoom):
+                place(self._fleet, demand, keys, pod.topology, cleared[cleared >= 0], beside, WAIVED)
+                return keys
+        place(self._fleet, demand, keys, pod.topology, offered[self._fleet.present[offered]], beside, WAIVED)
         return keys
+
+    def clear_for(self, gang: str, nodes: set[str], victims: list[str]) -> None:
+        """Note that the gang may preempt these pods on these nodes."""
+        earlier = self._clearings.pop(gang, None)
+        known = earlier.victims if earlier else set()
+        self._clearings[gang] = Clearing(nodes, known | set(victims), self._tracker.clock() + CLEARING_LIFE)
 
     def reserved_rows(self) -> Rows:
         return self._fleet.find([self._fleet.holds[key].node for plan in self.open.values() for key in plan.places])
@@ -82,6 +111,9 @@ class Plans:
             abandoned = plan.places and gang not in self._tracker.members
             if abandoned or plan.until < now or len(self.open) > MOST_PLANS:
                 self.forget(gang)
+        for gang, clearing in list(self._clearings.items()):
+            if clearing.until < now or len(self._clearings) > MOST_PLANS:
+                del self._clearings[gang]
 
     def _missing(self, pod: Pod) -> int:
         return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))

@@ -1,13 +1,11 @@
 """Who may be preempted for whom. The scheduler proposes victims; the scorer keeps, amends or drops each node's."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import numpy as np
 
 from .advisor import Advisor
 from .fit import LASTING, refusals
-from .fleet import Fleet
 from .gangs import NoRoom
 from .kube_pods import Pod
 from .plans import WAIVED
@@ -58,7 +56,7 @@ def _amended(tracker: Tracker, pod: Pod, row: int, allowed: list[str]) -> list[s
     """The scheduler named a protected pod. Others may make the same room, if room is what the pod lacks."""
 
     def fits_without(keys: Iterable[str]) -> bool:
-        with _without(tracker.fleet, keys):
+        with tracker.without(keys):
             return not _refusal(tracker, pod, row) & ~WAIVED.value
 
     others = [key for key in _candidates(tracker, pod, row) if key not in allowed]
@@ -79,26 +77,18 @@ def _for_gang(advisor: Advisor, pod: Pod, kept: Victims) -> Victims:
     offered = np.union1d(rows, plan.offered if plan else rows)
     if plan and plan.places:
         advisor.plans.forget(pod.gang)
-    with _without(fleet, [key for row in rows.tolist() for key in _candidates(tracker, pod, row)]):
+    victims = [key for row in rows.tolist() for key in _candidates(tracker, pod, row)]
+    # The scheduler may know a pod to be bound that is still only a pick here.
+    victims += [key for keys in kept.values() for key in keys if key in fleet.holds]
+    with tracker.without(victims):
         try:
             keys = advisor.plans.place_rest(pod, offered)
         except NoRoom:
             return {}
         used = {hold.node for key in keys if (hold := fleet.release(key))}
-    return {name: victims for name, victims in kept.items() if name in used}
+    advisor.plans.clear_for(pod.gang, used, [key for key in victims if fleet.holds[key].node in used])
+    return {name: keys for name, keys in kept.items() if name in used}
 
 
 def _refusal(tracker: Tracker, pod: Pod, row: int) -> int:
     return int(refusals(tracker.fleet, tracker.demand(pod), np.array([row]))[0])
-
-
-@contextmanager
-def _without(fleet: Fleet, keys: Iterable[str]) -> Iterator[None]:
-    fresh = fleet.fresh.copy()
-    gone = {key: hold for key in keys if (hold := fleet.release(key))}
-    try:
-        yield
-    finally:
-        for key, hold in gone.items():
-            fleet.hold(key, hold)
-        fleet.fresh = fresh

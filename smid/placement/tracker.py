@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -78,6 +79,18 @@ class Tracker:
             self.members[pod.gang].discard(key)
             if not self.members[pod.gang]:
                 del self.members[pod.gang]
+
+    @contextmanager
+    def without(self, keys: Iterable[str]) -> Iterator[None]:
+        """The fleet as it would be once these pods were preempted."""
+        fleet, fresh = self.fleet, self.fleet.fresh.copy()
+        gone = {key: hold for key in keys if (hold := fleet.release(key))}
+        try:
+            yield
+        finally:
+            for key, hold in gone.items():
+                fleet.hold(key, hold)
+            fleet.fresh = fresh
 
     def expire(self) -> None:
         now = self.clock()

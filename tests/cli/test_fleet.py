@@ -31,7 +31,7 @@ def cluster():
         add("garbled", "healthy", "[" * 5000)
         add("mending", "faulty", {"doing": "Resetting the GPU \x1b[2J", "faults": 3}, healthy=7)
         add(LONG, "faulty", {"waiting_for_budget": True}, healthy=7)
-        add("quiet", "healthy", {"doing": "long ago"}, age=3600)
+        add("quiet", "healthy", {"doing": "long ago"}, age=3 * 3600)
         add("wasted", "healthy", {"gpus": [{"idle_seconds": 7200, "holders": ["pod ml/notebook"]}, {}]})
         kube.create_node("plain")
         condition = {"type": "SmidGpuHealthy", "status": "False", "message": "xid-79 on 0000:18:00.0"}
@@ -55,7 +55,7 @@ def test_it_counts_every_page_and_each_kind_of_trouble(cluster):
 def test_at_80_columns_it_shows_the_trouble_and_folds_the_rest(cluster, tmp_path):
     with terminal(tmp_path, [PROGRAM, "fleet", f"--kubeconfig={cluster.kubeconfig}"]) as window:
         screen = window.shows("exit 0")
-    for words in ("xid-79 on 0000:18:00.0", "3 faults in 30 days", "last heard 60m", "1 GPU idle for 2h", r"\x1b[2J"):
+    for words in ("xid-79 on 0000:18:00.0", "3 faults in 30 days", "last heard 3h", "1 GPU idle for 2h", r"\x1b[2J"):
         assert words in screen
     assert "257 more nodes" in screen and "fine-" not in screen and "long ago" not in screen
     assert "fine-254" in fleet(f"--kubeconfig={cluster.kubeconfig}", "--all").stdout

@@ -56,9 +56,9 @@ def test_kill_9_at_random_moments_loses_and_repeats_nothing(smid):
         now = {event["event"]["id"] for event in smid.events()}
         assert recorded <= now
         recorded = now
-    status = smid.start("faulty")
+    smid.start("faulty")
+    until(lambda: len(smid.status()["incidents"]) == 8)
     assert sorted(event["smid"]["pci"] for event in smid.events("incident-opened")) == smid.gpus
-    assert len(status["incidents"]) == 8
     until(lambda: smid.status()["repair"]["out_of_service"])
     until(lambda: len(smid.nvml.holders()) == 1)
 

@@ -112,3 +112,22 @@ def test_a_gang_preempts_only_where_it_would_then_fit():
     assert extender.preempt(member(0, 2, priority="high"), **proposed) == {"b0": ["on-b0"], "b1": ["on-b1"]}
     assert extender.preempt(member(0, 3, priority="high"), **proposed) == {}
     assert not extender.tracker.fleet.gpu.any()
+
+
+def test_a_gang_may_preempt_pods_that_the_scorer_has_not_yet_seen_bound():
+    extender = Extender(*fabric(a=2))
+    for name in extender.names:
+        extender.filter(pod(f"on-{name}", 8, priority="low"), [name])
+    assert extender.preempt(member(0, 2, priority="high"), a0=["on-a0"], a1=["on-a1"]).keys() == {"a0", "a1"}
+
+
+def test_members_that_are_each_offered_only_their_own_cleared_node_all_land():
+    extender = Extender(*fabric(a=2))
+    for name in extender.names:
+        extender.bind(pod(f"on-{name}", 8, priority="low"), name)
+    first, second = (member(number, 2, priority="high") for number in range(2))
+    assert extender.preempt(first, a0=["on-a0"], a1=["on-a1"]).keys() == {"a0", "a1"}
+    assert extender.preempt(second, a1=["on-a1"]) == {"a1": ["on-a1"]}
+    # The scorer has not yet heard that the victims are gone.
+    assert extender.filter(second, ["a1"])["NodeNames"] == ["a1"]
+    assert extender.filter(first, ["a0"])["NodeNames"] == ["a0"]

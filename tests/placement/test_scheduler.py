@@ -40,6 +40,7 @@ class Site:
         config |= {"leaderElection": {"leaderElect": False}, "profiles": [{"schedulerName": self.name}]}
         (self.folder / "scheduler.json").write_text(json.dumps(config))
         argv = [self.kube.programs / "kube-scheduler", "--config=scheduler.json", "--secure-port=0"]
+        argv.append("--feature-gates=SchedulerAsyncPreemption=false")  # as docs/placement.md advises
         self._stack.enter_context(Server(argv, self.folder / "kube-scheduler.log"))
 
     def node(self, **labels):
