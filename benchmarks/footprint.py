@@ -10,8 +10,8 @@ from tests.lab.wait import free_port
 
 from .rig import made_up_host, report
 
-SECONDS = 120
-_WARM_UP = 20
+SECONDS = 70
+_WARM_UP = 12
 
 
 def family(pid: int) -> list[int]:

@@ -23,9 +23,9 @@ from .rig import made_up_host, report
 ROUNDS = 100
 FLOOD = 20_000  # lines a second
 _LONGEST_FLOOD = 600
-_REST = 0.15  # lets each round begin with the server and the daemon at rest
-CHATTER = "IPv6: ADDRCONF(NETDEV_CHANGE): cali16b7bb8d9d5: link becomes ready"
-XID_STORM = "NVRM: Xid (PCI:0000:2a:00): 13, pid=4711, name=train, Graphics Exception: ESR 0x504648=0x1"
+_REST = 0.05  # lets each round begin with the server and the daemon at rest
+CHATTER = "IPv6: ADDRCONF(NETDEV_CHANGE): cali16b7bb8d9d5: link becomes ready "
+XID_STORM = "NVRM: Xid (PCI:0000:2a:00): 13, pid=4711, name=train, Graphics Exception: ESR 0x504648=0x"
 
 
 class Watcher:
@@ -54,7 +54,7 @@ class Watcher:
 
 
 def _flood(path: Path, message: str) -> None:
-    burst = f"6,1,1,-;{message}\n".encode() * 20  # within what a pipe writes whole
+    burst = "".join(f"6,1,1,-;{message}{number}\n" for number in range(20)).encode()  # within what a pipe writes whole
     with path.open("wb", buffering=0) as log:
         start = time.monotonic()
         for sent in range(0, FLOOD * _LONGEST_FLOOD, 20):
@@ -96,7 +96,8 @@ def cordons(smid: Smid, watcher: Watcher) -> list[float]:
             start = time.perf_counter()
             log.write(line)
             times.append(watcher.sees(True) - start)
-            ask(settings, Clear(ask(settings, GetStatus(), Status).incidents[0].id), str)
+            [incident] = until(lambda: ask(settings, GetStatus(), Status).incidents)
+            ask(settings, Clear(incident.id), str)
             watcher.sees(False)
     return times
 
@@ -116,6 +117,7 @@ def main() -> None:
         quiet = cordons(smid, watcher)
         report("kernel line to cordon", _said(quiet), median(quiet) / median(bare), 6)
         smid.stop()
+        smid.tree.write("proc/sys/kernel/random/boot_id", "another")  # every line here has the same sequence number
         smid.configure(elasticsearch={"url": f"http://127.0.0.1:{free_port()}"})
         smid.start()
         for name, message in (("ordinary lines", CHATTER), ("Xid 13", XID_STORM)):

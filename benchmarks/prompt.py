@@ -7,7 +7,7 @@ from statistics import median
 
 from .rig import made_up_host, report
 
-ROUNDS = 30
+ROUNDS = 50
 NVITOP = Path(__file__).parents[1] / "build/nvitop/bin/nvitop"
 
 

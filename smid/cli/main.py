@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when it runs, so `smid` at a prompt stays quick."""
 
+import gc
 import importlib
 import os
 import signal
@@ -101,6 +102,7 @@ def main() -> None:
         if os.environ.get("SMID_DEBUG"):
             raise
         code = _fail(f"internal error: {error!r}; set SMID_DEBUG=1 for the traceback")
+    gc.freeze()  # collecting garbage on the way out is a tenth of `smid` at a prompt
     sys.exit(code or 0)
 
 

@@ -1,14 +1,20 @@
 """The commands that tell the daemon to do something. They need root."""
 
+import sys
+import time
+
 import click
+import msgspec
 
 from ..model.control import AnyRequest, Clear, Drill, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
 from ..model.errors import SmidError
+from ..model.repair import Outcome
 from ..model.settings import Settings
 from ..model.status import Status
 from ..model.text import printable
+from ..store.reader import Records
 from .client import ask
-from .common import DURATION, json_option, print_json, with_settings
+from .common import DURATION, console, json_option, print_json, with_settings
 
 _LONGEST_NOTE = 200
 
@@ -117,5 +123,24 @@ def repair(settings: Settings, as_json: bool, action: str | None, target: str | 
     if not (yes or click.confirm(f"Do this to {settings.node_name}?", err=True)):
         raise SmidError("nothing was done")
     # By its address now: an index may mean another GPU by the time the question is answered.
+    records = Records(settings.state_dir)
+    position = records.last_position()
     ask(settings, Repair(proposal.remedy, proposal.target.subject, dry_run=False), Proposal)
-    click.echo("Started. `smid` shows how far it is, and `smid events` each step.", err=as_json)
+    if as_json or not sys.stdout.isatty():
+        click.echo("Started. `smid` shows how far it is, and `smid events` each step.", err=as_json)
+        return
+    with console().status("The daemon is on it. Ctrl-C only stops watching."):
+        _watch_repair(records, position)
+
+
+def _watch_repair(records: Records, position: int) -> None:
+    while True:
+        rows = records.events_after(position, 100)
+        for _, body in rows:
+            event = msgspec.json.decode(body)
+            print(printable(event["message"]))  # click.echo would write past the spinner
+            ended = event["event"]["action"] in ("repair-verified", "repair-cancelled", "repair-stopped")
+            if ended or event["smid"].get("outcome") not in (None, "started", Outcome.DONE):
+                return
+        position = rows[-1][0] if rows else position
+        time.sleep(0.25)

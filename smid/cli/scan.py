@@ -1,5 +1,8 @@
 """`smid scan`."""
 
+import sys
+from contextlib import nullcontext
+
 import click
 from rich.console import Console
 from rich.text import Text
@@ -12,6 +15,7 @@ from ..model.findings import Verdict
 from ..model.settings import Settings
 from ..model.text import counted, printable
 from .common import EXIT_CODES, console, json_option, opened, print_json, with_settings
+from .fleet_options import progress
 from .render import print_incident, table, word
 
 _MOST_ROWS = 50
@@ -31,7 +35,7 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
     for name in files:
         shown = click.format_filename(name)
         try:
-            with opened(name) as stream:
+            with opened(name) as stream, progress("Reading") if sys.stderr.isatty() else nullcontext():
                 result = scan_log(shown, stream, catalog)
         except SmidError as error:
             click.echo(f"smid: {printable(str(error))}", err=True)

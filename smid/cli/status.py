@@ -1,5 +1,7 @@
 """`smid status`, which is also plain `smid`."""
 
+import gc
+
 import click
 from msgspec.structs import replace
 
@@ -49,6 +51,7 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     """
     if (fields is None) != (form is None) or (fields is not None and as_json):
         raise SmidError("--query-gpu and --format=csv go together, and not with --json")
+    gc.disable()  # it ends in a moment, and collecting while rich is imported would only slow that
     note, snapshot = "", Snapshot()
     try:
         found = ask(settings, GetStatus(), Status, _PATIENCE)

@@ -93,10 +93,12 @@ class Loop:
         repair = self._decider.state.repair
         busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents
         try:
-            self._handle(self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK)))
+            input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
         except queue.Empty:
-            self._handle(Tick())
-        if self._inputs.empty() or time.monotonic() - self._published > _PUBLISH_BY:
+            input = Tick()
+        self._handle(input)
+        news = self._unsent or not isinstance(input, Logged)  # most lines of a storm change nothing that is shown
+        if (news and self._inputs.empty()) or time.monotonic() - self._published > _PUBLISH_BY:
             self._publish()
 
     @property

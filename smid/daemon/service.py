@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -53,6 +54,8 @@ class Service:
 
     def run(self) -> None:
         settings = self._catalog.settings
+        # While a storm of Xids keeps this thread busy, each system call of a reader or a cordon waits this long.
+        sys.setswitchinterval(0.0002)
         with ExitStack() as held:
             store = Store(settings.state_dir)
             held.callback(store.close)

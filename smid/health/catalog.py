@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 
 import msgspec
@@ -51,6 +52,8 @@ class Catalog:
         self._settings = {check.name: self._read_settings(check) for check in self.known}
         self.checks = [it for it in self.known if (it.name in only if only else self._settings[it.name].enabled)]
         self._log_rules = [(check, rule) for check in self.checks for rule in check.log_rules]
+        # Rules are pure, and a storm repeats a few lines.
+        self.match = lru_cache(maxsize=256)(lambda message, driver: tuple(self._match(message, driver)))
         for name, override in settings.reasons.items():
             reason = self.reason(name)
             if override.count > 1 and any(reason in rule.reasons for check in self.known for rule in check.rules):
@@ -87,7 +90,7 @@ class Catalog:
     def keywords(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(word for _, rule in self._log_rules for word in rule.keywords))
 
-    def match(self, message: str, driver: str | None) -> Iterator[tuple[Check, LogRule, Finding | Recovery]]:
+    def _match(self, message: str, driver: str | None) -> Iterator[tuple[Check, LogRule, Finding | Recovery]]:
         for check, rule in self._log_rules:
             if any(word in message for word in rule.keywords):
                 yield from ((check, rule, result) for result in rule.judge(message, driver))

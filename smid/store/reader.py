@@ -61,6 +61,10 @@ class Records:
             closed = [msgspec.json.decode(body, type=Incident) for (body,) in rows]
         return sorted(closed + self.state().incidents, key=lambda incident: incident.clock, reverse=True)
 
+    def last_position(self) -> int:
+        with self._open() as database:
+            return (database and database.execute("SELECT max(position) FROM events").fetchone()[0]) or 0
+
     def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         with self._open() as database:
             return select_events(database, position, limit) if database else []

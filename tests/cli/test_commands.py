@@ -217,6 +217,12 @@ def test_events_filter_and_follow(smid):
             follower.terminate()
 
 
+def test_on_a_terminal_a_repair_by_hand_is_followed_to_its_end(smid):
+    smid.configure(mode="cordon", repair={"standalone": True})
+    smid.start()
+    assert "reset-gpu skipped" in on_terminal(smid, "repair", "reset-gpu", "3", "--yes")
+
+
 def test_a_drill_touches_nothing(smid):
     smid.configure(mode="repair", repair={"standalone": True})
     smid.start()

@@ -1,5 +1,6 @@
 """The installed daemon against the real API server and search engine."""
 
+import shutil
 import signal
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import threading
 import urllib.request
 import uuid
 
+import certifi
 import pytest
 
 from tests.cluster.kube_agent import Tap
@@ -157,6 +159,18 @@ def test_refused_credentials_are_reported_and_a_rotated_token_is_picked_up(smid,
     smid.xid(1, 79, FELL_OFF)
     assert "401" in until(lambda: smid.until("faulty")["problems"].get("scheduler"))
     kubeconfig.write_text(kube.kubeconfig.read_text())
+    until(lambda: cordoned(kube, node), 60)
+
+
+def test_a_rotated_certificate_authority_is_picked_up(smid, kube):
+    kubeconfig, authority = smid.folder / "kubeconfig", smid.folder / "ca.pem"
+    kubeconfig.write_text(kube.kubeconfig.read_text().replace(str(kube.ca), str(authority)))
+    shutil.copy(certifi.where(), authority)  # none of these signed the server's certificate
+    node = smid.join(kube, kubeconfig=kubeconfig)
+    smid.start()
+    smid.xid(1, 79, FELL_OFF)
+    assert "certificate" in until(lambda: smid.until("faulty")["problems"].get("scheduler"))
+    shutil.copy(kube.ca, authority)
     until(lambda: cordoned(kube, node), 60)
 
 
