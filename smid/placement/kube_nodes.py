@@ -8,33 +8,13 @@ import msgspec
 
 from ..model import vitals
 from ..model.findings import Verdict
+from ..model.position import position_of
 from .kube_words import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 from .rings import CHIPS
 from .values import MOST_GPUS, WHOLE, Node, Pool, Rings
 
 OWNER = "smid.io/owner"
 _MODEL = ("smid.io/gpu.model", "nvidia.com/gpu.product")
-# smid's own label, then Topograph's new and old ones, then GPU Feature Discovery's or a cloud's.
-_LEAF = (
-    "smid.io/leaf",
-    "fabric.topograph.run/tier-0",
-    "network.topology.nvidia.com/leaf",
-    "topology.k8s.aws/network-node-layer-3",
-    "cloud.google.com/gce-topology-subblock",
-)
-_SPINE = (
-    "smid.io/spine",
-    "fabric.topograph.run/tier-1",
-    "network.topology.nvidia.com/spine",
-    "topology.k8s.aws/network-node-layer-2",
-    "cloud.google.com/gce-topology-block",
-)
-_DOMAIN = (
-    "smid.io/nvlink-domain",
-    "accelerator.topograph.run/domain",
-    "network.topology.nvidia.com/accelerator",
-    "nvidia.com/gpu.clique",
-)
 _VERDICTS = {verdict.value: verdict for verdict in Verdict if verdict is not Verdict.UNSUPPORTED}
 _POOLS = {pool.value: pool for pool in Pool}
 _RINGS = {
@@ -94,10 +74,7 @@ class Beat(NamedTuple):
 
 def read_node(found: KubeNode) -> Node:
     labels, notes = found.metadata.labels or {}, found.metadata.annotations or {}
-
-    def first(keys: tuple[str, ...]) -> str:
-        return next((labels[key] for key in keys if labels.get(key)), "")
-
+    model, position = next((labels[key] for key in _MODEL if labels.get(key)), ""), position_of(labels)
     capacity = counts(found.status.capacity or found.status.allocatable)
     offered = counts(found.status.allocatable or found.status.capacity)
     resource, units = next(iter(accelerators(capacity).items()), ("", 0))
@@ -117,12 +94,12 @@ def read_node(found: KubeNode) -> Node:
         gpus=min(gpus, MOST_GPUS),
         cpu_milli=offered.get("cpu", 0),
         memory_mib=offered.get("memory", 0),
-        model=first(_MODEL),
+        model=model,
         health=health,
         closed=found.spec.unschedulable or not ready,
-        leaf=first(_LEAF),
-        spine=first(_SPINE),
-        domain=first(_DOMAIN),
+        leaf=position.leaf or "",
+        spine=position.spine or "",
+        domain=position.nvlink_domain or "",
         # A misspelt pool keeps strangers out rather than letting them in.
         pool=_POOLS.get(labels.get("smid.io/pool") or "public", Pool.EXCLUSIVE),
         owner=labels.get(OWNER, ""),
@@ -132,7 +109,7 @@ def read_node(found: KubeNode) -> Node:
         uuids=tuple(gpu.id for gpu in hami),
         barred=tuple(at for at, gpu in enumerate(hami) if not gpu.health or gpu.id in cordoned),
         mig=mig_slices(offered),
-        rings=_rings(labels | notes, first(_MODEL), gpus) if resource == "huawei.com/Ascend910" else None,
+        rings=_rings(labels | notes, model, gpus) if resource == "huawei.com/Ascend910" else None,
     )
 
 

@@ -233,6 +233,19 @@ def test_nodes_are_read_with_their_sharing_rings_and_others_labels():
     assert kube_node({"nvidia.com/gpu": "10"}, annotations=older).uuids == ("GPU-a",)
 
 
+@pytest.mark.parametrize(
+    ("labels", "position"),
+    [
+        ({"nvidia.com/gpu.clique": "00000000-0000-0000-0000-000000000000.0"}, ("", "", "")),
+        ({f"topology.k8s.aws/network-node-layer-{n}": f"nn-{n}" for n in (1, 2, 3, 4)}, ("nn-4", "nn-3", "")),
+        ({"smid.io/leaf": "su1", "cloud.google.com/gce-topology-block": "another-tree"}, ("su1", "", "")),
+    ],
+)
+def test_a_node_has_the_position_that_the_rest_of_smid_gives_it(labels, position):
+    found = kube_node({}, labels)
+    assert (found.leaf, found.spine, found.domain) == position
+
+
 @pytest.mark.parametrize("text", ["", "{", '{"version": 99}', '{"gpus": 3}'])
 def test_unreadable_or_newer_vitals_leave_a_plain_heartbeat(text):
     lease = {
