@@ -7,6 +7,7 @@ import threading
 import time
 
 from ..model.settings import Budget
+from ..model.vitals import Vitals
 from .base import ClusterError
 from .kube_api import Object
 from .kube_budget import Slots
@@ -21,8 +22,9 @@ _FIRST_COUNT = 2.0  # doubles: a fleet that starts together is undercounted at f
 
 class Census:
     def __init__(self, leases: Leases, slots: Slots, mirror: Mirror, budget: Budget) -> None:
-        self.wanted = False  # a slot was refused, perhaps on an old count
-        self.heartbeat = Heartbeat(leases)
+        self._wanted = False
+        self._heartbeat = Heartbeat(leases)
+        self._wake = threading.Event()
         self._leases = leases
         self._slots = slots
         self._mirror = mirror
@@ -34,11 +36,31 @@ class Census:
         self._next_count = 0.0
         self._counted = -math.inf
         self._interval = _FIRST_COUNT
+        mirror.listeners.append(self.wake)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def recount(self) -> None:
+        """A slot was refused, perhaps on an old count."""
+        self._wanted = True
+        self.wake()
+
+    def set_vitals(self, vitals: Vitals) -> None:
+        self._heartbeat.vitals = vitals
+        if self._heartbeat.has_news:
+            self.wake()
 
     def run(self, stop: threading.Event) -> None:
+        """Sleeps until work is due. Whoever sets `stop` must call `wake`."""
         failing = False
-        while not stop.wait(random.uniform(0.5, 1)):
-            node = self._mirror.node
+        pause: float | None = 0
+        while not stop.is_set():
+            # What wakes it is often a fault, whose cordon goes first.
+            if self._wake.wait(pause) and stop.wait(random.uniform(0.5, 1)):
+                return
+            self._wake.clear()
+            node, pause = self._mirror.node, None
             if node is None or self._mirror.missing or self._mirror.problems["node"] != "":
                 continue
             try:
@@ -49,21 +71,26 @@ class Census:
                     log.warning("cannot renew the heartbeat or count nodes: %s", error)
                 failing = True
                 stop.wait(random.uniform(7.5, 15))
+            pause = max(0, min(self._heartbeat.next_beat, self._count_due) - time.monotonic())
+
+    @property
+    def _count_due(self) -> float:
+        return min(self._next_count, self._counted + self._soonest) if self._wanted else self._next_count
 
     def _tend(self, node: Object) -> bool:
         """Does what is due, and says whether anything was."""
         now, group = time.monotonic(), self._leases.group_of(node)
         if (identity := (node["metadata"]["uid"], group)) != self._identity:
             self._identity, self._next_count, self._interval = identity, 0, _FIRST_COUNT
-            self.heartbeat.restart()
-        beat = self.heartbeat.tend(node, now)
-        if count := now >= self._next_count or (self.wanted and now - self._counted >= self._soonest):
+            self._heartbeat.restart()
+        beat = self._heartbeat.tend(node, now)
+        if count := now >= self._count_due:
             counts = {group: self._leases.count_nodes(group)} if self._shares else {}
             with self._mirror.changing():
                 # Together, so that a limit never shrinks without smid knowing of the slots above it.
                 self._slots.reconcile(self._mirror.node or node)
                 self._slots.counts = counts
-            self.wanted, self._counted = False, now
+            self._wanted, self._counted = False, now
             self._next_count = now + self._interval * random.uniform(0.8, 1.2)
             self._interval = min(self._interval * 2, self._slowest)
         return beat or count

@@ -24,12 +24,20 @@ class Heartbeat:
     def restart(self) -> None:
         self._due = -math.inf
 
+    @property
+    def has_news(self) -> bool:
+        return _gist(self.vitals) != self._sent
+
+    @property
+    def next_beat(self) -> float:
+        return min(self._due, self._early_from) if self.has_news else self._due
+
     def tend(self, node: Object, now: float) -> bool:
         """Beats if that is due, and says whether it was."""
+        if now < self.next_beat:
+            return False
         vitals = self.vitals
         gist, early = _gist(vitals), now < self._due
-        if early and (gist == self._sent or now < self._early_from):
-            return False
         self._leases.beat(node, msgspec.json.encode(vitals).decode() if vitals else None)
         self._sent, self._due = gist, now + _BEAT * random.uniform(0.8, 1.2)
         if early:

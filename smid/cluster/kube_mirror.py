@@ -45,14 +45,14 @@ class Mirror:
     def changing(self) -> Iterator[None]:
         """Held across each write and its answer, so that nobody is shown half a change or an older state."""
         with self._lock:
-            before = self.node
+            before, problem = self.node, self.problems["node"]
             try:
                 yield
             finally:
                 if self._post and (view := self._view()) and view != self._posted:
                     self._posted = view
                     self._post(view)
-                if self.node is not before:
+                if self.node is not before or self.problems["node"] != problem:
                     for listener in self.listeners:
                         listener()
 

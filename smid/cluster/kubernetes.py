@@ -49,6 +49,7 @@ class KubernetesCluster:
         for name, job in (("node", node.follow), ("switch", switch.follow), ("census", self._census.run)):
             threading.Thread(target=job, args=[stop], name=f"kube-{name}", daemon=True).start()
         stop.wait()
+        self._census.wake()
         self._mirror.post_to(None)
 
     def report(self) -> Reading[NodeReport]:
@@ -124,7 +125,7 @@ class KubernetesCluster:
 
     def set_vitals(self, vitals: Vitals) -> None:
         """They go out with the next heartbeat, which comes early if a GPU's verdict or holders changed."""
-        self._census.heartbeat.vitals = vitals
+        self._census.set_vitals(vitals)
 
     def amend(self, change: Callable[[Object], Object | None]) -> None:
         """Apply the merge patch that `change` gives for the Node. With none to apply, it costs no request."""
@@ -142,7 +143,7 @@ class KubernetesCluster:
             return self._fetch()
 
     def on_change(self, listener: Callable[[], None]) -> None:
-        """`listener` is called at each new version of the Node. It must not block or call back."""
+        """`listener` hears of each new version of the Node, and of outages. It must not block or call back."""
         self._mirror.listeners.append(listener)
 
     def set_conditions(self, conditions: list[Object]) -> None:
@@ -200,7 +201,7 @@ class KubernetesCluster:
         try:
             yield
         except OverBudget:
-            self._census.wanted = True
+            self._census.recount()
             raise
 
     def _read_lease_age(self) -> Reading[float]:

@@ -40,13 +40,11 @@ class Alert(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class AlertmanagerOutput(Output):
-    period = _RESEND / 4
-
     def __init__(
         self, name: str, url: str, ca_file: Path | None, outbox: Outbox, clock: Callable[[], float] = time.time
     ) -> None:
         self.name = name
-        super().__init__()
+        super().__init__(outbox)
         self._url = url.rstrip("/")
         self._ca_file = ca_file
         self._clock = clock
@@ -70,6 +68,7 @@ class AlertmanagerOutput(Output):
             over = [_ending(alert, now) for key, alert in self._firing.items() if key not in firing]
             self._post(over + [_ending(alert, now + _LIFE) for alert in firing.values()])
             self._firing, self._sent = firing, now
+            self.period = _RESEND / 4 if firing else None
         while news := self._feed.read(status, now):
             self._post(list({alert.key: alert for it in news for alert in _passing(it, status, now)}.values()))
             self._feed.done()

@@ -5,22 +5,29 @@ import random
 import threading
 from abc import ABC, abstractmethod
 
+from msgspec.structs import replace
+
 from ..model.status import Status
 from ..model.text import printable
+from ..model.vitals import Vitals
+from ..store.database import StoreError
+from ..store.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY = 0.5
 _SLOWEST_RETRY = 30.0
+_NO_VITALS = Vitals()
 
 
 class Output(ABC):
     name: str
     period: float | None = None  # converge at least this often, to mend what others changed
 
-    def __init__(self) -> None:
+    def __init__(self, outbox: Outbox | None = None) -> None:
         self.problem = ""
         self.status: Status | None = None
+        self._events = outbox
         self._wake = threading.Event()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
@@ -36,15 +43,22 @@ class Output(ABC):
         self._thread.start()
 
     def publish(self, status: Status) -> None:
-        """Never blocks: a slow output just skips to the latest state."""
-        self.status = status
-        self._wake.set()
+        """Never waits for the target: a slow output skips to the latest state. New readings alone wake no thread."""
+        before, self.status = self.status, status
+        if not self._wake.is_set() and (before is None or _gist(before) != _gist(status) or self._behind()):
+            self._wake.set()
 
     def stop(self, timeout: float) -> None:
         """One last try, so that a stopping daemon flushes."""
         self._stop.set()
         self._wake.set()
         self._thread.join(timeout)
+
+    def _behind(self) -> bool:
+        try:
+            return bool(self._events and self._events.unsent(1))
+        except StoreError:  # `converge` meets it too, and reports it
+            return True
 
     def _run(self) -> None:
         retry, stopping = _FIRST_RETRY, False
@@ -72,3 +86,8 @@ class Output(ABC):
             if self.problem:
                 log.info("%s works again", self.name)
             self.problem = ""
+
+
+def _gist(status: Status) -> object:
+    """All but the readings, which change at every look."""
+    return replace(status, time=0, gpus=[], vitals=_NO_VITALS), [(gpu.uuid, gpu.verdict) for gpu in status.gpus]

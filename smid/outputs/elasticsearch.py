@@ -39,7 +39,7 @@ class ElasticsearchOutput(Output):
         counters: Counter[str] | None = None,
     ) -> None:
         """Events that the server will never take are copied into `folder`, and counted in `counters`."""
-        super().__init__()
+        super().__init__(outbox)
         self._settings = settings
         self._outbox = outbox
         self._folder = folder

@@ -33,7 +33,7 @@ class KubernetesOutput(Output):
     period = 60.0
 
     def __init__(self, cluster: KubernetesCluster, outbox: Outbox) -> None:
-        super().__init__()
+        super().__init__(outbox)
         self._cluster = cluster
         self._outbox = outbox
         cluster.on_change(self._wake.set)

@@ -28,12 +28,12 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 class WebhookOutput(Output):
     name = "webhook"
-    period = 15.0
+    period = _REFILL
 
     def __init__(
         self, url_file: Path, ca_file: Path | None, outbox: Outbox, clock: Callable[[], float] = time.time
     ) -> None:
-        super().__init__()
+        super().__init__(outbox)
         self._url_file = url_file
         self._ca_file = ca_file
         self._clock = clock

@@ -24,3 +24,13 @@ def test_new_holders_go_out_at_once_but_three_times_a_minute_at_most():
     times = beats_in_an_hour(lambda now: GpuVitals(holders=(f"job {now}",)))
     assert times[:6] == [0, 1, 2, 3, 21, 41]
     assert len(times) <= 184
+
+
+def test_only_news_brings_the_next_beat_forward():
+    heartbeat = Heartbeat(Beats())
+    heartbeat.vitals = Vitals(gpus=(GpuVitals(busy=1),))
+    heartbeat.tend({}, 0)
+    heartbeat.vitals = Vitals(gpus=(GpuVitals(busy=2),))
+    assert heartbeat.next_beat >= 48
+    heartbeat.vitals = Vitals(gpus=(GpuVitals(holders=("job 1",)),))
+    assert heartbeat.next_beat <= 0
