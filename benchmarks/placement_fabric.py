@@ -15,8 +15,8 @@ import click
 import numpy as np
 
 from benchmarks.placement_data import data_folder, read_csv
-from smid.placement.explain import fragmentation
 from smid.placement.fleet import Fleet
+from smid.placement.fragmentation import fragmentation
 from smid.placement.gangs import NoRoom, place
 from smid.placement.scoring import take
 from smid.placement.values import Demand, Hold, Node, Policy, Topology

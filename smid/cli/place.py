@@ -9,22 +9,18 @@ import click
 import msgspec
 
 from ..model.errors import SmidError
-from ..model.text import counted, printable
 from ..placement.values import Policy, Priority, Topology
-from .common import BAD_INPUT, console, json_option, opened, print_json
+from .common import BAD_INPUT, json_option, opened, print_json
 
 if TYPE_CHECKING:
-    from ..placement.explain import Fragmentation, Opinion
     from ..placement.fleet import Fleet
-
-_MOST_SHOWN = 20
 
 
 def _choice(words: type[Policy | Priority | Topology]) -> click.Choice[str]:
     return click.Choice([word.value for word in words])
 
 
-def fleet_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Where the fleet comes from, and how it is packed."""
     options = [
         click.option("--cluster", metavar="FILE", help="A cluster file."),
@@ -58,7 +54,7 @@ def load_fleet(cluster: str | None, kubeconfig: Path | None, reserve: int) -> "F
 
 
 @click.command()
-@fleet_options
+@placement_options
 @click.option("--stream", is_flag=True, help="Answer jobs and releases from standard input, a JSON line each.")
 @click.option("--explain", is_flag=True, help="Give each node's cost by factor, or why it was refused.")
 @click.option("--gpus", type=float, help="For each pod: 0, a share of one GPU, or a whole number.")
@@ -85,8 +81,8 @@ def place(
 
     Without --stream, the options describe one job, by default of one GPU. Exits 1 if that job does not fit.
     """
-    from ..placement.explain import fragmentation
     from ..placement.files import Job
+    from ..placement.fragmentation import fragmentation
     from ..placement.placer import Placer
 
     job = {key: value for key, value in job.items() if value not in (None, ())}
@@ -116,39 +112,7 @@ def place(
     if as_json:
         print_json(answer)
     else:
-        _show(answer, before)
+        from .place_view import show
+
+        show(answer, before)
     return 0 if answer["placed"] else 1
-
-
-def _show(answer: dict[str, Any], free: "Fragmentation") -> None:
-    if not answer["placed"]:
-        click.echo(f"Not placed: {answer['reason']}.")
-    for number, pod in enumerate(answer.get("pods", ())):
-        gpus = f", GPU {','.join(map(str, pod['gpus']))}" if pod["gpus"] else ""
-        click.echo(f"Pod {number}: {printable(pod['node'])}{gpus}")
-    if "nodes" in answer:
-        _show_opinions(answer["nodes"])
-    click.echo(
-        f"\nFree before the job: {free.free:,.10g} of {free.gpus:,.10g} GPUs. Fragmentation: {free.share:.0%} "
-        f"({free.on_used_nodes:,.10g} whole on nodes in use, {free.slivers:,.10g} in slivers)."
-    )
-
-
-def _show_opinions(opinions: "list[Opinion]") -> None:
-    from rich.table import Column, Table
-
-    ranked, refused = [it for it in opinions if not it.refused], [it for it in opinions if it.refused]
-    if ranked:
-        names = [name for name in ranked[0].factors if any(it.factors[name] for it in ranked)]
-        numbers = (Column(name, justify="right") for name in ("cost", *names))
-        table = Table(Column("node", overflow="fold"), "standing", *numbers, box=None, pad_edge=False)
-        for it in ranked[:_MOST_SHOWN]:
-            table.add_row(printable(it.node), it.standing, f"{it.cost:.1f}", *(f"{it.factors[n]:.1f}" for n in names))
-        click.echo("\nFor one pod, the best first. Costs are in thousandths of a GPU.")
-        console().print(table)
-    if refused:
-        click.echo("\nRefused:")
-    for it in refused[:_MOST_SHOWN]:
-        click.echo(f"{printable(it.node)}: {it.refused}")
-    if hidden := len(ranked[_MOST_SHOWN:]) + len(refused[_MOST_SHOWN:]):
-        click.echo(f"\n--json also lists the other {counted(hidden, 'node')}.")

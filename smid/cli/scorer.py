@@ -12,7 +12,7 @@ import click
 from ..model.errors import SmidError
 from ..model.text import counted
 from ..placement.values import Policy
-from .place import fleet_options, load_fleet
+from .place import load_fleet, placement_options
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 @click.command()
 @click.option("--listen", default="127.0.0.1:9836", show_default=True, metavar="HOST:PORT")
-@fleet_options
+@placement_options
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", type=_FILE, help="Its key, unless that is in the same file.")
 @click.option("--tls-client-ca", type=_FILE, help="Serve only clients with a certificate from this authority.")

@@ -4,7 +4,8 @@ The scheduler has counted CPU, memory and GPUs already, from a fresher view, and
 next try. So a node that merely looks full is ranked low, and is refused only for what the scheduler cannot see.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from typing import NamedTuple
 
@@ -23,7 +24,6 @@ from .values import Standing
 
 BEST = 10
 _BANDS = {Standing.GOOD: (9, 6), Standing.DOUBTFUL: (5, 4), Standing.POOR: (3, 2), Standing.FAULTY: (1, 1)}
-_NOT_WAIVED = np.uint16(0xFFFF ^ WAIVED.value)
 
 
 class Sifted(NamedTuple):
@@ -33,7 +33,7 @@ class Sifted(NamedTuple):
 
 
 class Advisor:
-    """Callers hold the tracker's lock. With `fixed`, the nodes are a file's, whose sizes are never out of date."""
+    """Ask it only during a `turn`. With `fixed`, the nodes are a file's, whose sizes are never out of date."""
 
     def __init__(self, tracker: Tracker, fixed: bool = False) -> None:
         self.tracker = tracker
@@ -43,9 +43,13 @@ class Advisor:
         self._lasting = (LASTING | Refusal.SMALL if fixed else LASTING).value
         self._recent: list[tuple[int, Sequence[str], Rows]] = []
 
-    def expire(self) -> None:
-        self.tracker.expire()
-        self.plans.expire()
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The tracker for one caller alone, without the picks and plans that have lapsed."""
+        with self.tracker.lock:
+            self.tracker.expire()
+            self.plans.expire()
+            yield
 
     def sift(self, pod: Pod, names: Sequence[str], steer: bool = True) -> Sifted:
         """With `steer`, the names are all the candidates there are, and a gang's member is left one of them."""
@@ -86,7 +90,7 @@ class Advisor:
         self.tracker.unpick(pod.key)
         demand, known = self.tracker.demand(pod), np.flatnonzero(rows >= 0)
         refused, standing = np.zeros(len(rows), np.uint16), np.full(len(rows), Standing.DOUBTFUL.value)
-        refused[known] = refusals(self._fleet, demand, rows[known]) & _NOT_WAIVED
+        refused[known] = refusals(self._fleet, demand, rows[known]) & ~np.uint16(WAIVED.value)
         standing[known] = self._fleet.standing(rows[known])
         fits, allowed = (rows >= 0) & (refused == 0), (refused & self._lasting) == 0
         cost = (standing + 0.5) * STANDING

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
+from itertools import count
 from typing import Annotated, BinaryIO, Literal
 
 import msgspec
@@ -13,11 +15,23 @@ from ..model.text import printable
 from ..model.vitals import Vitals
 from .decoding import typed_by_hand
 from .rings import CHIPS
-from .values import MOST_AMOUNT, MOST_GPUS, MOST_PODS, WHOLE, Demand, Node, Policy, Pool, Priority, Rings, Topology
+from .values import (
+    MOST_AMOUNT,
+    MOST_GPUS,
+    MOST_NODES,
+    MOST_PODS,
+    WHOLE,
+    Demand,
+    Node,
+    Policy,
+    Pool,
+    Priority,
+    Rings,
+    Topology,
+)
 
 MOST_FILE = 64 << 20
 MOST_LINE = 64 << 10
-MOST_NODES = 200_000
 MOST_PROFILES = 64
 
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
@@ -121,13 +135,24 @@ def read_cluster(stream: BinaryIO, name: str) -> list[Node]:
         if not data.strip():
             raise SmidError("the file is empty")
         entries = typed_by_hand(data, _ClusterFile).nodes
-        if twice := [name for name, count in Counter(entry.name for entry in entries).items() if count > 1]:
+        if twice := [node for node, times in Counter(entry.name for entry in entries).items() if times > 1]:
             raise SmidError(f"two nodes are named {printable(twice[0])}")
         if len({profile for entry in entries for profile in entry.mig}) > MOST_PROFILES:
             raise SmidError(f"there are more than {MOST_PROFILES} MIG profiles")
     except SmidError as error:
         raise SmidError(f"{name}: {error}") from None
     return [entry.node() for entry in entries]
+
+
+def numbered_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Those that are not blank. Of one that is too long, only enough to tell so."""
+    for number in count(1):
+        if not (line := stream.readline(MOST_LINE + 1)):
+            return
+        if line.strip() or len(line) > MOST_LINE:
+            yield number, line
+        while len(line) > MOST_LINE and not line.endswith(b"\n"):
+            line = stream.readline(MOST_LINE + 1)
 
 
 def read_line(line: bytes) -> Job | Release:

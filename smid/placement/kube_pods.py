@@ -62,7 +62,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
     problem: str = ""  # with its annotations
 
 
-def key_of(metadata: Metadata) -> str:
+def _key(metadata: Metadata) -> str:
     return metadata.uid or f"{metadata.namespace or 'default'}/{metadata.name}"
 
 
@@ -82,14 +82,14 @@ def read_pod(found: KubePod, policy: Policy) -> Pod:
     if (gang or "smid.io/gang-size" in notes) and not (gang and 1 <= size <= MOST_PODS):
         problems.append(f"a gang needs smid.io/gang, and smid.io/gang-size from 1 to {MOST_PODS:,}")
     if not gang and topology is not Topology.NONE:
-        gang, size = f"pod/{key_of(meta)}", 1
+        gang, size = f"pod/{_key(meta)}", 1
     value = spec.priority or 0
     by_value = Priority.LOW if value < 0 else Priority.HIGH if value >= HIGH else Priority.MEDIUM
     demand = _demand(spec, word("smid.io/policy", policy), _CLASSES.get(spec.priority_class_name, by_value))
     granted = re.findall(r"([^,:;]{1,99}),[^,:;]{0,99},([0-9]{1,9}),([0-9]{1,3}):", _hami_record(notes))
     chips = re.findall(r"-([0-9]{1,3})\b", notes.get("huawei.com/AscendReal", "")[:4096])
     return Pod(
-        key=key_of(meta),
+        key=_key(meta),
         namespace=namespace,
         name=meta.name,
         demand=demand,

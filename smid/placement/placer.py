@@ -1,14 +1,14 @@
 """Jobs by name, placed and released on a fleet: what `smid place` answers."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Any, BinaryIO
 
 from ..model.errors import SmidError
 from ..model.text import printable
-from .explain import fragmentation, opinions
-from .files import MOST_LINE, Job, Release, read_line
+from .explain import opinions
+from .files import Job, Release, numbered_lines, read_line
 from .fleet import Fleet
+from .fragmentation import fragmentation
 from .gangs import NoRoom, place
 from .values import Hold, Policy, Topology
 
@@ -48,18 +48,13 @@ class Placer:
 
     def answers(self, stream: BinaryIO) -> Iterator[Answer]:
         """One for each line that is not blank. The next line is read only once this one's answer is taken."""
-        for number in count(1):
-            if not (line := stream.readline(MOST_LINE + 1)):
-                return
-            if line.strip() or len(line) > MOST_LINE:
-                try:
-                    request = read_line(line)
-                    answer = self.release(request.release) if isinstance(request, Release) else self.place(request)
-                except SmidError as error:
-                    answer = {"error": str(error), "line": number}
-                yield answer
-            while len(line) > MOST_LINE and not line.endswith(b"\n"):
-                line = stream.readline(MOST_LINE + 1)
+        for number, line in numbered_lines(stream):
+            try:
+                request = read_line(line)
+                answer = self.release(request.release) if isinstance(request, Release) else self.place(request)
+            except SmidError as error:
+                answer = {"error": str(error), "line": number}
+            yield answer
 
 
 def _pod(hold: Hold) -> Answer:

@@ -11,15 +11,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ..model.errors import SmidError
+from . import wire_kube, wire_volcano
 from .advisor import Advisor
-from .explain import fragmentation
+from .fragmentation import fragmentation
 from .kube_follow import Feed
 from .server import Reply, failure
 from .values import Standing
-from .wire import VERBS
 
 log = logging.getLogger(__name__)
 
+VERBS = {
+    "/filter": wire_kube.filter_nodes,
+    "/prioritize": wire_kube.prioritize,
+    "/preempt": wire_kube.preempt,
+    "/volcano/predicate": wire_volcano.predicate,
+    "/volcano/prioritize": wire_volcano.prioritize,
+}
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
@@ -69,18 +76,17 @@ class Service(Collector):
 
     def collect(self) -> Iterator[Metric]:
         tracker, fleet = self._advisor.tracker, self._advisor.tracker.fleet
-        with tracker.lock:
-            self._advisor.expire()
-            free, standings = fragmentation(fleet), np.bincount(fleet.standing(fleet.all_rows()), minlength=4)
+        with self._advisor.turn():
+            free, standings = (
+                fragmentation(fleet),
+                np.bincount(fleet.standing(fleet.all_rows()), minlength=len(Standing)),
+            )
+            planned = sum(bool(plan.places) for plan in self._advisor.plans.open.values())
             gauges = [
                 ("ready", "1 while it follows the cluster.", not self._unready()),
                 ("verdicts_in_doubt", "1 while over a third of the fleet reads faulty.", fleet.in_doubt),
                 ("picks", "Pods that it has chosen a node for and not yet seen bound.", len(tracker.picks)),
-                (
-                    "gang_plans",
-                    "Gangs with places kept.",
-                    sum(bool(it.places) for it in self._advisor.plans.open.values()),
-                ),
+                ("gang_plans", "Gangs with places kept.", planned),
                 ("free_gpus", "On nodes that take work.", free.free),
                 ("fragmentation_ratio", "The share of the free GPUs that is on nodes in use.", free.share),
             ]

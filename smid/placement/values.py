@@ -8,6 +8,7 @@ from ..model.findings import Verdict
 from ..model.vitals import Vitals
 
 WHOLE = 1000
+MOST_NODES = 200_000  # in a cluster file or a request
 MOST_GPUS = 128  # on one node; MIG's `single` strategy makes 56 of 8
 MOST_PODS = 10_000  # in one job or gang
 MOST_AMOUNT = 10**12  # of CPU or memory: sums stay far inside 64 bits

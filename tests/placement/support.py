@@ -11,9 +11,9 @@ from smid.placement.files import Job
 from smid.placement.fleet import Fleet
 from smid.placement.kube_pods import KubePod, read_pod
 from smid.placement.placer import Placer
+from smid.placement.service import VERBS
 from smid.placement.tracker import Tracker
 from smid.placement.values import Node, Policy
-from smid.placement.wire import VERBS
 from tests.lab import rest
 from tests.lab.server import Server
 from tests.lab.wait import free_port

@@ -15,8 +15,8 @@ from smid.placement.files import read_cluster
 from smid.placement.fleet import Fleet
 from smid.placement.placer import Placer
 from smid.placement.plans import PLAN_LIFE
+from smid.placement.service import VERBS
 from smid.placement.values import Policy, Pool, Rings, Topology
-from smid.placement.wire import VERBS
 from tests.placement.support import Extender, What, node, pod, vitals
 
 ODD = [
@@ -183,8 +183,8 @@ def test_a_changing_cluster_leaves_nothing_held_once_its_pods_are_gone(seed):
     for key in list(tracker.pods):
         tracker.drop_pod(key)
     extender.now += PLAN_LIFE + 1
-    extender.advisor.expire()
-    fleet, rows = tracker.fleet, tracker.fleet.all_rows()
+    with extender.advisor.turn():
+        fleet, rows = tracker.fleet, tracker.fleet.all_rows()
     assert not (fleet.holds or tracker.members or tracker.picks or extender.advisor.plans.open)
     assert (fleet.gpu[rows] == fleet.gpu_total[rows]).all()
 

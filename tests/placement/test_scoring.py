@@ -4,7 +4,8 @@ import pytest
 
 from benchmarks import placement_openb
 from smid.model.findings import Verdict
-from smid.placement.explain import fragmentation, opinions
+from smid.placement.explain import opinions
+from smid.placement.fragmentation import fragmentation
 from smid.placement.values import Demand, Hold, Pool, Rings
 from tests.placement.support import What, node, vitals
 

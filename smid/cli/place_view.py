@@ -1,0 +1,44 @@
+"""The answer of `smid place`, for a person."""
+
+import click
+from rich.table import Column, Table
+
+from ..model.text import counted, printable
+from ..placement.explain import Opinion
+from ..placement.fragmentation import Fragmentation
+from ..placement.placer import Answer
+from .common import console
+
+_MOST_SHOWN = 20
+
+
+def show(answer: Answer, free: Fragmentation) -> None:
+    if not answer["placed"]:
+        click.echo(f"Not placed: {answer['reason']}.")
+    for number, pod in enumerate(answer.get("pods", ())):
+        gpus = f", GPU {','.join(map(str, pod['gpus']))}" if pod["gpus"] else ""
+        click.echo(f"Pod {number}: {printable(pod['node'])}{gpus}")
+    if "nodes" in answer:
+        _show_opinions(answer["nodes"])
+    click.echo(
+        f"\nFree before the job: {free.free:,.10g} of {free.gpus:,.10g} GPUs. Fragmentation: {free.share:.0%} "
+        f"({free.on_used_nodes:,.10g} whole on nodes in use, {free.slivers:,.10g} in slivers)."
+    )
+
+
+def _show_opinions(opinions: list[Opinion]) -> None:
+    ranked, refused = [it for it in opinions if not it.refused], [it for it in opinions if it.refused]
+    if ranked:
+        names = [name for name in ranked[0].factors if any(it.factors[name] for it in ranked)]
+        numbers = (Column(name, justify="right") for name in ("cost", *names))
+        table = Table(Column("node", overflow="fold"), "standing", *numbers, box=None, pad_edge=False)
+        for it in ranked[:_MOST_SHOWN]:
+            table.add_row(printable(it.node), it.standing, f"{it.cost:.1f}", *(f"{it.factors[n]:.1f}" for n in names))
+        click.echo("\nFor one pod, the best first. Costs are in thousandths of a GPU.")
+        console().print(table)
+    if refused:
+        click.echo("\nRefused:")
+    for it in refused[:_MOST_SHOWN]:
+        click.echo(f"{printable(it.node)}: {it.refused}")
+    if hidden := len(ranked[_MOST_SHOWN:]) + len(refused[_MOST_SHOWN:]):
+        click.echo(f"\n--json also lists the other {counted(hidden, 'node')}.")
