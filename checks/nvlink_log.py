@@ -38,8 +38,8 @@ NONFATAL = Reason(
     symptom_of=("gpu-down",),
 )
 
-THERMAL_SLOWDOWN = 10004
-ALWAYS_FATAL = frozenset({10003, 12020, 22003, 22011, *range(23001, 23018)})  # for lines that do not say
+THERMAL_SLOWDOWN, THERMAL_SHUTDOWN = 10004, 10006
+ALWAYS_FATAL = frozenset({10003, THERMAL_SHUTDOWN, 12020, 22003, 22011, *range(23001, 23018)})
 
 _SXID = re.compile(r"(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?([0-9a-fA-F:.]+)\): ([0-9]{1,10})\b,?\s*(.*)")
 _CONTINUATION = ("Severity ", "Data {")  # more about the error on the line before
@@ -52,7 +52,8 @@ def judge(message: str, driver: str | None) -> Iterator[Finding]:
         return
     code, text = int(line[2]), line[3]
     word = _WORD.match(text)
-    fatal = not word[1] if word else code in ALWAYS_FATAL
+    # A shutdown that the board's own sensor calls for is logged under the slowdown's code.
+    fatal = not word[1] if word else code in ALWAYS_FATAL or text.endswith("Shutting Down")
     reason = FATAL if fatal else HOT if code == THERMAL_SLOWDOWN else NONFATAL
     detail = f"SXid {code} {text[word.end() if word else 0 :]}".strip()
     yield reason.on(pci_address(line[1]) or "", aside(detail), code=code)

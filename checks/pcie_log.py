@@ -1,4 +1,4 @@
-"""PCIe Advanced Error Reporting in the kernel log. It may be about any device, so none of it cordons."""
+"""PCIe errors in the kernel log, from AER and DPC. They may be about any device, so none of them cordons."""
 
 import re
 from collections.abc import Iterator
@@ -35,12 +35,15 @@ CORRECTED = Reason(
 )
 
 _PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_REPORTER = rf"(?:[\w-]* )?(?P<reporter>{_PCI}): "
 # Linux 6.8 changed "Corrected" to "Correctable", and "received:" to "message received from".
 _AER = re.compile(
-    rf"(?:[\w-]* )?(?P<reporter>{_PCI}): (?:AER: +)?(?:PCIe Bus Error: severity=|Multiple )?"
+    rf"{_REPORTER}(?:AER: +)?(?:(?:PCIe|CXL) Bus Error: severity=|Multiple )?"
     r"(?:Correct(?:ed|able)|Uncorrect(?:ed|able) \((?P<word>Fatal|Non-Fatal)\))"
     rf"(?: error (?:message )?received(?::| from)? ?(?P<source>{_PCI})?|, type=(?P<layer>[^,]*))"
 )
+# With Downstream Port Containment a port takes the link down and keeps the error, so no AER line need come.
+_DPC = re.compile(rf"{_REPORTER}DPC: containment event(?:.* received from (?P<source>{_PCI}))?")
 _REASONS = {"Fatal": FATAL, "Non-Fatal": NONFATAL, None: CORRECTED}
 
 
@@ -49,6 +52,8 @@ def judge(message: str, driver: str | None) -> Iterator[Finding]:
         # The port's line and the device's own then name the same subject.
         device = pci_address(line["source"] or line["reporter"]) or ""
         yield _REASONS[line["word"]].on(device, line["layer"] or f"reported by {line['reporter']}")
+    elif line := _DPC.match(message):
+        yield FATAL.on(pci_address(line["source"] or line["reporter"]) or "", f"contained by {line['reporter']}")
 
 
-AER = LogRule("aer", ("AER: ", "PCIe Bus Error"), judge, (FATAL, NONFATAL, CORRECTED))
+AER = LogRule("aer", ("AER: ", "Bus Error: severity", "DPC: containment"), judge, (FATAL, NONFATAL, CORRECTED))
