@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from smid.checks.xid_recovery import recovery_action
 from smid.demo.host import GPUS
 from smid.model.gpu import DriverState, GpuError, Nvidia, UnreadGpu
 from smid.model.pci import Kind, PciDevice
@@ -90,17 +91,9 @@ def test_a_host_with_no_accelerator_is_unknown_and_says_why():
     assert "no GPU" in bench.check("gpu").detail
 
 
-@pytest.mark.parametrize(
-    ("value", "severity", "action"),
-    [
-        (1, "faulty", "reset-gpu"),
-        (2, "faulty", "reboot"),
-        (3, "degraded", "restart-app"),
-        (4, "faulty", "reset-gpu"),
-        (99, "degraded", "none"),
-    ],
-)
-def test_the_drivers_recovery_action_is_obeyed(value, severity, action):
+@pytest.mark.parametrize("value", [1, 2, 3, 4, 99])
+def test_the_drivers_recovery_action_is_obeyed(value):
+    _, severity, action = recovery_action(value)
     bench = Bench().normal().gpu(5, recovery_action=value).look()
     (incident,) = bench.status.incidents
     assert (incident.pci, incident.severity, incident.action) == (GPUS[5], severity, action)

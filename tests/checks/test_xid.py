@@ -35,7 +35,7 @@ def rows(path):
 
 def test_every_code_has_one_explained_reason():
     reasons = [reason for reason in CHECK.reasons if reason.name.startswith("xid-")]
-    assert [reason.name for reason in reasons] == [f"xid-{code}" for code in range(1, 177)]
+    assert [reason.name for reason in reasons] == [f"xid-{code}" for code in range(1, 183)]
     for reason in CHECK.reasons:
         assert reason.summary.endswith(".")
         assert reason.advice.endswith(".")
@@ -156,6 +156,11 @@ def test_xid_154_follows_the_driver_there_and_back(value, severity, action):
     finding, recovery = xid(154, change(value, 0))
     assert finding.severity == "info"
     assert recovery == Recovery(GPU, reset=action == "reset-gpu", withdraws=("xid-154",))
+
+
+def test_a_pending_bank_remap_waits_for_an_idle_node():
+    text = "Bank Remapper: New bank marked for remapping, reset gpu to activate."
+    assert outcome(177, text) == ("degraded", "reset-gpu")
 
 
 def test_power_smoothing_that_comes_back_withdraws_its_fault():
