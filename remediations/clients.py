@@ -18,6 +18,7 @@ _EXIT_TIMEOUT = 3  # for a process that is on its way out
 
 # In the order of stopping.
 _CLIENT_UNITS = (
+    "nvsm.service",
     "nvidia-dcgm-exporter.service",
     "dcgm-exporter.service",
     "nvidia-dcgm.service",

@@ -11,6 +11,8 @@ from .bus import need_on_bus
 from .clients import free_gpus, nvidia_smi
 from .commands import change
 
+_BUS_RESET = 6  # the recovery action for what nvidia-smi's default, a function-level reset, does not mend
+
 
 def preflight(job: Job) -> None:
     need_on_bus(job, every_gpu=False)
@@ -22,9 +24,10 @@ def preflight(job: Job) -> None:
 
 def reset(job: Job) -> str:
     uuid = _uuid(job)
-    minor = next((gpu.minor for gpu in job.snapshot.gpus if gpu.uuid == uuid), None)
-    free_gpus(job, GPU_FILES if minor is None else f"nvidia{minor}", only=uuid)
-    change(job, *_smi(job), "--gpu-reset", "-i", uuid, timeout=300)
+    gpu = next((gpu for gpu in job.snapshot.gpus if gpu.uuid == uuid), None)
+    free_gpus(job, GPU_FILES if gpu is None or gpu.minor is None else f"nvidia{gpu.minor}", only=uuid)
+    how = ("-r", "bus") if gpu and gpu.recovery_action == _BUS_RESET else ("--gpu-reset",)
+    change(job, *_smi(job), *how, "-i", uuid, timeout=300)
     return f"reset {uuid}"
 
 

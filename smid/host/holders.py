@@ -33,6 +33,7 @@ DAEMONS = {FABRIC_MANAGER} | {
         "nvidia-persistenced",
         "nvidia-powerd",
         "nvidia-topologyd",
+        "nvsm_core",
     )
 }
 

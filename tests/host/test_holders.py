@@ -37,6 +37,7 @@ def test_smid_and_nvidias_daemons_are_no_users(root):
     process(root, 11, "nvidia-persiste", "/dev/nvidia0")
     process(root, 12, opened="/dev/nvidia0", status="PPid:\t70\n")
     process(root, 13, opened="/dev/davinci2")
+    process(root, 14, "nvsm_core", "/dev/nvidia0")
     (root / "proc/self").symlink_to("7")
     assert pids(gpu_users(root)) == [12, 13]
 

@@ -61,6 +61,27 @@ def test_lesson_30_persistence_is_ended_for_a_reset_and_restored_when_that_fails
     ]
 
 
+def test_a_gpu_whose_driver_asks_for_a_bus_reset_gets_one(host):
+    host.see_driver(gpus=(replace(host.snapshot.gpus[0], recovery_action=6), host.snapshot.gpus[1]))
+    host.run(RESET)
+    assert host.changes == ["nvidia-smi -r bus -i GPU-aa"]
+
+
+def test_a_dgx_has_its_monitor_stopped_for_a_reset(host):
+    host.service("nvsm", 44, "nvsm_core", "nvidia1")
+    host.run(RESET)
+    assert host.changes == [
+        "systemctl stop nvsm.service",
+        "nvidia-smi --gpu-reset -i GPU-aa",
+        "systemctl start nvsm.service",
+    ]
+
+
+def test_a_jobs_name_cannot_turn_a_reset_into_a_reboot(host):
+    target = replace(host.gpu, reason="xid-109", summary="xid-109: The GPU timed out (fell-off xid 79, pid 7)")
+    assert host.run(RESET, target) == "reset GPU-aa"
+
+
 @pytest.mark.parametrize("uuid", ["0", "GPU-aa,GPU-bb", "GPU-replaced"])
 def test_nothing_but_the_gpus_own_uuid_is_reset(host, uuid):
     with pytest.raises(Skipped):
