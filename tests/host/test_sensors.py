@@ -3,7 +3,8 @@ import threading
 import pytest
 
 from smid.host.root import Finished, Root
-from smid.host.sensors import SensorReader, parse_sdr
+from smid.host.sensors import SensorReader
+from smid.host.sensors_sdr import parse_sdr
 from smid.model.reading import UNSUPPORTED
 from tests.lab.tree import Tree
 
@@ -78,6 +79,24 @@ def test_a_supplys_state_is_in_its_text_and_an_absent_fan_is_left_out():
         "ipmi Status 86h": False,
         "ipmi PS3 Status": False,
     }
+
+
+@pytest.mark.parametrize(
+    ("state", "ok"),
+    [
+        ("Fully Redundant", True),
+        ("Device Present", True),
+        ("Predictive Failure Deasserted", True),
+        ("Transition to Non-critical from more severe", True),
+        ("Redundancy Degraded", False),
+        ("Non-Redundant: Sufficient from Redundant", False),
+        ("Non-Redundant: Insufficient Resources", False),
+        ("Presence detected, AC out-of-range, but present", False),
+        ("Device Absent", False),
+    ],
+)
+def test_a_discrete_sensor_reads_ok_whatever_its_state(state, ok):
+    assert states(parse_sdr(f"Supplies         | 77h | ok  | 10.3 | {state}")) == {"ipmi Supplies": ok}
 
 
 def test_without_the_device_ipmitool_is_not_run(bmc):
