@@ -37,9 +37,10 @@ class _Answer(NamedTuple):
 
 
 def _questions(npu: Npu) -> tuple[_Question, _Question, _Question]:
+    chip = None if npu.name.startswith("Ascend950") else npu.chip  # its npu-smi numbers no chips
     return (
-        _Question("ecc", npu.pci, npu.card, npu.chip),
-        _Question("hccs", npu.pci, npu.card, npu.chip),
+        _Question("ecc", npu.pci, npu.card, chip),
+        _Question("hccs", npu.pci, npu.card, chip),
         _Question("board", npu.pci, npu.card, None),  # only the card's page has the serial
     )
 

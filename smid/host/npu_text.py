@@ -24,7 +24,7 @@ def parse_info(output: str) -> Reading[tuple[Npu, ...]]:
     """The table of `npu-smi info`: two rows of headings, two for each chip, and then the processes."""
     table = re.split(r"(?i)\|[^|\n]*\| *Process id", output, maxsplit=1)[0]
     lines = [line.strip() for line in table.splitlines() if line.lstrip().startswith("|")]
-    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines if "npu-smi" not in line]
+    rows = [_cells(line) for line in lines if "npu-smi" not in line]
     headings = [row[1] for row in rows[:2] if len(row) == 3]
     if headings != ["Health", "Bus-Id"] or "Temp(C)" not in rows[0][2].split()[1:2] or len(rows) % 2:
         return not_understood("info", output)
@@ -37,6 +37,13 @@ def parse_info(output: str) -> Reading[tuple[Npu, ...]]:
             return not_understood("info", " ".join(upper + lower))
         npus.append(npu)
     return tuple(npus) or Unknown("`npu-smi info` lists no chip")
+
+
+def _cells(line: str) -> list[str]:
+    cells = [cell.strip() for cell in line[1:].removesuffix("|").split("|")]
+    if len(cells) == 4:  # an Ascend 950's name has a column of its own, and its one chip no number
+        return [f"{cells[0]} {cells[1]}".strip() or "0", *cells[2:]]
+    return cells
 
 
 def _chip(upper: list[str], lower: list[str], place: int) -> Npu | None:

@@ -7,7 +7,7 @@ import pytest
 
 from smid.host.npu import DETAIL_INTERVAL, NpuReader
 from smid.host.npu_text import parse_ecc, parse_hccs, parse_info, parse_serial
-from smid.host.root import Root
+from smid.host.root import Finished, Root
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import Npu
 
@@ -36,6 +36,13 @@ INFO_310P = """\
 | 1792    310P3   | UNKNOWN       | NA           NA                0     / 0             |
 | 1       3       | 0000:07:00.0  | 0            1400 / 43693                            |
 """
+INFO_950 = """\
+| NPU ID | Name         | Health        | Power(W)    Temp(C)           Hugepages-Usage(page) |
+|        |              | Bus-Id        | NPU Util(%) Memory-Usage(MB)  HBM-Usage(MB)         |
+| 3      | Ascend950PR  | Warning       | 190.2       55                0     / 0             |
+|        |              | 0000:61:00.0  | 7           0    / 0          5000  / 114688        |
+| NPU ID                | Process id    | Process name             | Process memory(MB)       |
+"""
 ECC = """\
 \tHBM Single Bit Error Count               : 50
 \tHBM Double Bit Error Count               : 1
@@ -63,6 +70,27 @@ def test_the_chips_of_a_310p_share_an_address():
     assert [(npu.id, npu.index) for npu in (first, second)] == [("0000:07:00.0/0", 2), ("0000:07:00.0/1", 3)]
     assert (first.power, first.memory_total) == (UNSUPPORTED, 44280 << 20)
     assert isinstance(second.health, Unknown)
+
+
+class Ascend950(Root):
+    def find(self, program):
+        return program
+
+    def run(self, argv, timeout):
+        if "-c" in argv:
+            return Finished(1, "Error parameter of -c")
+        return Finished(0, ECC if "-t" in argv else INFO_950)
+
+
+def test_a_950_has_a_table_of_its_own_and_no_chip_numbers(tmp_path):
+    (npu,) = NpuReader(Ascend950(tmp_path)).read(30)
+    assert (npu.id, npu.card, npu.health, npu.temperature) == ("0000:61:00.0/0", 3, "Warning", 55)
+    assert (npu.memory_total, npu.uncorrected_errors) == (114688 << 20, 1)
+
+
+@pytest.mark.parametrize("health", ["OK", "Warning"])
+def test_950s_that_have_no_pci_address_are_unknown_and_not_missing(health):
+    assert isinstance(parse_info(INFO_950.replace("0000:61:00.0", "NA").replace("Warning", health)), Unknown)
 
 
 def test_the_older_layouts_are_read(data):
