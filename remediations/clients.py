@@ -23,6 +23,7 @@ _CLIENT_UNITS = (
     "dcgm-exporter.service",
     "nvidia-dcgm.service",
     "dcgm.service",
+    "cuda-dcgm.service",  # as Base Command Manager names it
     "nv-hostengine.service",
     "nvidia-mps.service",
     "nvidia-imex.service",

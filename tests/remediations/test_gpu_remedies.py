@@ -67,13 +67,14 @@ def test_a_gpu_whose_driver_asks_for_a_bus_reset_gets_one(host):
     assert host.changes == ["nvidia-smi -r bus -i GPU-aa"]
 
 
-def test_a_dgx_has_its_monitor_stopped_for_a_reset(host):
-    host.service("nvsm", 44, "nvsm_core", "nvidia1")
+@pytest.mark.parametrize(("unit", "program"), [("nvsm", "nvsm_core"), ("cuda-dcgm", "nv-hostengine")])
+def test_a_dgx_has_its_monitors_stopped_for_a_reset(host, unit, program):
+    host.service(unit, 44, program, "nvidia1")
     host.run(RESET)
     assert host.changes == [
-        "systemctl stop nvsm.service",
+        f"systemctl stop {unit}.service",
         "nvidia-smi --gpu-reset -i GPU-aa",
-        "systemctl start nvsm.service",
+        f"systemctl start {unit}.service",
     ]
 
 
