@@ -7,11 +7,8 @@ from typing import NamedTuple
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
-from smid.model.gpu import Gpu
+from smid.model.gpu import ClockEvent, Gpu
 from smid.model.reading import UNSUPPORTED, Reading, value_or
-
-# NVML's clock event bits.
-_SET_CLOCKS, _POWER_CAP, _HW_SLOWDOWN, _HW_THERMAL, _POWER_BRAKE = 0x2, 0x4, 0x8, 0x40, 0x80
 
 _NEAR = 2  # °C below the maximum operating temperature, where the driver starts to lower the clocks
 _BUSY = 90  # percent
@@ -63,10 +60,10 @@ STRAGGLER = Reason(
 @rule(POWER_BRAKE, SLOWDOWN)
 def slowdown(seen: Seen) -> Iterator[Finding]:
     for gpu, events in seen.each_gpu(lambda gpu: gpu.clock_events):
-        if events & _POWER_BRAKE:
+        if events & ClockEvent.HW_POWER_BRAKE_SLOWDOWN:
             yield POWER_BRAKE.on(gpu)
-        elif events & (_HW_SLOWDOWN | _HW_THERMAL):
-            yield SLOWDOWN.on(gpu, "for heat" if events & _HW_THERMAL else "")
+        elif events & (ClockEvent.HW_SLOWDOWN | ClockEvent.HW_THERMAL_SLOWDOWN):
+            yield SLOWDOWN.on(gpu, "for heat" if events & ClockEvent.HW_THERMAL_SLOWDOWN else "")
 
 
 def _heat(temperature: Reading[int], margin: int) -> str:
@@ -112,7 +109,8 @@ def straggler(seen: Seen) -> Iterator[Finding]:
         clock, temperature, power = (median(values) for values in zip(*peers, strict=True))
         events = value_or(gpu.clock_events, 0)
         # Heavier work meets the power cap at a lower clock, and a user may set clocks: neither is the GPU's fault.
-        excused = events & _SET_CLOCKS or (events & _POWER_CAP and pace.power >= 0.95 * power)
+        capped = events & ClockEvent.SW_POWER_CAP and pace.power >= 0.95 * power
+        excused = capped or events & ClockEvent.APPLICATIONS_CLOCKS_SETTING
         if pace.clock < _SLOW * clock and not excused:
             yield STRAGGLER.on(gpu, f"{pace.clock} MHz against {clock:.0f}")
         elif pace.temperature >= temperature + _HOT and pace.power <= 1.1 * power:

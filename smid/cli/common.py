@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 EXIT_CODES = {Verdict.HEALTHY: 0, Verdict.DEGRADED: 1, Verdict.FAULTY: 2, Verdict.UNKNOWN: 3}
 BAD_INPUT = 3  # a typo must never read as a broken GPU
 
+Advance = Callable[[int, int | None], None]  # how many more are done, and of how many, if that is known
+
 
 class _Duration(click.ParamType):  # type: ignore[type-arg]
     name = "duration"
@@ -65,6 +67,18 @@ def console() -> "Console":
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100)
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Advance]:
+    """A bar on standard error that is gone when the work is. Nothing, where that is no terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda more, total: bar.update(task, advance=more, total=total)
 
 
 @contextmanager

@@ -1,9 +1,7 @@
-"""What the commands that reach every node share: how to find the cluster, and progress on a terminal."""
+"""What the commands that reach every node share: how to find the cluster."""
 
 import functools
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,6 @@ import msgspec
 
 from ..model.settings import KubernetesSettings, Settings
 from .common import with_settings
-
-Advance = Callable[[int, int | None], None]  # how many more are done, and of how many, if that is known
 
 
 def with_cluster(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,15 +38,3 @@ def _valid(namespace: str) -> str:
         return msgspec.convert({"namespace": namespace}, KubernetesSettings).namespace
     except msgspec.ValidationError:
         raise click.ClickException(f"{namespace!r} is no namespace") from None
-
-
-@contextmanager
-def progress(what: str) -> Iterator[Advance]:
-    """A bar on standard error that is gone when the work is. Nothing, where that is no terminal."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
-
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(what, total=None)
-        yield lambda more, total: bar.update(task, advance=more, total=total)

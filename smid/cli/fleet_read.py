@@ -12,7 +12,7 @@ from ..model.findings import Verdict
 from ..model.position import position_of
 from ..model.settings import KubernetesSettings, SlurmSettings
 from ..model.vitals import ANNOTATION, VERSION, Vitals
-from .fleet_options import progress
+from .common import progress
 
 SILENT_AFTER = 300  # seconds: several heartbeats
 REPEAT_FROM = 2  # faulty incidents in 30 days

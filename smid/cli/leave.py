@@ -19,7 +19,8 @@ from ..model.position import LEAF, SPINE
 from ..model.settings import KubernetesSettings, Settings, SlurmSettings
 from ..model.text import counted, listed, printable
 from .client import NoDaemon, ask
-from .fleet_options import progress, with_cluster
+from .common import progress
+from .fleet_options import with_cluster
 
 _ALIVE = 150  # seconds: two heartbeats
 

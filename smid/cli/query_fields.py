@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ..model.gpu import Gpu
+from ..model.gpu import ClockEvent, Gpu
 from ..model.pci import SPEEDS, Kind, pci_address
 from ..model.reading import Unknown, Unsupported
 from ..model.snapshot import Snapshot
@@ -39,14 +39,14 @@ _GENERATIONS = {speed: generation for generation, speed in SPEEDS.items()}
 _RECOVERY_ACTIONS = dict(enumerate(("None", "Reset", "Reboot", "Drain P2P", "Drain and Reset")))
 _RECOVERY_ACTIONS |= {5: "Recover IMEX Domain", 6: "Bus Reset", 7: "System Reboot"}
 _CLOCK_EVENTS = {
-    "gpu_idle": (0x1, "having nothing to do"),
-    "applications_clocks_setting": (0x2, "the application clocks setting"),
-    "sw_power_cap": (0x4, "the power limit"),
-    "hw_slowdown": (0x8, "the hardware, for heat or power"),
-    "hw_thermal_slowdown": (0x40, "the hardware, for heat"),
-    "hw_power_brake_slowdown": (0x80, "the system's power brake"),
-    "sw_thermal_slowdown": (0x20, "the driver, for heat"),
-    "sync_boost": (0x10, "another GPU of its sync boost group"),
+    ClockEvent.GPU_IDLE: "having nothing to do",
+    ClockEvent.APPLICATIONS_CLOCKS_SETTING: "the application clocks setting",
+    ClockEvent.SW_POWER_CAP: "the power limit",
+    ClockEvent.HW_SLOWDOWN: "the hardware, for heat or power",
+    ClockEvent.HW_THERMAL_SLOWDOWN: "the hardware, for heat",
+    ClockEvent.HW_POWER_BRAKE_SLOWDOWN: "the system's power brake",
+    ClockEvent.SW_THERMAL_SLOWDOWN: "the driver, for heat",
+    ClockEvent.SYNC_BOOST: "another GPU of its sync boost group",
 }
 
 
@@ -113,7 +113,8 @@ def _reserved(gpu: Gpu) -> int | None:
     return None
 
 
-def _clock_event(name: str, bit: int, cause: str) -> Field:
+def _clock_event(bit: ClockEvent, cause: str) -> Field:
+    name = str(bit.name).lower()
     return _field(
         f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}",
         f"Whether the clocks are held down by {cause}.",
@@ -154,7 +155,7 @@ FIELDS: tuple[Field, ...] = (
     _field("pstate", "The performance state, from P0, the fastest.", _at("gpu.pstate", "P{}".format)),
     _field("clocks_event_reasons.active clocks_throttle_reasons.active", "The mask of what holds the clocks down.",
            _at("gpu.clock_events", "0x{:016X}".format)),
-    *(_clock_event(name, bit, cause) for name, (bit, cause) in _CLOCK_EVENTS.items()),
+    *(_clock_event(bit, cause) for bit, cause in _CLOCK_EVENTS.items()),
     _field("memory.total", "All of the memory.", _at("gpu.memory_total", _mib), "MiB"),
     _field("memory.reserved", "Memory that the driver keeps.", _at("gpu", _reserved), "MiB"),
     _field("memory.used", "Memory in use.", _at("gpu.memory_used", _mib), "MiB"),

@@ -14,8 +14,7 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Settings
 from ..model.text import counted, printable
-from .common import EXIT_CODES, console, json_option, opened, print_json, with_settings
-from .fleet_options import progress
+from .common import EXIT_CODES, console, json_option, opened, print_json, progress, with_settings
 from .render import print_incident, table, word
 
 _MOST_ROWS = 50

@@ -11,7 +11,7 @@ from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.flight import FlightRecorder
 from ..health.usage import Usages
-from ..health.verdicts import status_of
+from ..health.verdicts import status_of, verdict_of
 from ..health.vitals import with_vitals
 from ..model.clock import Now
 from ..model.errors import SmidError
@@ -171,7 +171,7 @@ class Decider:
         self._effects.save |= remembered != msgspec.json.encode(self.state.baseline)
         if looked.complete and self._log is not _STARTING:
             self._looked = looked.started
-            before, self._verdict = self._verdict, status_of(self.health, "daemon").verdict
+            before, self._verdict = self._verdict, verdict_of(self.health)
             if self._verdict is not before:
                 self._emit(Event("verdict", f"The node is {self._verdict}.", {"verdict": self._verdict}))
 

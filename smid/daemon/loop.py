@@ -24,7 +24,7 @@ from .recorder import Recorder
 from .timekeeping import Clock
 from .wiring import Parts, outputs_of
 
-_TICK, _BUSY_TICK = 5.0, 0.5
+_TICK, _BUSY_TICK = 15.0, 0.5  # on a quiet host the readings come first, and no tick is needed
 _PUBLISH_BY = 0.1  # seconds, when inputs never let up
 _ANSWER_TIMEOUT = 15
 _STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops
@@ -91,7 +91,7 @@ class Loop:
     def turn(self, longest: float = _TICK) -> None:
         """Take one input, or a tick if none comes."""
         repair = self._decider.state.repair
-        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents
+        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents or self._recorder.problem
         try:
             input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
         except queue.Empty:

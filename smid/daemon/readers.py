@@ -13,6 +13,7 @@ from ..health.catalog import Catalog
 from ..health.plugins import Plugin, PluginSettings
 from ..health.site import run_script
 from ..host.base import Host, Listener
+from ..host.stop import Stop
 from ..model.baseline import Baseline
 from ..model.findings import Judgement
 from ..model.log import LogRecord
@@ -49,7 +50,7 @@ class Readers:
         self._catalog = catalog
         self._post = post
         self._clock = clock
-        self._stop = threading.Event()
+        self._stop = Stop()
         self._look = threading.Event()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
         self._probes = probes_of(catalog)

@@ -41,7 +41,7 @@ class FlightRecorder:
             self.driver = snapshot.nvidia.driver_version or self.driver
         self._firmware |= {gpu.id: gpu.vbios for gpu in snapshot.gpus if gpu.vbios}
         self._firmware |= {nic.id: nic.firmware for nic in value_or(snapshot.nics, ()) if nic.firmware}
-        devices: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
+        devices = snapshot.accelerators
         if isinstance(snapshot.uses, tuple):
             # A GPU that has just died lists no processes, and they are the very ones that it hit.
             for id in {device.id for device in devices} | {use.gpu for use in snapshot.uses}:

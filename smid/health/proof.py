@@ -1,12 +1,10 @@
 """What a snapshot shows of a device whose fault is latched."""
 
 from ..model.baseline import Baseline
-from ..model.gpu import Ecc, Gpu, GpuError, Remap
+from ..model.gpu import RESET_ACTIONS, Ecc, Gpu, GpuError, Remap
 from ..model.pci import Kind
 from ..model.reading import Unknown, value_or
 from ..model.snapshot import Snapshot
-
-_RESET_ACTIONS = (1, 4, 6)  # the driver's recovery actions that ask for a reset
 
 
 def wear(gpu: Gpu) -> dict[str, int]:
@@ -16,7 +14,7 @@ def wear(gpu: Gpu) -> dict[str, int]:
         marks["corrected"], marks["uncorrected"] = gpu.ecc.volatile_corrected, gpu.ecc.volatile_uncorrected
     if isinstance(gpu.remap, Remap):
         marks["remap"] = int(gpu.remap.pending)
-    if gpu.recovery_action in (0, *_RESET_ACTIONS):  # any other action may be a step up, to a reboot
+    if gpu.recovery_action in (0, *RESET_ACTIONS):  # any other action may be a step up, to a reboot
         marks["recovery"] = int(gpu.recovery_action != 0)
     return marks
 

@@ -8,7 +8,7 @@ from ..model.baseline import Baseline
 from ..model.findings import Identified, Judgement
 from ..model.gpu import DriverState, Gpu, Nvidia
 from ..model.pci import Kind
-from ..model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
+from ..model.reading import GAPS, UNSUPPORTED, Reading, Unknown
 from ..model.settings import Expected
 from ..model.snapshot import Snapshot
 from .counters import Counters
@@ -33,7 +33,7 @@ class Seen:
         """A value that the rule depends on, without judging anything by it yet."""
         if isinstance(reading, Unknown):
             self.judgement.unknown.setdefault(subject, reading.cause)
-        return None if isinstance(reading, Unknown | Unsupported) else reading
+        return None if isinstance(reading, GAPS) else reading
 
     def judge(self, reading: Reading[T], subject: str = "") -> T | None:
         """A value by which `subject` is judged: if the rule finds nothing, its earlier findings there clear."""

@@ -80,8 +80,7 @@ def has_local_nic(snapshot: Snapshot) -> dict[str, bool | None]:
             return None
         return node in near or (None if unsure & {node, None} else False)
 
-    devices: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
-    return {device.id: answer(numa.get(device.pci)) for device in devices}
+    return {device.id: answer(numa.get(device.pci)) for device in snapshot.accelerators}
 
 
 def _works(nic: Nic) -> bool:

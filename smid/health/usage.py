@@ -57,8 +57,7 @@ class Usages:
 
     def update(self, snapshot: Snapshot, clock: float) -> None:
         weight, self._clock = 1 - math.exp((self._clock - clock) / _SMOOTHING), clock
-        devices: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
-        answered = {device.id: device for device in devices}
+        answered = {device.id: device for device in snapshot.accelerators}
         held = {use.gpu for use in value_or(snapshot.uses, ())}  # a GPU that is lost is still held
         self.by_id = {id: self.by_id.get(id) or Usage() for id in answered.keys() | held}
         for id, usage in self.by_id.items():

@@ -17,13 +17,21 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=rank, default=Verdict.UNSUPPORTED)
 
 
+def verdict_of(health: Health) -> Verdict:
+    return _verdict(health, [_check_status(health, check) for check in health.catalog.checks])
+
+
+def _verdict(health: Health, checks: list[CheckStatus]) -> Verdict:
+    counted = [it.status for it in checks if not (it.advisory and it.status is Verdict.UNKNOWN)]
+    return worst([Verdict.HEALTHY, *counted, *(it.lead.severity.verdict for it in health.ledger.incidents)])
+
+
 def status_of(health: Health, source: str) -> Status:
     settings, nvidia = health.catalog.settings, value_or(health.snapshot.nvidia, None)
     checks = [_check_status(health, check) for check in health.catalog.checks]
     reports = [incident.report() for incident in health.ledger.incidents]
-    counted = [it.status for it in checks if not (it.advisory and it.status is Verdict.UNKNOWN)]
     return Status(
-        verdict=worst([Verdict.HEALTHY, *counted, *(report.severity.verdict for report in reports)]),
+        verdict=_verdict(health, checks),
         source=source,
         node=settings.node_name,
         mode=settings.mode,
@@ -80,8 +88,7 @@ def _gpu_statuses(health: Health) -> list[GpuStatus]:
             for subject in judgement.unknown:
                 blamed.setdefault(subject, []).append(Verdict.UNKNOWN)
 
-    answered: list[Gpu | Npu] = [*snapshot.gpus, *value_or(snapshot.npus, ())]
-    rows = {it.id: _vitals(it, worst([Verdict.HEALTHY, *blamed.get(it.id, [])])) for it in answered}
+    rows = {it.id: _vitals(it, worst([Verdict.HEALTHY, *blamed.get(it.id, [])])) for it in snapshot.accelerators}
     on_bus = {device.id: device for device in snapshot.on_bus(Kind.GPU)}
     for part in health.state.baseline.of_kind(Kind.GPU, Kind.NPU):
         if part.id in rows:

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from ..model.gpu import ClockEvent
 from ..model.position import NVLINK_DOMAIN, Position
 from ..model.reading import value_or
 from ..model.snapshot import Snapshot
@@ -15,7 +16,12 @@ from .topology import has_local_nic, link_groups, numa_nodes
 from .usage import Usage, Usages
 
 RECENT = 30 * 86400
-_THROTTLED = 0x8 | 0x20 | 0x40 | 0x80  # NVML's bits for heat and the power brake; a power cap is normal
+_THROTTLED = int(  # a power cap is normal
+    ClockEvent.HW_SLOWDOWN
+    | ClockEvent.SW_THERMAL_SLOWDOWN
+    | ClockEvent.HW_THERMAL_SLOWDOWN
+    | ClockEvent.HW_POWER_BRAKE_SLOWDOWN
+)
 
 
 def with_vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State, position: Position) -> Status:

@@ -1,6 +1,5 @@
 """What the daemon asks of a host, real or simulated."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,6 +8,7 @@ from ..model.log import LogRecord
 from ..model.reading import Reading
 from ..model.snapshot import Snapshot
 from .root import Root
+from .stop import Stop
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Host(Protocol):
     def snapshot(self, quick: bool = False) -> Snapshot:
         """Returns by the deadline whatever hangs. A quick one leaves out the readers that can be slow."""
 
-    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: threading.Event) -> None:
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: Stop) -> None:
         """Report what happens between snapshots, until `stop`."""
 
     def close_nvml(self) -> bool:

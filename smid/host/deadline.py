@@ -3,7 +3,9 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ..model.reading import Unknown
@@ -11,36 +13,51 @@ from ..model.text import printable, span
 
 log = logging.getLogger(__name__)
 
+_PATIENCE = 0.1  # seconds for which the reads share one thread; a thread each costs more than most reads do
+
 
 class Reads:
-    """Runs reads side by side. One that is still stuck is not started again, so threads never pile up."""
+    """Runs reads so that none holds up another. One still stuck is not started again, so threads never pile up."""
 
     def __init__(self) -> None:
-        self._running: dict[str, tuple[threading.Thread, float]] = {}
+        self._running: dict[str, float] = {}  # since when
 
     def run(self, reads: Mapping[str, Callable[[], Any]], deadline: float) -> dict[str, Any]:
-        """What each returned, or `Unknown`."""
-        results: dict[str, Any] = {}
+        """What each returned, or `Unknown`. They start in the order given."""
         start = time.monotonic()
-        self._running = {name: entry for name, entry in self._running.items() if entry[0].is_alive()}
-        fresh = [name for name in reads if name not in self._running]
-        for name in fresh:
-            thread = threading.Thread(target=_read, args=(name, reads[name], results), name=name, daemon=True)
-            self._running[name] = thread, start
-            thread.start()
-        for name in fresh:
-            self._running[name][0].join(max(0, start + deadline - time.monotonic()))
+        results: dict[str, Any] = {}
+        waiting = deque((name, read) for name, read in reads.items() if name not in self._running)
+        threads = [self._start(waiting, results)]
+        threads[0].join(min(_PATIENCE, deadline / 4))
+        threads += [self._start(waiting, results) for _ in range(len(waiting))]
+        for thread in threads:
+            thread.join(max(0, start + deadline - time.monotonic()))
+        waiting.clear()
         now = time.monotonic()
         return {
-            name: results[name] if name in results else Unknown(f"reading {name} has hung for {span(now - since)}")
-            for name, (_, since) in self._running.items()
-            if name in reads
+            name: results[name]
+            if name in results
+            else Unknown(f"reading {name} has hung for {span(now - self._running.get(name, start))}")
+            for name in reads
         }
 
+    def _start(self, waiting: deque[tuple[str, Callable[[], Any]]], results: dict[str, Any]) -> threading.Thread:
+        def work() -> None:
+            with suppress(IndexError):  # none is left
+                while True:
+                    name, read = waiting.popleft()
+                    self._running[name] = time.monotonic()
+                    results[name] = _read(name, read)
+                    del self._running[name]
 
-def _read(name: str, read: Callable[[], Any], results: dict[str, Any]) -> None:
+        thread = threading.Thread(target=work, name="read", daemon=True)
+        thread.start()
+        return thread
+
+
+def _read(name: str, read: Callable[[], Any]) -> Any:
     try:
-        results[name] = read()
+        return read()
     except Exception as error:
         log.debug("reading %s raised", name, exc_info=True)
-        results[name] = Unknown(printable(f"reading {name} failed: {error!r}", 200))
+        return Unknown(printable(f"reading {name} failed: {error!r}", 200))

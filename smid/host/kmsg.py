@@ -1,27 +1,23 @@
 """The running kernel's log: `/dev/kmsg`, or a pipe or plain file of its records."""
 
-import errno
 import io
 import os
 import re
-import select
 import stat
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import closing
 from pathlib import Path
 
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown
+from .kmsg_file import RECHECK, open_log, whenever_readable
 from .root import Root
+from .stop import Stop
 
 BATCH = 256  # the most lines between one post and the next
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
-_KMSG_DEVICE = os.makedev(1, 11)
-_FILE_POLL = 0.025  # a plain file cannot be waited on
-_STOP_POLL = 0.25
-_RETRY = 0.5
+_FIRST_RETRY = 0.25
 
 # priority,sequence,microseconds,flags;message. The " KEY=value" lines that follow a record do not match.
 _RECORD = re.compile(rb"\d{1,9},(\d{1,18}),(\d{1,18})(?:,[^;]*)?;")
@@ -36,15 +32,6 @@ def unescape(message: bytes) -> str:
 
 def _escape(text: str) -> bytes:
     return _NEEDS_ESCAPE.sub(lambda match: b"\\x%02x" % match[0][0], text.encode())
-
-
-def _open(path: Path) -> io.FileIO:
-    file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY))
-    info = os.fstat(file.fileno())
-    if not (stat.S_ISREG(info.st_mode) or stat.S_ISFIFO(info.st_mode) or info.st_rdev == _KMSG_DEVICE):
-        file.close()  # some containers mask the log with /dev/null, which must not pass for a quiet kernel
-        raise OSError(errno.ENODEV, "another device stands in the kernel log's place", str(path))
-    return file
 
 
 class KernelLog:
@@ -63,7 +50,7 @@ class KernelLog:
         """What is there now. Reading a pipe takes its records from the daemon, so that must be asked for."""
         if not consume_pipe and self.path.is_fifo():
             return iter(())
-        return self._read_once(_open(self.path))
+        return self._read_once(open_log(self.path))
 
     def _read_once(self, file: io.FileIO) -> Iterator[LogRecord]:
         with file:
@@ -77,7 +64,7 @@ class KernelLog:
         post: Callable[[list[LogRecord]], None],
         status: Callable[[Reading[bool]], None],
         gap: Callable[[int], None],
-        stop: threading.Event,
+        stop: Stop,
     ) -> None:
         """Stream until `stop`. `status` hears each change, and `gap` how many records were overwritten unread."""
         reported: Reading[bool] | None = None
@@ -97,50 +84,23 @@ class KernelLog:
                     return
             report(True)
 
+        retry = _FIRST_RETRY
         while not stop.is_set():
             try:
-                self._stream(drain, stop)
-            except FileNotFoundError:
-                report(UNSUPPORTED)
-                stop.wait(_RETRY)
+                with closing(whenever_readable(self.path, stop)) as files:
+                    for file in files:
+                        drain(file)
             except OSError as error:
-                report(Unknown(f"{self.path} cannot be read: {error.strerror or error}"))
-                stop.wait(_RETRY)
-
-    def _stream(self, drain: Callable[[io.FileIO], None], stop: threading.Event) -> None:
-        """Drain the log whenever there is more, until its path names another file."""
-        with ExitStack() as held:
-            file = held.enter_context(_open(self.path))
-            opened = os.fstat(file.fileno())
-            if stat.S_ISCHR(opened.st_mode) and self.cursor is not None:
-                self._skip = self.cursor  # the device starts from its oldest record at every open
-            while not stop.is_set():
-                drain(file)
-                if stat.S_ISREG(opened.st_mode):
-                    stop.wait(_FILE_POLL)
-                elif self._hung_up(file) and self._is_current(opened):
-                    # A pipe whose writer left reports so forever, and a new reader waits for the next one.
-                    # The old reader goes last, since a pipe with none loses what is written.
-                    with held.pop_all():
-                        file = held.enter_context(_open(self.path))
-                if not self._is_current(opened):
-                    drain(file)
-                    return
-
-    @staticmethod
-    def _hung_up(file: io.FileIO) -> bool:
-        """Wait for data, and say whether a pipe's last writer left instead."""
-        poll = select.poll()
-        poll.register(file, select.POLLIN)
-        return any(events == select.POLLHUP for _, events in poll.poll(_STOP_POLL * 1000))
-
-    def _is_current(self, opened: os.stat_result) -> bool:
-        with suppress(FileNotFoundError):
-            return os.path.samestat(opened, self.path.stat())
-        return False
+                retry = _FIRST_RETRY if reported is True else min(retry * 2, RECHECK)
+                cause = f"{self.path} cannot be read: {error.strerror or error}"
+                report(UNSUPPORTED if isinstance(error, FileNotFoundError) else Unknown(cause))
+                stop.wait(retry)
 
     def _batches(self, file: io.FileIO) -> Iterator[tuple[list[LogRecord], int]]:
-        for data in self._file_chunks(file) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else _chunks(file):
+        mode = os.fstat(file.fileno()).st_mode
+        if stat.S_ISCHR(mode) and self.cursor is not None:
+            self._skip = self.cursor  # the device starts from its oldest record at every open
+        for data in self._file_chunks(file) if stat.S_ISREG(mode) else _chunks(file):
             *lines, partial = (self._partial + data).split(b"\n")
             self._partial = partial[:MAX_RECORD]
             for start in range(0, len(lines), BATCH):

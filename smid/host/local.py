@@ -11,14 +11,14 @@ from ..model.gpu import DriverState, Nvidia
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
 from ..model.settings import HostSettings
-from ..model.snapshot import NodeReport, Snapshot
+from ..model.snapshot import Machine, NodeReport, Snapshot
 from . import rdma, udev
 from .base import Listener
 from .deadline import Reads
 from .disks import read_disks
 from .kmsg import KernelLog
 from .kubelet import read_kubelet
-from .machine import read_machine
+from .machine import read_boot_id, read_machine
 from .memory import read_memory
 from .modules import read_modules
 from .npu import NpuReader
@@ -29,6 +29,7 @@ from .pressure import read_pressure
 from .root import Root
 from .sensors import SensorReader
 from .services import ServiceReader
+from .stop import Stop
 from .uses import UseReader
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
@@ -56,6 +57,7 @@ class LocalHost:
         self._uses = UseReader(self.root)
         self._excluded: set[str] = set()
         self._reads = Reads()
+        self._machine = Machine(boot_id=read_boot_id(self.root))  # without it, a restart would pass for a reboot
 
     @property
     def log_cursor(self) -> int | None:
@@ -67,32 +69,32 @@ class LocalHost:
             found = self._reads.run({"names": lambda: rdma.resolve_excluded(root, settings.exclude)}, _SLACK)
             self._excluded.update(value_or(found["names"], ()))
         excluded = rdma.exclusion((*settings.exclude, *self._excluded))
+        # Those that may wait for firmware or a server come last.
         reads: dict[str, Callable[[], Any]] = {
-            "pci": lambda: self._pci.read(excluded),
-            "nics": lambda: self._rdma.read(excluded),
-        }
-        slow: dict[str, Callable[[], Any]] = {
-            "nvidia": self._read_nvml,
+            "machine": lambda: read_machine(root),
+            "pressure": lambda: read_pressure(root),
             "modules": lambda: read_modules(root),
             "numa": lambda: read_numa(root),
             "services": self._services.read,
-            "kubelet": lambda: read_kubelet(root, settings.kubelet_healthz, settings.deadline / 2),
-            "node": self._report,
             "memory": lambda: read_memory(root),
             "disks": lambda: read_disks(root, settings.disks),
             "sensors": self._sensors.read,
+            "kubelet": lambda: read_kubelet(root, settings.kubelet_healthz, settings.deadline / 2),
+            "node": self._report,
             "npus": lambda: self._npus.read(settings.deadline),
+            "pci": lambda: self._pci.read(excluded),
+            "nics": lambda: self._rdma.read(excluded),
+            "nvidia": self._read_nvml,
         }
         readings: dict[str, Any]
         if quick:
-            unread = (slow.keys() - {"node"}) | {"uses", "sharing"}
-            readings = self._reads.run(reads, _SLACK) | dict.fromkeys(unread, Unknown("not read yet"))
+            readings = dict.fromkeys((reads.keys() - {"node"}) | {"uses", "sharing"}, Unknown("not read yet"))
+            readings |= self._reads.run({name: reads[name] for name in ("machine", "pci", "nics")}, _SLACK)
         else:
-            readings = self._reads.run(reads | slow, settings.deadline + _SLACK)
+            readings = self._reads.run(reads, settings.deadline + _SLACK)
             readings |= self._read_use(Snapshot(nvidia=readings["nvidia"], npus=readings["npus"]))
-        return Snapshot(
-            time=time.time(), machine=read_machine(root), excluded=tuple(sorted(self._excluded)), **readings
-        )
+        self._machine = value_or(readings.pop("machine"), self._machine)
+        return Snapshot(time=time.time(), machine=self._machine, excluded=tuple(sorted(self._excluded)), **readings)
 
     def _read_use(self, devices: Snapshot) -> dict[str, Any]:
         """After the rest, since it starts from the devices' own word. A process hung in the driver can block it."""
@@ -101,8 +103,7 @@ class LocalHost:
             return {"uses": self._uses.read(devices), "sharing": self._uses.sharing()}
 
         found = self._reads.run({"uses": read}, _SLACK)["uses"]
-        use = dict.fromkeys(("uses", "sharing"), found) if isinstance(found, Unknown) else found
-        return {"pressure": read_pressure(self.root), **use}
+        return dict.fromkeys(("uses", "sharing"), found) if isinstance(found, Unknown) else found
 
     def _read_nvml(self) -> Nvidia:
         with self._nvml_lock:
@@ -125,7 +126,7 @@ class LocalHost:
         if self._listener:
             self._listener.xid(record)
 
-    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: threading.Event) -> None:
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: Stop) -> None:
         self._listener = listener
         arguments = (self.root, lambda action, name: listener.changed(), stop)
         threading.Thread(target=udev.watch, args=arguments, name="udev", daemon=True).start()

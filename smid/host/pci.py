@@ -1,5 +1,6 @@
 """Accelerators, NVSwitches and NICs on the PCI bus, each with its path to the CPU."""
 
+import io
 import os
 import re
 import time
@@ -47,12 +48,15 @@ class PciReader:
         self._identities: dict[tuple[str, int], _Identity | None] = {}
         self._acs: dict[str, Reading[bool]] = {}
         self._acs_due = 0.0
+        self._limits: dict[str, tuple[float | None, int | None]] = {}  # the fastest and widest that each hop can be
 
     @reading
     def read(self, excluded: Excluded) -> Reading[tuple[PciDevice, ...]]:
         with os.scandir(self._folder) as entries:
             present = sorted((entry.name, entry.inode()) for entry in entries)
-        self._identities = {key: self._identities[key] for key in present if key in self._identities}
+        if not self._identities.keys() <= set(present):
+            self._identities = {key: self._identities[key] for key in present if key in self._identities}
+            self._limits = {}
         if not self._root.is_real or time.monotonic() >= self._acs_due:
             self._acs, self._acs_due = {}, time.monotonic() + _ACS_EVERY
         bridges: dict[str, Hop] = {}  # siblings share them
@@ -64,7 +68,7 @@ class PciReader:
         if key in self._identities and self._identities[key] is None:
             return UNSUPPORTED
         address, folder = pci_address(key[0]), f"{self._folder}/{key[0]}"
-        if address is None or any(map(excluded, (address, *device_names(folder)))):
+        if address is None or (excluded is not nothing and any(map(excluded, (address, *device_names(folder))))):
             return UNSUPPORTED
         if key not in self._identities:
             self._identities[key] = _identify(folder)
@@ -92,7 +96,24 @@ class PciReader:
         if bridge and address not in self._acs:
             self._acs[address] = _acs_redirects(folder)
         acs = self._acs.get(address, UNSUPPORTED)
-        return Hop(address=address, link=_link(folder), aer=_aer(folder), acs_redirects=acs)
+        return Hop(address=address, link=self._link(address, folder), aer=_aer(folder), acs_redirects=acs)
+
+    @reading
+    def _link(self, address: str, folder: str) -> Reading[Link]:
+        speed = _speed(sysfs.read(f"{folder}/current_link_speed"))
+        width = _width(sysfs.read(f"{folder}/current_link_width"))
+        if speed is None or width is None:
+            return UNSUPPORTED
+        if None in self._limits.get(address, (None,)):
+            fastest, widest = sysfs.peek(f"{folder}/max_link_speed"), sysfs.peek(f"{folder}/max_link_width")
+            self._limits[address] = _speed(fastest), _width(widest)
+        max_speed, max_width = self._limits[address]
+        return Link(speed=speed, width=width, max_speed=max_speed, max_width=max_width)
+
+
+def nothing(name: str) -> bool:
+    """The `Excluded` of settings that exclude nothing."""
+    return False
 
 
 def device_names(folder: str) -> list[str]:
@@ -130,20 +151,6 @@ def _numa_node(folder: str) -> Reading[int]:
     return sysfs.number(f"{folder}/numa_node")
 
 
-@reading
-def _link(folder: str) -> Reading[Link]:
-    speed = _speed(sysfs.read(f"{folder}/current_link_speed"))
-    width = _width(sysfs.read(f"{folder}/current_link_width"))
-    if speed is None or width is None:
-        return UNSUPPORTED
-    return Link(
-        speed=speed,
-        width=width,
-        max_speed=_speed(sysfs.peek(f"{folder}/max_link_speed")),
-        max_width=_width(sysfs.peek(f"{folder}/max_link_width")),
-    )
-
-
 def _speed(text: str) -> float | None:
     match = _SPEED.match(text)
     return float(match[1]) if match else None
@@ -166,7 +173,7 @@ def _aer(folder: str) -> Reading[Aer]:
 @reading
 def _acs_redirects(folder: str) -> Reading[bool]:
     """Walks the extended capabilities. Every word is a bus transaction, so only the headers are read."""
-    with Path(folder, "config").open("rb", buffering=0) as config:
+    with io.FileIO(f"{folder}/config") as config:
         offset, visited = _FIRST_CAPABILITY, set()
         while offset >= _FIRST_CAPABILITY and offset not in visited:
             visited.add(offset)

@@ -11,7 +11,7 @@ from ..model.reading import Reading
 from ..model.snapshot import Nic, Port
 from ..model.text import printable
 from . import sysfs
-from .pci import DEVICES, MELLANOX, Excluded, device_names
+from .pci import DEVICES, MELLANOX, Excluded, device_names, nothing
 from .root import Root
 from .sysfs import reading
 
@@ -182,7 +182,7 @@ def exclusion(patterns: Iterable[str]) -> Excluded:
             globs.append(address if "." in address else f"{address}.?")
         else:
             globs += [pattern, pattern.lower(), f"0000:{pattern.lower()}"] if ":" in pattern else [pattern]
-    return lambda name: any(fnmatchcase(name, glob) for glob in globs)
+    return (lambda name: any(fnmatchcase(name, glob) for glob in globs)) if globs else nothing
 
 
 def resolve_excluded(root: Root, patterns: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,20 +2,19 @@
 
 import errno
 import logging
-import threading
 from collections.abc import Callable
 
 from ..model.text import printable
 from .modules import WATCHED
 from .root import Root
+from .stop import Stop
 
 log = logging.getLogger(__name__)
 
 _SUBSYSTEMS = ("pci", "infiniband", "module")
-_STOP_CHECK = 0.25
 
 
-def watch(root: Root, on_change: Callable[[str, str], None], stop: threading.Event) -> None:
+def watch(root: Root, on_change: Callable[[str, str], None], stop: Stop) -> None:
     """Call `on_change(action, name)` until stopped. Events only hasten a poll, so smid can do without them."""
     if not root.is_real:
         return
@@ -31,8 +30,9 @@ def watch(root: Root, on_change: Callable[[str, str], None], stop: threading.Eve
         log.info("no device events, so changes are found by polling alone: %s", error)
         return
     while not stop.is_set():
+        stop.poll(monitor)
         try:
-            device = monitor.poll(_STOP_CHECK)
+            device = monitor.poll(0)
         except OSError as error:
             if error.errno == errno.ENOBUFS:  # a burst overran the socket; the next poll sees what was missed
                 continue

@@ -1,11 +1,26 @@
 """What NVML says of the driver and of each GPU."""
 
-from enum import StrEnum
+from enum import IntFlag, StrEnum
 
 from .pci import Link
 from .reading import UNSUPPORTED, Reading, Value
 
 SWITCH = "switch"
+RESET_ACTIONS = frozenset({1, 4, 6})  # the driver's recovery actions that ask for a reset
+
+
+class ClockEvent(IntFlag):
+    """NVML's bits for what holds a GPU's clocks down, by nvidia-smi's names."""
+
+    GPU_IDLE = 0x1
+    APPLICATIONS_CLOCKS_SETTING = 0x2
+    SW_POWER_CAP = 0x4
+    HW_SLOWDOWN = 0x8
+    SYNC_BOOST = 0x10
+    SW_THERMAL_SLOWDOWN = 0x20
+    HW_THERMAL_SLOWDOWN = 0x40
+    HW_POWER_BRAKE_SLOWDOWN = 0x80
+    DISPLAY_CLOCKS_SETTING = 0x100
 
 
 class Ecc(Value, frozen=True, kw_only=True):
@@ -105,7 +120,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     sm_clock: Reading[int] = UNSUPPORTED  # MHz
     sm_clock_max: Reading[int] = UNSUPPORTED
     memory_clock: Reading[int] = UNSUPPORTED
-    clock_events: Reading[int] = UNSUPPORTED  # NVML's bit mask of what holds the clocks down
+    clock_events: Reading[int] = UNSUPPORTED  # a mask of `ClockEvent`
     temperature: Reading[int] = UNSUPPORTED  # °C
     temperature_margin: Reading[int] = UNSUPPORTED  # °C left below the maximum operating temperature
     memory_temperature: Reading[int] = UNSUPPORTED

@@ -1,6 +1,6 @@
 """A reading is a value, unsupported, or unknown with a cause. Only a value can be judged."""
 
-from typing import TypeAlias, TypeVar
+from typing import Final, TypeAlias, TypeVar
 
 import msgspec
 
@@ -20,6 +20,7 @@ class Unknown(Value, frozen=True):
 
 
 UNSUPPORTED = Unsupported()
+GAPS: Final = (Unsupported, Unknown)  # for `isinstance` on hot paths, where `|` would build a union at every call
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -28,4 +29,4 @@ Reading: TypeAlias = T | Unsupported | Unknown
 
 def value_or(reading: Reading[T], default: D) -> T | D:
     """For display and context. A check reads through `Seen`, which accounts for what is missing."""
-    return default if isinstance(reading, Unsupported | Unknown) else reading
+    return default if isinstance(reading, GAPS) else reading

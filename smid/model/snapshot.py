@@ -206,6 +206,11 @@ class Snapshot(Value, frozen=True, kw_only=True):
         """The GPUs that answered."""
         return self.nvidia.gpus if isinstance(self.nvidia, Nvidia) else ()
 
+    @property
+    def accelerators(self) -> tuple[Gpu | Npu, ...]:
+        """The GPUs and NPUs that answered."""
+        return (*self.gpus, *value_or(self.npus, ()))
+
     def on_bus(self, *kinds: Kind) -> list[PciDevice]:
         """Physical devices of these kinds."""
         return [device for device in value_or(self.pci, ()) if device.kind in kinds and not device.virtual_function]

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from smid.host import kmsg
+from smid.host import kmsg, kmsg_file
 from smid.host.kmsg import BATCH, KernelLog
 from smid.host.root import Root
+from smid.host.stop import Stop
 from smid.model.log import LogRecord
 from smid.model.reading import UNSUPPORTED, Unknown
 from tests.lab.wait import stays, until
@@ -45,7 +46,7 @@ def following(path, after=None):
         heard.backlog = heard.sequences()
         heard.statuses.append(reading)
 
-    stop = threading.Event()
+    stop = Stop()
     heard.thread = threading.Thread(
         target=heard.log.follow, args=(heard.batches.append, status, heard.gaps.append, stop), daemon=True
     )
@@ -117,7 +118,7 @@ def test_lesson_22_an_overrun_is_survived_and_its_loss_counted(path, monkeypatch
             return answer
 
     os.mkfifo(path)
-    monkeypatch.setattr(kmsg, "io", SimpleNamespace(FileIO=Overrun))
+    monkeypatch.setattr(kmsg_file, "io", SimpleNamespace(FileIO=Overrun))
     with following(path) as heard:
         assert (heard.sequences(), heard.gaps, heard.statuses) == ([7, 108], [100], [True])
 

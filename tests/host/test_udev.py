@@ -1,9 +1,9 @@
 import errno
 import logging
+import os
 import shutil
 import subprocess
 import sys
-import threading
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +11,7 @@ import pyudev
 
 from smid.host import udev
 from smid.host.root import Root
+from smid.host.stop import Stop
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def real(tmp_path):
 
 def changes(root, stop=None):
     seen = []
-    udev.watch(root, lambda *change: seen.append(change), stop or threading.Event())
+    udev.watch(root, lambda *change: seen.append(change), stop or Stop())
     return seen
 
 
@@ -38,7 +39,8 @@ def test_without_the_library_it_says_so_and_returns(real, monkeypatch, caplog):
 
 
 def test_devices_and_driver_modules_are_reported_across_an_overrun(real, monkeypatch):
-    stop = threading.Event()
+    stop = Stop()
+    always_readable = os.eventfd(1)
     events = [("pci", "0000:18:00.0"), ("module", "ext4"), OSError(errno.ENOBUFS, ""), ("module", "nvidia_uvm")]
 
     def poll(timeout):
@@ -50,15 +52,17 @@ def test_devices_and_driver_modules_are_reported_across_an_overrun(real, monkeyp
         return SimpleNamespace(action="remove", subsystem=event[0], sys_name=event[1])
 
     monitor = SimpleNamespace(filter_by=lambda subsystem: None, start=lambda: None, poll=poll)
+    monitor.fileno = lambda: always_readable
     monkeypatch.setattr(pyudev, "Context", object)
     monkeypatch.setattr(pyudev.Monitor, "from_netlink", lambda context, source: monitor)
     assert changes(real, stop) == [("remove", "0000:18:00.0"), ("remove", "nvidia_uvm")]
+    os.close(always_readable)
 
 
 # umockdev stands in for sysfs and the netlink socket, beneath the real libudev.
 UMOCKDEV = """
 import ctypes, pathlib, threading
-from smid.host import root, udev
+from smid.host import root, stop, udev
 
 mock = ctypes.CDLL("libumockdev.so.0")
 mock.umockdev_testbed_new.restype = ctypes.c_void_p
@@ -68,7 +72,7 @@ devices = [
     mock.umockdev_testbed_add_device(bed, subsystem, name, None, None, None)
     for subsystem, name in [(b"usb", b"usb1"), (b"module", b"ext4"), (b"pci", b"0000:18:00.0")]
 ]
-host, stop = root.Root(pathlib.Path("/")), threading.Event()
+host, stop = root.Root(pathlib.Path("/")), stop.Stop()
 host.is_real = True
 watcher = threading.Thread(target=udev.watch, args=(host, lambda *change: (print(*change), stop.set()), stop))
 watcher.start()

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..root import Root
-from ..sysfs import peek
+from ..sysfs import exists, names, peek
 
 LIBRARY = "libnvidia-ml.so.1"
 _OPERATOR_ROOT = "run/nvidia/driver"
 _FOLDERS = ("usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib")
+_GPU_NODE = re.compile(r"nvidia\d+")
 _VERSION = re.compile(r"\b\d{3,}\.\d+(?:\.\d+)?\b")
 
 
@@ -21,10 +22,7 @@ def version_in(text: str) -> str | None:
 
 
 def module_version(root: Root) -> str | None:
-    for name in ("sys/module/nvidia/version", "proc/driver/nvidia/version"):
-        with suppress(OSError):
-            return version_in((root / name).read_text(errors="replace"))
-    return None
+    return version_in(peek(f"{root.path}/sys/module/nvidia/version") or peek(f"{root.path}/proc/driver/nvidia/version"))
 
 
 def would_be_loaded(root: Root) -> bool:
@@ -36,6 +34,8 @@ def would_be_loaded(root: Root) -> bool:
 
 def operator_libraries(root: Root) -> list[Path]:
     """NVML in the GPU Operator's driver container."""
+    if not exists(f"{root.path}/{_OPERATOR_ROOT}"):
+        return []
     top, found = root / _OPERATOR_ROOT, []
     for folder in _FOLDERS:
         path = top / folder / LIBRARY
@@ -53,19 +53,16 @@ def is_confined(root: Root) -> bool:
     visible = os.environ.get("NVIDIA_VISIBLE_DEVICES", "")
     if visible.rpartition("=")[2] not in ("", "all", "void"):  # CDI spells it nvidia.com/gpu=all
         return True
-    with suppress(OSError):
-        return not all(os.access(node, os.R_OK | os.W_OK) for node in (root / "dev").glob("nvidia[0-9]*"))
-    return False
+    nodes = filter(_GPU_NODE.fullmatch, names(f"{root.path}/dev"))
+    return not all(os.access(f"{root.path}/dev/{node}", os.R_OK | os.W_OK) for node in nodes)
 
 
 def fingerprint(root: Root) -> tuple[object, ...]:
     """Differs once the module, the GPUs that it has bound, or a library in one of the usual places has changed."""
-    marks: list[object] = [module_version(root)]
-    with suppress(OSError):
-        marks += sorted((root / "proc/driver/nvidia/gpus").iterdir())
+    marks: list[object] = [module_version(root), *names(f"{root.path}/proc/driver/nvidia/gpus")]
     folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *(f"/{name}" for name in _FOLDERS)]
-    for path in [*(Path(folder, LIBRARY) for folder in folders), *operator_libraries(root)]:
+    for path in [*(f"{folder}/{LIBRARY}" for folder in folders), *map(str, operator_libraries(root))]:
         with suppress(OSError):
-            status = path.stat()
+            status = os.stat(path)  # noqa: PTH116 - a Path costs more than the call
             marks.append((status.st_ino, status.st_mtime_ns))
     return tuple(marks)

@@ -1,6 +1,8 @@
 """Xid events from NVML, which arrive even where the kernel log cannot be read."""
 
 import ctypes
+import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +14,9 @@ from .calls import ABSENT, optional
 from .messages import Xid
 
 _XID = nv.nvmlEventTypeXidCriticalError
-_WAIT = 0.5  # a wait cannot be interrupted, so this is also how long a shutdown may take
+INTERRUPT = signal.SIGUSR1  # ends NVML's wait early; the worker handles it, and blocks it on every other thread
+_WAIT = 3.0  # also the longest that a shutdown takes, should a driver sleep through the signal
+_AFTER_NOTHING = 0.5  # the least time between two waits that give no event
 _BETWEEN_EVENTS = 0.001  # a storm must not take a whole core
 
 
@@ -44,12 +48,15 @@ class XidWatch:
 
     def stop(self) -> None:
         self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join(4 * _WAIT)
+        deadline = time.monotonic() + 2 * _WAIT
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            os.kill(os.getpid(), INTERRUPT)  # again and again, since one may come just before the wait begins
+            self._thread.join(0.05)
         if self._set is not None and not self._thread.is_alive():
             optional(nv.nvmlEventSetFree, self._set)
 
     def _watch(self) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [INTERRUPT])
         pause = 0.0
         while not self._stopping.wait(pause):
             began = time.monotonic()
@@ -58,7 +65,7 @@ class XidWatch:
                 self._on_xid(Xid(pci, event.eventData))
                 pause = _BETWEEN_EVENTS
             else:  # the call may fail, or time out, at once
-                pause = max(began + _WAIT - time.monotonic(), 0)
+                pause = max(began + _AFTER_NOTHING - time.monotonic(), 0)
 
 
 def _key(handle: Any) -> int | None:

@@ -76,6 +76,7 @@ class LinkErrors:
     def __init__(self) -> None:
         self._source: dict[int, str] | None = None  # the one that answered; they count differently
         self._counts: dict[tuple[int, int], int] = {}
+        self._last: tuple[object, NvLinkErrors] | None = None  # what was asked and answered, and its totals
 
     def read(self, device: Device, links: tuple[NvLink, ...]) -> Reading[NvLinkErrors]:
         up = {link.index for link in links if link.up}
@@ -86,6 +87,8 @@ class LinkErrors:
                 readings = [device.get(call, link, counter, probing=True) for counter, link in keys]
             else:
                 readings = device.fields(keys)
+            if self._last and self._last[0] == (links, readings):  # as nearly always
+                return self._last[1]
             counts = {}
             for key, reading in zip(keys, readings, strict=True):
                 if isinstance(reading, int):
@@ -98,5 +101,6 @@ class LinkErrors:
                 totals: Counter[str] = Counter()
                 for (counter, _), count in self._counts.items():
                     totals[source[counter]] += count
-                return NvLinkErrors(**totals)
+                self._last = (links, readings), NvLinkErrors(**totals)
+                return self._last[1]
         return UNSUPPORTED

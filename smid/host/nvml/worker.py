@@ -13,6 +13,7 @@ import msgspec
 from ...model.gpu import DriverState, Nvidia
 from ...model.text import printable
 from ..root import Root
+from .events import INTERRUPT
 from .messages import Answer, Xid
 from .session import Session
 
@@ -60,8 +61,9 @@ class Worker:
 
 def main() -> None:
     """NVML runs on other threads, so that this one hears SIGTERM even while a call hangs."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM, INTERRUPT])
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(INTERRUPT, lambda *_: None)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
     if os.getppid() != int(sys.argv[2]):
         return
