@@ -77,10 +77,8 @@ class Service(Collector):
     def collect(self) -> Iterator[Metric]:
         tracker, fleet = self._advisor.tracker, self._advisor.tracker.fleet
         with self._advisor.turn():
-            free, standings = (
-                fragmentation(fleet),
-                np.bincount(fleet.standing(fleet.all_rows()), minlength=len(Standing)),
-            )
+            free = fragmentation(fleet)
+            standings = np.bincount(fleet.standing(fleet.all_rows()), minlength=len(Standing))
             planned = sum(bool(plan.places) for plan in self._advisor.plans.open.values())
             gauges = [
                 ("ready", "1 while it follows the cluster.", not self._unready()),

@@ -148,9 +148,10 @@ def volcano_task(gpus, **notes):
     return task | {"NodeName": "", "Status": 1, "Priority": 1, "Preemptable": False, "Pod": pod("t", gpus, **notes)}
 
 
-def volcano_node(name):
+def volcano_node(name, *tasks):
     idle = {"MilliCPU": 96000, "Memory": 8.2e11, "ScalarResources": {"nvidia.com/gpu": 8000}}
-    return {"Name": name, "Node": {"metadata": {"name": name}}, "Idle": idle, "Tasks": {}, "Others": None}
+    seated = {f"ml/{task}": {"Name": task, "Namespace": "ml"} for task in tasks}
+    return {"Name": name, "Node": {"metadata": {"name": name}}, "Idle": idle, "Tasks": seated, "Others": None}
 
 
 def test_volcano_gets_a_reason_in_status_and_a_code(extender):
@@ -163,6 +164,20 @@ def test_volcano_gets_a_reason_in_status_and_a_code(extender):
     assert predicate("bad") == {"status": "smid: the node is faulty", "code": 3}
     extender.tracker.fleet.put(node("b", vitals=vitals(lambda gpu: {"verdict": Verdict.FAULTY} if gpu else {})))
     assert predicate("b")["code"] == 2
+
+
+def test_a_task_that_volcano_tried_and_took_back_keeps_no_other_off_its_chips():
+    extender = Extender(node("a", rings=Rings.TWO_OF_FOUR))
+    extender.post("/volcano/prioritize", {"task": {"Pod": pod("tried", 8)}, "nodes": [volcano_node("a")]})
+
+    def code(*tasks):
+        return extender.post("/volcano/predicate", {"task": volcano_task(2), "node": volcano_node("a", *tasks)})["code"]
+
+    assert [code("tried"), code(), code("tried")] == [2, 0, 2]
+    extender.post("/volcano/predicate", {"task": {"Pod": pod("tried", 8)}, "node": volcano_node("a")})
+    assert not extender.tracker.fleet.holds
+    extender.bind(pod("tried", 8), "a")
+    assert code() == 2
 
 
 def test_volcano_gets_scaled_scores_and_never_a_null(extender):
