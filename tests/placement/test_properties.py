@@ -6,13 +6,17 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
+from smid.model.vitals import ANNOTATION
 from smid.placement.decoding import MOST_DEPTH, check_depth
 from smid.placement.files import read_cluster
 from smid.placement.fleet import Fleet
+from smid.placement.kube_nodes import KubeLease, KubeNode, read_beat, read_node
 from smid.placement.placer import Placer
 from smid.placement.plans import PLAN_LIFE
 from smid.placement.service import VERBS
@@ -218,22 +222,55 @@ def test_every_damaged_stream_line_gets_one_answer():
 def test_a_damaged_request_is_refused_or_answered_in_json(path):
     rng, answered = random.Random(0), 0
     extender = Extender(node("a", leaf="x", gpu_mib=80), node("b", pool=Pool.POOLED, rings=Rings.TWO_OF_FOUR))
+    extender.bind(pod("v", priority="low"), "a")
     for number in range(1200):
         resources = {"cpu": "1", "memory": "1Gi"} | rng.choice(
             [{}, {"nvidia.com/gpumem": "9"}, {"nvidia.com/mig-1g": "1"}]
         )
         notes = rng.choice([{}, {"gang": "g", "gang_size": 2, "topology": "bestEffort"}])
         it = pod(f"p{number}", priority="high", resources=resources, **notes)
+        victims = rng.choice(
+            [
+                {"NodeNameToVictims": {"a": {"Pods": [pod("v", priority="low")]}}},
+                {"NodeNameToMetaVictims": {"a": {"Pods": [{"UID": "v"}], "NumPDBViolations": 1}}},
+            ]
+        )
+        nodes = rng.choice(
+            [{"NodeNames": ["a", "b", "c", "a"]}, {"Nodes": {"items": [{"metadata": {"name": "a"}}] * 2}}]
+        )
         body = {
-            "/preempt": {"Pod": it, "NodeNameToVictims": {"a": {"Pods": [pod("v", priority="low")]}}},
-            "/volcano/predicate": {"task": {"Pod": it}, "node": {"Name": "a"}},
+            "/preempt": {"Pod": it} | victims,
+            "/volcano/predicate": {"task": {"Pod": it}, "node": {"Name": "a", "Tasks": {"ml/v": {}}}},
             "/volcano/prioritize": {"task": {"Pod": it}, "nodes": [{"Name": "a"}]},
-        }.get(path, {"Pod": it, "NodeNames": ["a", "b", "c"]})
+        }.get(path, {"Pod": it} | nodes)
         extender.now += 7
         with suppress(SmidError):
             json.loads(VERBS[path](extender.advisor, damaged_bytes(rng, body)))
             answered += 1
     assert 0 < answered < 1200
+
+
+def test_a_damaged_node_or_heartbeat_is_skipped_or_scored():
+    rng, scored, extender = random.Random(0), 0, Extender(node("a"))
+    extender.bind(pod("there", resources={"nvidia.com/gpumem": "9"}), "a")
+    register = [{"id": f"GPU-{n}", "devmem": 80, "health": True} for n in range(2)]
+    told = {"gpus": [{"uuid": "GPU-0", "numa": 0, "busy": 3, "holders": ["pod ml/there"]}] * 2, "last_fault": 5}
+    labels = {"smid.io/health": "healthy", "smid.io/leaf": "x", "nvidia.com/gpu.replicas": "2"}
+    for number in range(1500):
+        sizes = {"cpu": "8", "memory": "1Gi", rng.choice(["nvidia.com/gpu", "huawei.com/Ascend910"]): rng.choice("48")}
+        notes = rng.choice([{}, {"hami.io/node-nvidia-register": json.dumps(damaged(rng, register))}])
+        found = {
+            "metadata": {"labels": labels, "annotations": notes},
+            "status": {"capacity": sizes, "allocatable": sizes},
+        }
+        lease = {"metadata": {"name": "node-a", "annotations": {ANNOTATION: json.dumps(damaged(rng, told))}}}
+        extender.tracker.put_beat("node-a", read_beat(msgspec.convert(lease, KubeLease)))
+        extender.now += 7
+        with suppress(msgspec.ValidationError, SmidError):
+            extender.tracker.put_node(replace(read_node(msgspec.convert(damaged(rng, found), KubeNode)), name="a"))
+            assert 0 <= extender.scores(pod(f"p{number}", rng.choice([0, 1, 2])))["a"] <= 10
+            scored += 1
+    assert 0 < scored < 1500
 
 
 def test_nesting_is_measured_exactly_whatever_the_strings_hold():
