@@ -114,5 +114,5 @@ def place(
     else:
         from .place_view import show
 
-        show(answer, before)
+        show(answer, before, fleet.in_doubt)
     return 0 if answer["placed"] else 1

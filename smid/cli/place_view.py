@@ -12,12 +12,14 @@ from .common import console
 _MOST_SHOWN = 20
 
 
-def show(answer: Answer, free: Fragmentation) -> None:
+def show(answer: Answer, free: Fragmentation, in_doubt: bool) -> None:
     if not answer["placed"]:
         click.echo(f"Not placed: {answer['reason']}.")
     for number, pod in enumerate(answer.get("pods", ())):
         gpus = f", GPU {','.join(map(str, pod['gpus']))}" if pod["gpus"] else ""
         click.echo(f"Pod {number}: {printable(pod['node'])}{gpus}")
+    if in_doubt:
+        click.echo("Over a third of the fleet reads faulty, so faulty nodes are ranked last instead of being refused.")
     if "nodes" in answer:
         _show_opinions(answer["nodes"])
     click.echo(

@@ -41,12 +41,3 @@ def decode(data: bytes | str | msgspec.Raw, kind: type[T], where: str = "") -> T
         raise SmidError(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise SmidError(f"{where}{': ' if where else ''}{printable(str(error), 300)}") from None
-
-
-def typed_by_hand(data: bytes, kind: type[T]) -> T:
-    check_depth(data)
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeError:
-        raise SmidError("the text is not UTF-8; save it as that") from None
-    return decode(text, kind)

@@ -1,10 +1,12 @@
 """The cluster file and a job stream's lines. An unknown key is an error: a typo must not pass for a default."""
 
 import math
+import re
+from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import Annotated, BinaryIO, Literal
+from typing import Annotated, BinaryIO, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
@@ -13,7 +15,7 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.text import printable
 from ..model.vitals import Vitals
-from .decoding import typed_by_hand
+from .decoding import check_depth, decode
 from .rings import CHIPS
 from .values import (
     MOST_AMOUNT,
@@ -30,6 +32,8 @@ from .values import (
     Topology,
 )
 
+T = TypeVar("T")
+
 MOST_FILE = 64 << 20
 MOST_LINE = 64 << 10
 MOST_PROFILES = 64
@@ -38,6 +42,16 @@ Name = Annotated[str, Meta(min_length=1, max_length=253)]
 Label = Annotated[str, Meta(max_length=253)] | None
 Amount = Annotated[int, Meta(ge=0, le=MOST_AMOUNT)]
 Slices = Annotated[dict[Name, Annotated[int, Meta(ge=1, le=1024)]], Meta(max_length=MOST_PROFILES)]
+Health = Literal["healthy", "degraded", "unknown", "faulty"]
+
+_CHOICES: dict[str, Iterable[str]] = {
+    "health": get_args(Health),
+    "pool": Pool,
+    "rings": Rings,
+    "topology": Topology,
+    "policy": Policy,
+    "priority": Priority,
+}
 
 
 class _NodeEntry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -46,7 +60,7 @@ class _NodeEntry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     cpu_milli: Amount
     memory_mib: Amount
     model: Label = None
-    health: Literal["healthy", "degraded", "unknown", "faulty"] | None = None
+    health: Health | None = None
     leaf: Label = None
     spine: Label = None
     nvlink_domain: Label = None
@@ -56,6 +70,7 @@ class _NodeEntry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     mig: Slices = {}
     rings: Rings | None = None
     vitals: Vitals | None = None
+    guids: list[str] = []  # for `smid fabric`, which reads the same file
 
     def __post_init__(self) -> None:
         if self.rings and (self.gpus != CHIPS[self.rings] or self.replicas > 1):
@@ -129,18 +144,19 @@ class _Either(msgspec.Struct):
 
 
 def read_cluster(stream: BinaryIO, name: str) -> list[Node]:
+    data = stream.read(MOST_FILE + 1)
     try:
-        if len(data := stream.read(MOST_FILE + 1)) > MOST_FILE:
+        if len(data) > MOST_FILE:
             raise SmidError(f"the file is larger than {MOST_FILE >> 20} MiB")
         if not data.strip():
             raise SmidError("the file is empty")
-        entries = typed_by_hand(data, _ClusterFile).nodes
+        entries = _parse(data, _ClusterFile).nodes
         if twice := [node for node, times in Counter(entry.name for entry in entries).items() if times > 1]:
             raise SmidError(f"two nodes are named {printable(twice[0])}")
         if len({profile for entry in entries for profile in entry.mig}) > MOST_PROFILES:
             raise SmidError(f"there are more than {MOST_PROFILES} MIG profiles")
     except SmidError as error:
-        raise SmidError(f"{name}: {error}") from None
+        raise SmidError(f"{name}: {_by_line(str(error), data)}") from None
     return [entry.node() for entry in entries]
 
 
@@ -158,4 +174,24 @@ def numbered_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
 def read_line(line: bytes) -> Job | Release:
     if len(line) > MOST_LINE:
         raise SmidError(f"the line is longer than {MOST_LINE >> 10} KiB")
-    return typed_by_hand(line, Release) if typed_by_hand(line, _Either).release else typed_by_hand(line, Job)
+    return _parse(line, Release) if _parse(line, _Either).release else _parse(line, Job)
+
+
+def _parse(data: bytes, kind: type[T]) -> T:
+    check_depth(data)
+    try:
+        return decode(data.decode("utf-8-sig"), kind)
+    except UnicodeError:
+        raise SmidError("the text is not UTF-8; save it as that") from None
+    except SmidError as error:
+        if (match := re.fullmatch(r"Invalid enum value .*\.(\w+)`", str(error))) and match[1] in _CHOICES:
+            raise SmidError(f"{error}; write one of {', '.join(_CHOICES[match[1]])}") from None
+        raise
+
+
+def _by_line(problem: str, data: bytes) -> str:
+    """The decoder counts bytes, and an editor lines."""
+    if not (match := re.fullmatch(r"(JSON is malformed: .*) \(byte (\d+)\)", problem)):
+        return problem
+    line = data.removeprefix(BOM_UTF8).count(b"\n", 0, int(match[2])) + 1
+    return f"{match[1]} (line {line})"

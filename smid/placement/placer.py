@@ -10,7 +10,7 @@ from .files import Job, Release, numbered_lines, read_line
 from .fleet import Fleet
 from .fragmentation import fragmentation
 from .gangs import NoRoom, place
-from .values import Hold, Policy, Topology
+from .values import Demand, Hold, Policy, Topology
 
 Answer = dict[str, Any]
 
@@ -26,9 +26,11 @@ class Placer:
         if job.name in self._pods:
             raise SmidError(f"job {printable(job.name)} is placed already; release it first")
         demand = job.demand(self._policy)
-        if demand.gpus <= self.fleet.room.shape[1]:  # what no node could ever take teaches nothing
+        if not self._oversized(demand):
             self.fleet.workload.see(demand)
-        why = {"nodes": opinions(self.fleet, demand)} if self._explain else {}
+        why: Answer = {}
+        if self._explain:
+            why = {"nodes": opinions(self.fleet, demand), "fragmentation": fragmentation(self.fleet)}
         try:
             keys = [(job.name, pod) for pod in range(job.pods)]
             holds = place(self.fleet, demand, keys, job.topology or Topology.NONE)
@@ -37,7 +39,7 @@ class Placer:
         else:
             self._pods[job.name] = job.pods
             answer = {"name": job.name, "placed": True, "pods": [_pod(hold) for hold in holds]}
-        return answer | why | ({"fragmentation": fragmentation(self.fleet)} if self._explain else {})
+        return answer | why
 
     def release(self, name: str) -> Answer:
         if name not in self._pods:
@@ -55,6 +57,14 @@ class Placer:
             except SmidError as error:
                 answer = {"error": str(error), "line": number}
             yield answer
+
+    def _oversized(self, demand: Demand) -> bool:
+        """Most likely a slip, such as bytes for MiB, from which the workload must learn nothing."""
+        return bool(
+            demand.gpus > self.fleet.room.shape[1]
+            or demand.cpu_milli > self.fleet.cpu_total.max(initial=0)
+            or demand.memory_mib > self.fleet.memory_total.max(initial=0)
+        )
 
 
 def _pod(hold: Hold) -> Answer:

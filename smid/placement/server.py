@@ -1,5 +1,6 @@
 """HTTP for the scorer. Each client has a thread, and nothing is shared until its request has fully arrived."""
 
+import io
 import re
 import socket
 import ssl
@@ -10,18 +11,20 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ..model.errors import SmidError
 from ..model.text import printable
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 MOST_BODY = 64 << 20  # Volcano sends every candidate in full
 MOST_CLIENTS = 128
-_MOST_BUFFERED = 4 * MOST_BODY
+MOST_BUFFERED = 4 * MOST_BODY
 _SILENCE = 120  # longer than Go keeps an idle connection, so that the scheduler is the one to hang up
-_PIECE = 1 << 20
 
 
 class Reply(NamedTuple):
@@ -60,7 +63,7 @@ class _Client:
 
 
 class Server:
-    """When clients or their unfinished bodies grow too many, those that were served least recently make way."""
+    """When clients or their unfinished requests grow too many, those that were served least recently make way."""
 
     def __init__(self, listen: str, answer: Callable[[str, str, bytes], Reply], tls: ssl.SSLContext | None) -> None:
         if not (match := re.fullmatch(r"\[?([!-~]+?)\]?:([0-9]{1,5})", listen)) or int(match[2]) > 65535:
@@ -96,7 +99,7 @@ class Server:
     def buffer(self, client: _Client, size: int) -> None:
         with self._lock:
             client.buffered += size
-            while sum(other.buffered for other in self._clients) > _MOST_BUFFERED:
+            while sum(other.buffered for other in self._clients) > MOST_BUFFERED:
                 self._displace(min((it for it in self._clients if it.buffered), key=lambda it: it.served))
 
     def _least_missed(self) -> _Client:
@@ -118,6 +121,21 @@ class Server:
                 self._clients.pop(client, None)
 
 
+class _Metered(io.RawIOBase):
+    """What a client sends. Its headers count as its body does, since they too may run to megabytes."""
+
+    def __init__(self, client: _Client, server: Server) -> None:
+        self._client, self._server = client, server
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        size = self._client.connection.recv_into(buffer)
+        self._server.buffer(self._client, size)
+        return size
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     default_request_version = "HTTP/1.0"  # so that even the answer to nonsense has a status line
@@ -126,18 +144,18 @@ class _Handler(BaseHTTPRequestHandler):
         self._client, self._server = client, server
         super().__init__(client.connection, address, server)  # type: ignore[arg-type]
 
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self.rfile = io.BufferedReader(_Metered(self._client, self._server))
+
     def do_GET(self) -> None:
         if (size := self._size()) is None:
             return
-        pieces = []
-        while size:
-            if not (piece := self.rfile.read(min(size, _PIECE))):
-                self.close_connection = True
-                return
-            pieces.append(piece)
-            size -= len(piece)
-            self._server.buffer(self._client, len(piece))
-        self._send(self._server.answer(self.command, self.path.partition("?")[0], b"".join(pieces)))
+        if len(body := self.rfile.read(size)) < size:
+            self.close_connection = True
+            return
+        self._send(self._server.answer(self.command, self.path.partition("?")[0], body))
         self._client.served, self._client.buffered = time.monotonic(), 0
 
     do_POST = do_GET

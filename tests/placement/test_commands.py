@@ -4,13 +4,13 @@ import json
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPConnection
 
 import pytest
 
 from smid.placement.files import MOST_FILE, MOST_LINE
-from smid.placement.server import MOST_BODY, MOST_CLIENTS
+from smid.placement.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENTS
 from tests.lab import rest
 from tests.lab.install import need_conda
 from tests.placement.support import SMID, Scorer, pod
@@ -62,6 +62,7 @@ def test_bad_lines_get_an_error_each_and_the_stream_goes_on(cluster):
         '{"name": "j"}': "placed already",
         '{"name": "k", "gpus": 1.5}': "whole number",
         '{"name": "k", "gpu": 1}': "unknown field `gpu`",
+        '{"name": "k", "topology": "singleswitch"}': "write one of none, bestEffort, singleSwitch, singleDomain",
         '{"release": "k"}': "no job named k",
         "[" * 100: "nested",
         "x" * 3 * MOST_LINE: "longer than",
@@ -81,12 +82,29 @@ def test_bad_lines_get_an_error_each_and_the_stream_goes_on(cluster):
         ([{"name": "n1"}], "missing required field `gpus` - at `$.nodes[0]`"),
         ([NODES[0] | {"helth": "faulty"}], "unknown field `helth`"),
         ([NODES[0] | {"gpus": 10**6}], "<= 128"),
+        ([NODES[0] | {"health": "OK"}], "`$.nodes[0].health`; write one of healthy, degraded, unknown, faulty"),
     ],
 )
 def test_a_bad_cluster_file_is_one_line_and_exit_3(nodes, cause):
     done = smid("place", "--cluster", "-", stdin=json.dumps({"nodes": nodes}))
     assert (done.returncode, done.stderr.count("\n")) == (3, 1)
     assert cause in done.stderr
+
+
+def test_a_cluster_file_that_is_no_json_is_refused_with_the_line():
+    done = smid("place", "--cluster", "-", stdin='\ufeff{"nodes": [\r\n\r\n# rack 2\r\n]}')
+    assert (done.returncode, done.stderr) == (3, "smid: -: JSON is malformed: invalid character (line 3)\n")
+
+
+def test_the_cluster_file_of_smid_fabric_serves_too():
+    nodes = [NODES[0] | {"guids": ["e09d:7303:007a:4bd8"]}]
+    assert smid("place", "--cluster", "-", stdin=json.dumps({"nodes": nodes})).returncode == 0
+
+
+def test_a_person_is_told_when_faulty_nodes_take_work(cluster):
+    done = smid("place", "--cluster", "-", stdin=json.dumps({"nodes": NODES[2:]}))
+    assert "Pod 0: n3" in done.stdout and "reads faulty" in done.stdout
+    assert "reads faulty" not in smid("place", "--cluster", cluster).stdout
 
 
 def test_an_oversized_cluster_file_is_refused(tmp_path):
@@ -102,6 +120,8 @@ def test_explain_gives_each_node_its_factors_or_its_refusal(cluster):
     assert best["cost"] == pytest.approx(sum(best["factors"].values()), abs=0.01)
     assert refused == {"node": "n3", "refused": "the node is faulty"}
     assert answer["fragmentation"]["free"] == 16
+    streamed = smid("place", "--cluster", cluster, "--stream", "--explain", stdin='{"name": "job", "gpus": 2}')
+    assert json.loads(streamed.stdout) == answer
     text = smid("place", "--cluster", cluster, "--gpus=8", "--pods=3", "--explain")
     assert text.returncode == 1
     assert all(part in text.stdout for part in ("only 2 of 3 pods", "n3: the node is faulty", "Fragmentation: 0%"))
@@ -145,6 +165,23 @@ def test_idle_and_slow_clients_neither_stall_it_nor_displace_the_scheduler(score
             client = stack.enter_context(socket.create_connection(("127.0.0.1", scorer.port)))
             client.sendall([b"", b"POST /fil", b"POST /filter HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"][number % 3])
         assert scorer.post("/filter", REQUEST)["NodeNames"] == ask(scheduler) == ["n1", "n2"]
+
+
+@pytest.mark.parametrize(
+    ("start", "pieces"),
+    [(b"", 99), (b"Content-Length: %d\r\n\r\n" % MOST_BODY, 1000)],
+    ids=["headers", "body"],
+)
+def test_when_unfinished_requests_grow_too_large_the_oldest_makes_way(scorer, start, pieces):
+    unfinished = b"POST /filter HTTP/1.1\r\n" + start + b"X: %b\r\n" % (b"x" * 65000) * pieces
+    with ExitStack() as stack:
+        clients = []
+        for _ in range(MOST_BUFFERED // len(unfinished) + 1):
+            clients.append(stack.enter_context(socket.create_connection(("127.0.0.1", scorer.port), timeout=30)))
+            clients[-1].sendall(unfinished)
+        with suppress(ConnectionResetError):
+            assert clients[0].recv(1) == b""
+        assert scorer.post("/filter", REQUEST)["NodeNames"] == ["n1", "n2"]
 
 
 def test_tls_can_require_a_client_certificate(cluster, tmp_path):

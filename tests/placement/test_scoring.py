@@ -88,6 +88,15 @@ def test_a_hungry_pod_goes_where_it_strands_no_gpu():
     assert what.nodes(gpus=1, cpu_milli=30000) == ["rich"]
 
 
+@pytest.mark.parametrize("typo", [{"memory_mib": 64 << 30}, {"cpu_milli": 10**9}])
+def test_a_job_larger_than_every_node_does_not_change_where_the_next_ones_go(typo):
+    what = What(node("lean", 4, cpu_milli=32000), node("rich", 4, cpu_milli=128000), node("first", 1, model="x"))
+    what.nodes(gpus=1, cpu_milli=2000, models=["x"])
+    before = opinions(what.fleet, hungry := Demand(gpus=1, cpu_milli=30000))
+    assert "too small" in what.refusal(gpus=1, **typo)
+    assert opinions(what.fleet, hungry) == before
+
+
 def test_a_model_that_others_need_is_spared():
     what = What(node("rare", model="A"), node("common", model="B"), node("common2", model="B"))
     what.nodes(gpus=2, models=["A"])
