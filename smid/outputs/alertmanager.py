@@ -20,6 +20,7 @@ from .base import Output
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
 _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, which must not pass for a cure
+_SKEW = 30.0  # the server ignores an earlier end that still lies ahead by its own clock
 _NOTICE_LIFE = 900.0
 _DRILL_LIFE = 300.0  # a drill is over at once, but an alert that ends within `group_wait` reaches nobody
 _LASTING = ("SmidIncident", "SmidNodeHeld", "SmidWaitingForBudget", "SmidStoreFailing")
@@ -40,6 +41,8 @@ class Alert(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class AlertmanagerOutput(Output):
+    period = _RESEND
+
     def __init__(
         self, name: str, url: str, ca_file: Path | None, outbox: Outbox, clock: Callable[[], float] = time.time
     ) -> None:
@@ -65,10 +68,10 @@ class AlertmanagerOutput(Output):
         # What keeps coming back stays one alert, until it has calmed down.
         firing = {key: alert for key, alert in self._firing.items() if self._repeats.often(key, now)} | present
         if firing != self._firing or not 0 <= now - self._sent < _RESEND:
-            over = [_ending(alert, now) for key, alert in self._firing.items() if key not in firing]
-            self._post(over + [_ending(alert, now + _LIFE) for alert in firing.values()])
+            over = [_timed(alert, now - _SKEW, 0) for key, alert in self._firing.items() if key not in firing]
+            self._post(over + [_timed(alert, now, _LIFE) for alert in firing.values()])
             self._firing, self._sent = firing, now
-            self.period = _RESEND / 4 if firing else None
+            self.period = _RESEND / 4 if firing else _RESEND
         while news := self._feed.read(status, now):
             self._post(list({alert.key: alert for it in news for alert in _passing(it, status, now)}.values()))
             self._feed.done()
@@ -84,12 +87,13 @@ class AlertmanagerOutput(Output):
             found = msgspec.json.decode(
                 call(self._url, f"{self._url}/api/v2/alerts?{query}", self._ca_file), type=list[Alert]
             )
-            return {it.key: replace(it, starts_at=None) for it in found if it.labels.get("alertname") in _LASTING}
+            return {it.key: it for it in found if it.labels.get("alertname") in _LASTING}
         return {}
 
 
-def _ending(alert: Alert, end: float) -> Alert:
-    return replace(alert, ends_at=timestamp(end))
+def _timed(alert: Alert, start: float, life: float) -> Alert:
+    """Given no start, the server takes the end for it. Of starts that overlap, it keeps the first."""
+    return replace(alert, starts_at=timestamp(start), ends_at=timestamp(start + life))
 
 
 def _alert(name: str, status: Status, grave: bool, labels: dict[str, str], **annotations: str | None) -> Alert:
@@ -131,9 +135,9 @@ def _passing(news: News, status: Status, now: float) -> Iterator[Alert]:
     if news.drill and news.action == OPENED:
         labels = {"drill": "true", "incident": news.incident}
         grave = news.fields.get("severity") == Severity.FAULTY
-        yield _ending(_alert("SmidDrill", status, grave, labels, summary=news.message), now + _DRILL_LIFE)
+        yield _timed(_alert("SmidDrill", status, grave, labels, summary=news.message), now, _DRILL_LIFE)
     elif news.action not in _IN_STATUS:
         alert = _alert(
             "SmidNotice", status, False, {"event": news.action}, summary=news.message, incident=news.incident
         )
-        yield _ending(alert, now + _NOTICE_LIFE)
+        yield _timed(alert, now, _NOTICE_LIFE)

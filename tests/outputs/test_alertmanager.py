@@ -3,6 +3,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from smid.model.clock import timestamp
 from smid.model.errors import SmidError
 from smid.model.event import Event
 from smid.model.findings import Severity
@@ -81,18 +82,37 @@ def test_a_closing_during_an_outage_is_resolved_afterwards(alertmanagers, store)
     assert names(server) == []
 
 
-def test_a_flapping_fault_stays_one_alert_until_it_calms_down(alertmanagers, store):
-    now, server, gaps = [time.time() - 3000], alertmanagers(), 0
+def test_an_alert_starts_when_it_first_fires_and_ends_though_the_hosts_clock_is_ahead(alertmanagers, store):
+    began, server = time.time() - 600, alertmanagers()
+    now = [began]
     output = output_of(store, server.url, lambda: now[0])
+    for _ in range(2):
+        output.converge(FAULTY)
+        assert [alert["startsAt"] for alert in server.firing()] == [timestamp(began)]
+        now[0] = time.time() + 20
+    output.converge(HEALTHY)
+    assert server.firing() == []
+
+
+def test_a_flapping_fault_stays_one_alert(alertmanagers, store):
+    server, gaps = alertmanagers(), 0
+    output = output_of(store, server.url)
     for number in range(20):
         output.converge(replace(FAULTY, incidents=[replace(LOST_GPU, id=str(number))]))
         output.converge(HEALTHY)
         gaps += not server.firing()
     assert (gaps, names(server)) == (2, ["SmidIncident"])
-    now[0] += 3601
-    output.converge(HEALTHY)
-    sent = server.firing()  # its end lies ahead only because this test's clock does
-    assert [alert["endsAt"][:16] for alert in sent] == [time.strftime("%Y-%m-%dT%H:%M", time.gmtime(now[0]))]
+
+
+def test_a_flapping_fault_is_resolved_once_it_has_calmed_down(alertmanagers, store):
+    now, server = [time.time() - 3601], alertmanagers()
+    output = output_of(store, server.url, lambda: now[0])
+    for status in (FAULTY, HEALTHY) * 3:
+        output.converge(status)
+    for later, firing in ((3000, ["SmidIncident"]), (601, [])):
+        now[0] += later
+        output.converge(HEALTHY)
+        assert names(server) == firing
 
 
 def test_what_needs_a_person_fires_and_the_past_does_not(alertmanagers, store):
