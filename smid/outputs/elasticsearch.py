@@ -1,6 +1,7 @@
 """Events from the store to a data stream, in order, each under its own id so that a retry makes no twin."""
 
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,11 @@ REJECTED_FILE = "elasticsearch-rejected.jsonl"
 _REJECTED_BYTES = 4 << 20  # past this the file makes way for a new one, and its predecessor goes
 _REJECTED = "elasticsearch_rejected_events"
 _BATCH = 500
+# These come with status 400 as a malformed event does, but would meet every event until an administrator mends them.
+_SERVERS_FAULT = re.compile(
+    "index_closed_exception|invalid_index_name_exception|validation_exception"
+    "|illegal_argument_exception: (Validation Failed|pipeline with id|no write index)"
+)
 
 
 class ElasticsearchOutput(Output):
@@ -117,8 +123,9 @@ class ElasticsearchOutput(Output):
             for (position, body), item in zip(batch, items, strict=True):
                 error = item.get("error", {})
                 reason = printable(str(error.get("reason")), 200)
-                # A closed index answers 400 too, which is no fault of the event.
-                if item["status"] == 400 and error.get("type") != "index_closed_exception":
+                if item.get("failure_store") == "used":  # a rejection, though it comes as a success
+                    self._set_aside(msgspec.json.decode(body), "the server put it in the data stream's failure store")
+                elif item["status"] == 400 and not _SERVERS_FAULT.match(f"{error.get('type')}: {reason}"):
                     self._set_aside(msgspec.json.decode(body), reason)
                 elif item["status"] >= 300 and item["status"] != 409:
                     if item["status"] in (401, 403, 404):

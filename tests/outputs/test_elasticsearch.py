@@ -138,6 +138,29 @@ def test_a_full_index_keeps_events_waiting(search, store, stream):
     assert indexed(search, stream) == sorted(ids)
 
 
+def test_a_cluster_with_no_room_for_a_shard_keeps_events_waiting(search, store, stream):
+    output, ids = output_of(store, search.url, stream), record(store, "one")
+    search.request("PUT", f"/{unique('filler')}")
+    search.request("PUT", "/_cluster/settings", {"transient": {"cluster.max_shards_per_node": 1}})
+    try:
+        with pytest.raises(SmidError, match="shards"):
+            output.converge(STATUS)
+    finally:
+        search.request("PUT", "/_cluster/settings", {"transient": {"cluster.max_shards_per_node": None}})
+    output.converge(STATUS)
+    assert indexed(search, stream) == ids
+
+
+def test_a_missing_ingest_pipeline_keeps_events_waiting(search, store, stream):
+    output, _ = output_of(store, search.url, stream), record(store, "one")
+    output.converge(STATUS)
+    search.request("PUT", f"/{stream}/_settings", {"index.default_pipeline": "deleted"})
+    record(store, "two")
+    with pytest.raises(SmidError, match="pipeline"):
+        output.converge(STATUS)
+    assert backlog(store) == 1
+
+
 class Guarded(BaseHTTPRequestHandler):
     """What the real engine has no security for: one secret, which may write small batches."""
 
@@ -154,7 +177,7 @@ class Guarded(BaseHTTPRequestHandler):
             status, reply = 413, {}
         else:
             self.server.ids += [json.loads(line)["create"]["_id"] for line in lines[::2]]
-            status, reply = 200, {"items": [{"create": {"status": 201}}] * (len(lines) // 2)}
+            status, reply = 200, {"items": [{"create": self.server.item}] * (len(lines) // 2)}
         self.send_response_only(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("X-Elastic-Product", "Elasticsearch")
@@ -171,6 +194,7 @@ def serving(tls=None):
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.ids, server.put, server.manages, server.authorization = [], {}, False, "ApiKey new-secret"
+        server.item = {"status": 201}
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield server
         server.shutdown()
@@ -205,6 +229,14 @@ def secured(tmp_path):
 def key(tmp_path):
     (tmp_path / "key").write_text("new-secret\n")
     return tmp_path / "key"
+
+
+def test_an_event_that_went_to_the_failure_store_counts_as_rejected(guarded, store, key, tmp_path):
+    guarded.item, [lost] = {"status": 201, "failure_store": "used"}, record(store, "one")
+    settings = ElasticsearchSettings(url=guarded.url, api_key_file=key)
+    ElasticsearchOutput(settings, Outbox(store, "elasticsearch"), tmp_path).converge(STATUS)
+    aside = json.loads((tmp_path / REJECTED_FILE).read_text())
+    assert (aside["document"]["event"]["id"], backlog(store)) == (lost, 0)
 
 
 def test_tls_trusts_only_the_given_ca(secured, store, key):
