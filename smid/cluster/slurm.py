@@ -63,7 +63,13 @@ class SlurmCluster:
 
     def release(self) -> None:
         with self._changing() as node:
-            self._control.update(node, Marks(repairs=node.marks.repairs), *["State=RESUME"] * node.ours)
+            if node.ours and "INVALID_REG" in node.state:
+                # Slurm would take the comment and refuse the state, and so leave a drain that is nobody's.
+                self._control.update(node, Marks(drained=True, repairs=node.marks.repairs))
+                raise ClusterError(f"restart slurmd, whose last report Slurm refused: {_safe(node.reason)}")
+            # RESUME would also call off an administrator's `scontrol reboot`.
+            state = "UNDRAIN" if node.state & {"REBOOT_REQUESTED", "REBOOT_ISSUED"} else "RESUME"
+            self._control.update(node, Marks(repairs=node.marks.repairs), *[f"State={state}"] * node.ours)
 
     def hand_over(self) -> None:
         with self._changing() as node:

@@ -19,7 +19,7 @@ _MARKS = re.compile(r" ?\[smid ([^\]]*)\]")
 # What Slurm may write over smid's reason, as a result of the same fault or of its repair.
 _SLURMS_OWN = re.compile(
     r"Not responding|Node unexpectedly rebooted|(Prolog|Epilog) error|Kill task failed|batch job complete failure"
-    r"|gres/gpu count (reported lower|too low)"
+    r"|gres/gpu(:\S+)? (count (reported lower|too low)|(count|type) changed)"
 )
 
 

@@ -100,7 +100,13 @@ def test_lesson_41_a_resume_is_seen_and_not_fought(slurm, join):
 
 @pytest.mark.parametrize(
     ("state", "reason"),
-    [("DOWN", "Node unexpectedly rebooted"), ("DOWN", "Not responding"), ("DRAIN", "Kill task failed")],
+    [
+        ("DOWN", "Node unexpectedly rebooted"),
+        ("DOWN", "Not responding"),
+        ("DRAIN", "Kill task failed (JobId=7 StepId=0)"),
+        ("DRAIN", "gres/gpu:h100 count too low (7 < 8)"),
+        ("DRAIN", "gres/gpu count changed and jobs are using them (8 != 7)"),
+    ],
 )
 def test_slurms_own_reason_takes_neither_the_node_nor_its_slot_from_smid(slurm, join, state, reason):
     before = join("gpu1")
@@ -113,6 +119,31 @@ def test_slurms_own_reason_takes_neither_the_node_nor_its_slot_from_smid(slurm, 
     assert after.views[-1].ours
     after.release()
     assert not after.views[-1].out_of_service
+
+
+def test_a_release_keeps_an_administrators_pending_reboot(slurm, join):
+    with slurm.config.open("a") as config:
+        config.write("RebootProgram=/bin/true\n")
+    slurm.stop_controller()
+    slurm.start_controller()
+    slurm.submit("gpu1", 600)
+    cluster = join("gpu1")
+    cluster.cordon("Xid 79")
+    slurm.run("scontrol", "reboot", "gpu1")
+    cluster.release()
+    assert {"DRAIN", "REBOOT_REQUESTED"} & set(slurm.node("gpu1").state.split("+")) == {"REBOOT_REQUESTED"}
+
+
+def test_a_node_whose_registration_is_invalid_stays_smids_but_frees_its_repair_slot(tmp_path):
+    record = "NodeName=gpu1\n State=IDLE+DRAIN+INVALID_REG\n Reason=gres/gpu count too low (7 < 8) [slurm@1]\n"
+    scontrol, updates = tmp_path / "scontrol", tmp_path / "updates"
+    scontrol.write_text(
+        f'#!/bin/sh\n[ "$1" != update ] || echo "$@" >> {updates}\necho "{record} Comment=[smid drained repairing]"\n'
+    )
+    scontrol.chmod(0o755)
+    with pytest.raises(ClusterError, match="restart slurmd"):
+        SlurmCluster(Settings(node_name="gpu1", slurm=SlurmSettings(scontrol=str(scontrol)))).release()
+    assert updates.read_text() == "update NodeName=gpu1 Comment=[smid drained]\n"
 
 
 def test_slurms_own_drain_of_a_node_that_smid_had_not_drained_stays(slurm, join):
