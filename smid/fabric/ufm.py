@@ -33,8 +33,11 @@ class _Port(msgspec.Struct):
     description: str | None = None  # "Switch IB Port" or "Computer IB Port"
     guid: str | None = None
     number: int | None = None
+    name: str | None = None  # GUID_NUMBER
+    node_description: str | None = None
     system_name: str | None = None
     logical_state: str | None = None
+    peer: str | None = None  # the other end's name: all that an older UFM says of it
     peer_guid: str | None = None
     peer_node_guid: str | None = None  # of the whole system, which a host's adapters may share
     peer_node_name: str | None = None
@@ -75,19 +78,22 @@ def _secret(path: Path | None, option: str, variable: str) -> bytes:
 
 def read_ufm(url: str, login: Login, ca: Path | None = None) -> Wiring:
     """The switches' ports tell all: each names the switch or adapter at its other end."""
-    ports = [port for port in _ports(url, login, ca) if (port.description or "").startswith("Switch")]
+    every = list(_ports(url, login, ca))
+    ports = [port for port in every if (port.description or "").startswith("Switch")]
+    descriptions = {port.name: re.sub(r":\d+$", "", port.node_description or "") for port in every if port.name}
     wiring = Wiring(switches={it: port.system_name or "" for port in ports if (it := guid(port.guid))})
     if not wiring.switches:
         raise SmidError("UFM lists no active switch port")
     for port in ports:
-        switch, peer = guid(port.guid), guid(port.peer_guid) or guid(port.peer_node_guid)
+        switch, far = guid(port.guid), port.peer or ""
+        peer = guid(port.peer_guid) or guid(far.partition("_")[0]) or guid(port.peer_node_guid)
         if not switch or not peer or (port.logical_state or "").lower() == "down":
             continue
         if other := next((it for it in (peer, guid(port.peer_node_guid)) if it in wiring.switches), None):
             wiring.join(switch, other)
         else:
-            described = (it for it in (port.peer_node_description, port.peer_node_name) if it and it != "N/A")
-            wiring.adapters[peer] = next(described, "")
+            described = (port.peer_node_description, descriptions.get(far), port.peer_node_name)
+            wiring.adapters[peer] = next((it for it in described if it and it != "N/A"), "")
             wiring.plug(peer, switch, port.number or 0)
     wiring.check_size()
     return wiring

@@ -94,6 +94,25 @@ def test_a_password_from_a_file_works_and_so_does_a_ufm_that_does_not_page(ufm, 
     assert len(ufm.asked) == 1
 
 
+def test_an_older_ufm_that_names_only_the_peer_port_gives_the_same_tree(ufm, expected):
+    plan = two_racks()
+    older = [
+        {
+            "description": "Switch IB Port" if device in plan.switches else "Computer IB Port",
+            "guid": guid(device),
+            "number": number,
+            "name": f"{guid(device)}_{number}",
+            "system_name": device.split()[0],
+            "node_description": f"{device}:{number}",
+            "peer": f"{guid(peer)}_{far}",
+        }
+        for device, cables in plan.ports().items()
+        for number, peer, far in cables
+    ]
+    ufm.canned = 200, json.dumps(older)
+    assert output(*ufm.options, env=TOKEN) == expected
+
+
 def test_a_server_that_is_not_trusted_gets_no_credentials(ufm):
     assert "--ufm-ca" in refusal("--ufm", ufm.url, env=TOKEN)
     assert ufm.asked == []
