@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Recovery, Severity
-from smid.model.pci import pci_address
+from smid.model.pci import PCI_PATTERN, pci_address
 
 from .wording import aside
 
@@ -54,7 +54,7 @@ LOW_POWER = Reason(
 # Kernels differ in which of the driver, the address, the interface and the function's name come first.
 _PREFIX = re.compile(
     r"(?=mlx5_|[0-9a-f]{4,8}:)(?:mlx5_core:? )?"
-    r"(?:(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])(?: [\w.-]+)?: ?)?"
+    rf"(?:(?P<pci>{PCI_PATTERN})(?: [\w.-]+)?: ?)?"
     r"(?:[\w.]+:\d+: ?\(pid \d+\): ?)?"
 )
 _MESSAGES = [

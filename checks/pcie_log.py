@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from smid.health.check import LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
-from smid.model.pci import pci_address
+from smid.model.pci import PCI_PATTERN, pci_address
 
 FATAL = Reason(
     "aer-fatal",
@@ -34,16 +34,15 @@ CORRECTED = Reason(
     clears=Clears.QUIET,
 )
 
-_PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
-_REPORTER = rf"(?:[\w-]* )?(?P<reporter>{_PCI}): "
+_REPORTER = rf"(?:[\w-]* )?(?P<reporter>{PCI_PATTERN}): "
 # Linux 6.8 changed "Corrected" to "Correctable", and "received:" to "message received from".
 _AER = re.compile(
     rf"{_REPORTER}(?:AER: +)?(?:(?:PCIe|CXL) Bus Error: severity=|Multiple )?"
     r"(?:Correct(?:ed|able)|Uncorrect(?:ed|able) \((?P<word>Fatal|Non-Fatal)\))"
-    rf"(?: error (?:message )?received(?::| from)? ?(?P<source>{_PCI})?|, type=(?P<layer>[^,]*))"
+    rf"(?: error (?:message )?received(?::| from)? ?(?P<source>{PCI_PATTERN})?|, type=(?P<layer>[^,]*))"
 )
 # With Downstream Port Containment a port takes the link down and keeps the error, so no AER line need come.
-_DPC = re.compile(rf"{_REPORTER}DPC: containment event(?:.* received from (?P<source>{_PCI}))?")
+_DPC = re.compile(rf"{_REPORTER}DPC: containment event(?:.* received from (?P<source>{PCI_PATTERN}))?")
 _REASONS = {"Fatal": FATAL, "Non-Fatal": NONFATAL, None: CORRECTED}
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from smid.health.check import Check, LogRule
 from smid.model.findings import Action, Finding, Reason, Recovery, Severity
+from smid.model.gpu import RESET_ACTIONS
 from smid.model.pci import pci_address
 
 from . import nvlink5
 from .wording import aside
 from .xid_catalog import REASONS, news_in, reason_for, reason_named
 from .xid_nvrm import NVRM
-from .xid_recovery import RESETS, asking, recovery_action
+from .xid_recovery import asking, recovery_action
 
 NVLINK_ERROR = 74
 RECOVERY_ACTION = 154
@@ -71,7 +72,7 @@ def _recovery(reason: Reason, gpu: str, text: str) -> Iterator[Finding | Recover
     detail = f"from {recovery_action(before)[0]} to {name}"
     yield asking(reason, after).on(gpu, detail, severity=severity, action=action, code=RECOVERY_ACTION)
     if after == 0 and gpu:
-        yield Recovery(gpu, reset=before in RESETS, withdraws=(reason.name,))
+        yield Recovery(gpu, reset=before in RESET_ACTIONS, withdraws=(reason.name,))
 
 
 XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()))

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from smid.model.findings import Action, Reason, Severity
 
-RESETS = frozenset({1, 4, 6})  # going from one of these back to none means that the GPU was reset
 _SHARED = frozenset({2, 3, 7})  # the driver asks these of every GPU when one has failed
 
 _ACTIONS = {

@@ -4,14 +4,13 @@ import re
 
 from smid.host.holders import GPU_FILES
 from smid.model.findings import Action
+from smid.model.gpu import BUS_RESET
 from smid.model.reading import value_or
 from smid.repair.remediation import Job, Remediation, Skipped
 
 from .bus import need_on_bus
 from .clients import free_gpus, nvidia_smi
 from .commands import change
-
-_BUS_RESET = 6  # the recovery action for what nvidia-smi's default, a function-level reset, does not mend
 
 
 def preflight(job: Job) -> None:
@@ -26,7 +25,7 @@ def reset(job: Job) -> str:
     uuid = _uuid(job)
     gpu = next((gpu for gpu in job.snapshot.gpus if gpu.uuid == uuid), None)
     free_gpus(job, GPU_FILES if gpu is None or gpu.minor is None else f"nvidia{gpu.minor}", only=uuid)
-    how = ("-r", "bus") if gpu and gpu.recovery_action == _BUS_RESET else ("--gpu-reset",)
+    how = ("-r", "bus") if gpu and gpu.recovery_action == BUS_RESET else ("--gpu-reset",)
     change(job, *_smi(job), *how, "-i", uuid, timeout=300)
     return f"reset {uuid}"
 

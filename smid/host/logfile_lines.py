@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..model.pci import PCI_PATTERN
 from .kmsg import unescape
 
 
@@ -65,9 +66,8 @@ _ORIGIN = re.compile(r"[\w./~@+=-]+: *")
 _QUOTING = " \t>\0\ufeff"  # a crash leaves zeros in a log, and joining files leaves byte order marks
 _CONTINUATION = " " * 13  # more than a ticket's indent, less than the narrowest prefix
 
-_PCI = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _TYPICAL = re.compile(
-    rf"""NVRM:\ | nvidia[\w-]*:\ | (?:[\w-]+\ )?{_PCI}(?:\ \w+)?: | mlx\w+: | EDAC\ \w+: | Memory\ failure:\ 0x
+    rf"""NVRM:\ | nvidia[\w-]*:\ | (?:[\w-]+\ )?{PCI_PATTERN}(?:\ \w+)?: | mlx\w+: | EDAC\ \w+: | Memory\ failure:\ 0x
     | Linux\ version\ \d | (?:Kernel\ c|C)ommand\ line:\ \S+= | BIOS-e820: | x86/\w+:\ | usb\ \d+-[\d.]+:
     | (?:ACPI|APIC|DMAR|ERST|GHES|IPv6|NET|PCI|audit|clocksource|mce|rcu|smpboot|systemd\[1\]):\s
     | (?:EXT4-fs|XFS)\ \( | (?:\{{\d+\}})?\[Hardware\ Error\]: | Out\ of\ memory:\ Kill""",

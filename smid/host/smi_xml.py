@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from ..model.errors import SmidError
 from ..model.gpu import DriverState, Nvidia, UnreadGpu
-from ..model.pci import pci_address
+from ..model.pci import PCI_PATTERN, pci_address
 from ..model.snapshot import Snapshot
 from ..model.text import printable
 from .smi_xml_gpu import is_lost, parse_gpu, text_at
@@ -19,7 +19,7 @@ ROOT_TAG = "<nvidia_smi_log"
 # Drivers spell the device as "GPU 0000:3B:00.0", "GPU0000:3B:00.0" or "GPU3: 0000:3B:00.0".
 LOST_LINE = re.compile(
     r"^[ \t]*Unable to determine the device handle for GPU ?(?:\d{1,4}: )?"
-    r"(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]): *(?P<error>.*)",
+    rf"(?P<pci>{PCI_PATTERN}): *(?P<error>.*)",
     re.IGNORECASE | re.MULTILINE,
 )
 _END_TAG = "</nvidia_smi_log>"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
-from ..model.gpu import Ecc, Fabric, FabricState, Gpu, GpuError, Remap, Retired
+from ..model.gpu import ClockEvent, Ecc, Fabric, FabricState, Gpu, GpuError, Remap, Retired
 from ..model.pci import SPEEDS, Link
 from ..model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ..model.text import printable
@@ -35,17 +35,6 @@ _RECOVERY_ACTIONS = {
     "recover imex domain": 5,
     "bus reset": 6,
     "system reboot": 7,
-}
-_CLOCK_EVENTS = {
-    "gpu_idle": 0x1,
-    "applications_clocks_setting": 0x2,
-    "sw_power_cap": 0x4,
-    "hw_slowdown": 0x8,
-    "sync_boost": 0x10,
-    "sw_thermal_slowdown": 0x20,
-    "hw_thermal_slowdown": 0x40,
-    "hw_power_brake_slowdown": 0x80,
-    "display_clocks_setting": 0x100,
 }
 _FABRIC_FAULTS = {("summary", "unhealthy"): "unhealthy", ("route_unhealthy", "true"): "unhealthy route"}
 _FABRIC_LIMITS = {
@@ -211,9 +200,9 @@ def _recovery_action(gpu: Element) -> Reading[int]:
 
 def _clock_events(gpu: Element) -> Reading[int]:
     return _sum(
-        _word(gpu, f"clocks_{word}_reasons/clocks_{word}_reason_{name}", {"active": bit, "not active": 0})
+        _word(gpu, f"clocks_{word}_reasons/clocks_{word}_reason_{name.lower()}", {"active": bit.value, "not active": 0})
         for word in ("event", "throttle")
-        for name, bit in _CLOCK_EVENTS.items()
+        for name, bit in ClockEvent.__members__.items()
     )
 
 

@@ -6,7 +6,8 @@ from .pci import Link
 from .reading import UNSUPPORTED, Reading, Value
 
 SWITCH = "switch"
-RESET_ACTIONS = frozenset({1, 4, 6})  # the driver's recovery actions that ask for a reset
+BUS_RESET = 6  # the driver's recovery action for what a function-level reset does not mend
+RESET_ACTIONS = frozenset({1, 4, BUS_RESET})  # those that ask for a reset, and end with one
 
 
 class ClockEvent(IntFlag):

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from .reading import UNSUPPORTED, Reading, Value
 
+PCI_PATTERN = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"  # a whole address, to build other patterns from
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}(?:\.[0-7])?)")
 
 # Gigatransfers a second, by PCIe generation.
