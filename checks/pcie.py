@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
@@ -14,6 +15,9 @@ from smid.model.text import listed
 
 from .pcie_log import AER
 from .siblings import usual
+
+Measure = Callable[[Link | Lanes], float]
+_WIDTH, _SPEED = attrgetter("width"), attrgetter("speed")
 
 _WORKING_PSTATE = 2  # in slower states a GPU lowers its link's speed to save power
 _CORRECTABLE_PER_MINUTE = 100
@@ -85,50 +89,61 @@ def _paths(seen: Seen) -> list[Path]:
     return [path for path in paths.values() if path.links]
 
 
-def _shortfall(path: Path, paths: list[Path], measure: Callable[[Link | Lanes], float], unit: str) -> str:
-    """How the path falls short of its own best, or else of the narrowest point that its siblings have."""
+def _role(path: Path) -> tuple[str, bool, float]:
+    """NICs of one model serve as compute rails, storage and management, in slots of different widths."""
+    return path.model, path.part.management, max((port.speed for port in path.part.ports.values()), default=0)
+
+
+def _norms(paths: list[Path], measure: Measure) -> dict[str, float | None]:
+    """By device: the narrowest point that most of its siblings have."""
+    roles: dict[object, list[Path]] = {}
+    for path in paths:
+        roles.setdefault(_role(path), []).append(path)
+    norms: dict[str, float | None] = {}
+    for siblings in roles.values():
+        norm = usual(min(map(measure, it.links.values())) for it in siblings)
+        norms |= dict.fromkeys((it.part.id for it in siblings), norm)
+    return norms
+
+
+def _shortfall(path: Path, norm: float | None, measure: Measure, unit: str) -> str:
+    """How the path falls short of its own best, or else of its siblings' norm."""
+    now = {hop: measure(path.links[hop]) for hop in reversed(path.links)}
 
     def said(hop: str, than: str, better: float) -> str:
         where = "" if hop in (NVML_LINK, path.part.id) else f" at {hop}"
-        return f"{unit.format(measure(path.links[hop]))}{where}, {than} {unit.format(better)}"
+        return f"{unit.format(now[hop])}{where}, {than} {unit.format(better)}"
 
-    for hop in reversed(path.links):
-        if measure(path.links[hop]) < (best := measure(path.part.pcie.get(hop, Lanes()))):
+    for hop, value in now.items():
+        if hop in path.part.pcie and value < (best := measure(path.part.pcie[hop])):
             return said(hop, "was", best)
-    # NICs of one model serve as compute rails, storage and management, in slots of different widths.
-    siblings = [it for it in paths if it.model == path.model and _role(it.part) == _role(path.part)]
-    common = usual(min(map(measure, it.links.values())) for it in siblings)
-    hop = min(reversed(path.links), key=lambda hop: measure(path.links[hop]))
-    if common and measure(path.links[hop]) < common and not path.part.accepted:
-        return said(hop, "its siblings have", common)
+    hop = min(now, key=now.__getitem__)
+    if norm and now[hop] < norm and not path.part.accepted:
+        return said(hop, "its siblings have", norm)
     return ""
-
-
-def _role(part: Part) -> tuple[bool, float]:
-    return part.management, max((port.speed for port in part.ports.values()), default=0)
 
 
 @rule(NARROW)
 def width(seen: Seen) -> Iterator[Finding]:
     paths = _paths(seen)
+    norms = _norms(paths, _WIDTH)
     for path in paths:
         if path.whole:
             seen.judge(True, path.part.id)
-        if detail := _shortfall(path, paths, lambda link: link.width, "x{:g}"):
+        if detail := _shortfall(path, norms[path.part.id], _WIDTH, "x{:g}"):
             yield NARROW.on(path.part, detail)
 
 
 @rule(SLOW)
 def speed(seen: Seen) -> Iterator[Finding]:
     paths = _paths(seen)
-    working = [path for path in paths if not path.idle]
+    norms = _norms([path for path in paths if not path.idle], _SPEED)
     for path in paths:
         if path.idle:  # the links above its own still count, against their past
             path.links = {hop: link for hop, link in path.links.items() if hop not in path.own}
         else:
             seen.judge(True, path.part.id)
-        siblings = [] if path.idle else working
-        if path.links and (detail := _shortfall(path, siblings, lambda link: link.speed, "{:g} GT/s")):
+        if path.links and (detail := _shortfall(path, norms.get(path.part.id), _SPEED, "{:g} GT/s")):
             yield SLOW.on(path.part, detail)
 
 
