@@ -24,6 +24,9 @@ MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
+CONFLICT_TRIES = 10  # of a compare-and-set
+
+_PAGE = 250
 _TIMEOUT = 10.0
 _LONGEST_QUIET = 60.0  # whatever Retry-After asks
 
@@ -160,6 +163,17 @@ class Api:
             config.load_incluster_config(configuration)
         configuration.connection_pool_maxsize = 8
         return configuration, RESTClientObject(configuration).pool_manager
+
+
+def pages(api: Api, path: str, accept: str = JSON) -> Iterator[Listing]:
+    """A long list in pieces that the API server can afford."""
+    query: dict[str, object] = {"limit": _PAGE}
+    while True:
+        page = api.list(path, accept, **query)
+        yield page
+        if not (more := page.metadata.get("continue")):
+            return
+        query["continue"] = more
 
 
 def _decode(data: bytes) -> Object:

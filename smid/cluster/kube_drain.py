@@ -79,6 +79,6 @@ def _evict(api: Api, pod: Object) -> str:
             return "a disruption budget" if "disruption budget" in str(error) else _BUSY
         if error.status == 500 and "PodDisruptionBudget" in str(error):
             return "more than one disruption budget"
-        if error.status not in (404, 409):  # both mean that it is gone
+        if error.status not in (404, 409):  # it is gone, or it changed and the next round asks again
             return f"a refusal ({error})"
     return ""

@@ -15,6 +15,14 @@ _KIND = "smid.io/lease"
 _GROUP = "smid.io/group"
 
 
+def leases_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+
+def is_heartbeat(lease: Object) -> bool:
+    return labels_of(lease).get(_KIND) == "heartbeat"
+
+
 def micro_time(wall: float) -> str:
     return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
@@ -34,7 +42,7 @@ class Leases:
         self._api = api
         self._namespace = namespace
         self._group_label = group_label
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._path = leases_path(namespace)
         self._tried_namespace = False
 
     def group_of(self, node: Object) -> str:

@@ -1,34 +1,17 @@
 """Taking all that smid wrote off Nodes, and deleting its Leases. What others wrote stays."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ..model.settings import KubernetesSettings
 from ..model.text import counted
 from . import kube_marks as marks
-from .kube_api import JSON, MERGE, STRATEGIC, Api, Listing, Object, Refused
-from .kube_leases import Leases
+from .kube_api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused, pages
+from .kube_leases import Leases, is_heartbeat, leases_path
 
-DEVICE_CORDON = "hami.io/device-cordon"
-OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
+__all__ = ["Departure", "leases_path", "pages"]
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
-_PAGE = 250
-_CONFLICT_TRIES = 10
-
-
-def pages(api: Api, path: str, accept: str = JSON, **query: object) -> Iterator[Listing]:
-    """A long list in pieces that the API server can afford."""
-    while True:
-        page = api.list(path, accept, limit=_PAGE, **query)
-        yield page
-        if not (more := page.metadata.get("continue")):
-            return
-        query["continue"] = more
-
-
-def leases_path(namespace: str) -> str:
-    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
 class Departure:
@@ -42,7 +25,7 @@ class Departure:
     def clean(self, name: str, known: Object | None = None) -> list[str]:
         """Compare and set, since taints are replaced whole and a person may be cordoning at this moment."""
         path = f"/api/v1/nodes/{name}"
-        for _ in range(_CONFLICT_TRIES):
+        for _ in range(CONFLICT_TRIES):
             try:
                 node = known or self._api.call("GET", path)
                 patch, done = _undoing(node, self._settings.startup_taint, self._own_label)
@@ -75,7 +58,7 @@ class Departure:
 
 
 def _is_ours(lease: Object) -> bool:
-    return "smid.io/lease" in marks.labels_of(lease) or _SLOT.fullmatch(lease["metadata"]["name"]) is not None
+    return is_heartbeat(lease) or _SLOT.fullmatch(lease["metadata"]["name"]) is not None
 
 
 def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool]) -> tuple[Object, list[str]]:
@@ -92,17 +75,12 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
         labels |= dict.fromkeys(paused, "true")
         done.append("resumed the GPU Operator's pods")
 
-    present = marks.annotations_of(node)
-    annotations: Object = {key: None for key in present if key.startswith("smid.io/")}
+    annotations: Object = {key: None for key in marks.annotations_of(node) if key.startswith("smid.io/")}
     done += [f"removed {counted(len(annotations), 'annotation')}"] * bool(annotations)
-    cordoned, own = _entries(present.get(DEVICE_CORDON, "")), _entries(present.get(OWN_DEVICE_CORDON, ""))
+    cordoned, own = marks.cordoned_devices(node)
     if (others := [entry for entry in cordoned if entry not in own]) != cordoned:
-        annotations[DEVICE_CORDON] = ",".join(others) or None
+        annotations[marks.DEVICE_CORDON] = ",".join(others) or None
         done.append(f"gave {counted(len(cordoned) - len(others), 'GPU')} back to HAMi")
 
     metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "labels": labels, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}, done
-
-
-def _entries(text: str) -> list[str]:
-    return [entry for entry in map(str.strip, text.split(",")) if entry]

@@ -7,6 +7,8 @@ from .kube_api import Object
 ANNOTATION = "smid.io/cordon"
 TAINT = "smid.io/faulty"
 PAUSED_BY_SMID = "paused-for-smid"
+DEVICE_CORDON = "hami.io/device-cordon"
+OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
 
 _DEPLOY = "nvidia.com/gpu.deploy."
 # What NVIDIA's k8s-driver-manager pauses before it unloads the driver.
@@ -46,6 +48,12 @@ def labels_of(found: Object) -> dict[str, str]:
 
 def annotations_of(found: Object) -> dict[str, str]:
     return found["metadata"].get("annotations") or {}
+
+
+def cordoned_devices(node: Object) -> tuple[list[str], list[str]]:
+    """The UUIDs on HAMi's list, and those that smid put there."""
+    listed, own = (annotations_of(node).get(key, "").split(",") for key in (DEVICE_CORDON, OWN_DEVICE_CORDON))
+    return list(filter(None, map(str.strip, listed))), list(filter(None, map(str.strip, own)))
 
 
 def maintenance(node: Object) -> str:

@@ -16,15 +16,14 @@ from ..model.vitals import Vitals
 from . import kube_drain
 from . import kube_marks as marks
 from .base import ClusterError, OverBudget, Workload
-from .kube_api import MERGE, STRATEGIC, Api, Object, Refused
+from .kube_api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused
 from .kube_budget import CORDON, REPAIR, Slots
 from .kube_census import Census
-from .kube_leases import Leases
+from .kube_leases import Leases, leases_path
 from .kube_mirror import Mirror, NodeFollower, SwitchFollower
 
 _LEASE_DURATION = 40  # the kubelet's default
 _REPORT_INTERVAL = 20.0
-_CONFLICT_TRIES = 10
 
 
 class KubernetesCluster:
@@ -175,7 +174,7 @@ class KubernetesCluster:
     def _update(self, change: Callable[[Object], Object | None]) -> Object:
         """Compare and set: the list of taints is replaced whole, and a person may be cordoning at this moment."""
         cached = self._cached()
-        for _ in range(_CONFLICT_TRIES):
+        for _ in range(CONFLICT_TRIES):
             node = cached or self._fetch()
             if patch := change(node):
                 patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
@@ -210,7 +209,7 @@ class KubernetesCluster:
         return self._lease_age_from("") if isinstance(age, float) and age > _LEASE_DURATION else age
 
     def _lease_age_from(self, query: str) -> Reading[float]:
-        path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{self.name}{query}"
+        path = f"{leases_path('kube-node-lease')}/{self.name}{query}"
         try:
             spec = self._api.call("GET", path).get("spec", {})
         except Refused as error:

@@ -1,8 +1,7 @@
 """What the cluster knows of its nodes: their names, labels and adapters."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from ..cluster.kube_api import Api
 
 MAX_FILE = 64 << 20
-_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 @dataclass(frozen=True)
@@ -48,26 +46,20 @@ class _ClusterFile(msgspec.Struct):
 
 
 def from_kubernetes(api: "Api", namespace: str) -> Inventory:
+    from ..cluster.kube_api import METADATA_LIST, pages
+    from ..cluster.kube_leases import leases_path
+
+    try:
+        leases = [lease for page in pages(api, leases_path(namespace)) for lease in page.items]
+        nodes = [node["metadata"] for page in pages(api, "/api/v1/nodes", METADATA_LIST) for node in page.items]
+    except ClusterError as error:
+        raise SmidError(str(error)) from error
     published = {}
-    leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-    for lease in _everything(api, leases, "application/json"):
+    for lease in leases:
         if lease["metadata"]["name"].startswith("node-"):
             node = lease.get("spec", {}).get("holderIdentity") or lease["metadata"]["name"].removeprefix("node-")
             published[node] = _guids(lease["metadata"].get("annotations", {}).get(vitals.ANNOTATION, ""))
-    nodes = (node["metadata"] for node in _everything(api, "/api/v1/nodes", _METADATA))
     return {it["name"]: Member(it.get("labels") or {}, published.get(it["name"], frozenset())) for it in nodes}
-
-
-def _everything(api: "Api", path: str, accept: str) -> Iterator[dict[str, Any]]:
-    token = ""
-    while True:
-        try:
-            page = api.list(path, accept, limit=500, **{"continue": token})
-        except ClusterError as error:
-            raise SmidError(str(error)) from error
-        yield from page.items
-        if not (token := page.metadata.get("continue", "")):
-            return
 
 
 def _guids(annotation: str) -> frozenset[str]:

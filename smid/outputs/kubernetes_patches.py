@@ -1,8 +1,7 @@
 """What must change on the Node for it to show a status. Each function gives a merge patch, or None. No I/O."""
 
 from ..cluster.kube_api import Object
-from ..cluster.kube_leave import DEVICE_CORDON, OWN_DEVICE_CORDON
-from ..cluster.kube_marks import annotations_of, labels_of
+from ..cluster.kube_marks import DEVICE_CORDON, OWN_DEVICE_CORDON, annotations_of, cordoned_devices, labels_of
 from ..health.labels import HEALTH, SHARING, is_inventory, settle
 from ..model.findings import Verdict
 from ..model.settings import Mode
@@ -31,14 +30,13 @@ def device_cordon(node: Object, status: Status) -> Object | None:
     """HAMi's list is shared with administrators, so an annotation of smid's own records which entries it added."""
     if status.repair.paused:
         return None
-    annotations = annotations_of(node)
-    listed, own = (_entries(annotations.get(key, "")) for key in (DEVICE_CORDON, OWN_DEVICE_CORDON))
+    listed, own = cordoned_devices(node)
     verdicts = {gpu.uuid: gpu.verdict for gpu in status.gpus if gpu.uuid and gpu.uuid.startswith("GPU-")}
     # Only a GPU that is seen to work goes back, or one whose place another has taken.
     replaced = bool(verdicts) and status.verdict in _WORKING
     back = [uuid for uuid in own if (verdicts[uuid] in _WORKING if uuid in verdicts else replaced)]
     new = []
-    if status.mode is not Mode.OBSERVE and _HAMI_REGISTER in annotations:
+    if status.mode is not Mode.OBSERVE and _HAMI_REGISTER in annotations_of(node):
         new = [uuid for uuid, verdict in verdicts.items() if verdict is Verdict.FAULTY and uuid not in listed]
     if not back and not new:
         return None
@@ -53,7 +51,3 @@ def startup_taint(node: Object, status: Status, key: str) -> Object | None:
     taints = node["spec"].get("taints", [])
     others = [taint for taint in taints if taint["key"] != key]
     return {"metadata": {}, "spec": {"taints": others}} if others != taints and status.verdict in _WORKING else None
-
-
-def _entries(text: str) -> list[str]:
-    return [entry for entry in map(str.strip, text.split(",")) if entry]

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from smid.cluster import kube_leave
-from smid.cluster.kube_api import Api
+from smid.cluster.kube_api import Api, pages
+from smid.cluster.kube_marks import DEVICE_CORDON, OWN_DEVICE_CORDON
 from tests.lab.kubernetes import control_plane
 from tests.lab.wait import free_port, until
 
@@ -51,14 +51,14 @@ def test_it_undoes_what_a_daemon_did_once_that_has_stopped(kube, smid, taint):
 
 def test_a_persons_cordon_and_device_cordons_stay(kube, smid):
     name = smid.join(kube)
-    notes = {kube_leave.DEVICE_CORDON: "GPU-a, GPU-b", kube_leave.OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
+    notes = {DEVICE_CORDON: "GPU-a, GPU-b", OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
     labels = {"nvidia.com/gpu.deploy.dcgm": "paused-for-smid", "nvidia.com/gpu.deploy.nvsm": "false"}
     kube.patch_node(name, {"metadata": {"annotations": notes, "labels": labels}, "spec": {"taints": [STARTING]}})
     kube.kubectl("cordon", name)
     smid.do("leave")
     node = kube.node(name)
     assert node["spec"]["unschedulable"] and STARTING not in node["spec"].get("taints", [])
-    assert node["metadata"]["annotations"] == {kube_leave.DEVICE_CORDON: "GPU-a"}
+    assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a"}
     assert [node["metadata"]["labels"][key] for key in labels] == ["true", "false"]
 
 
@@ -75,7 +75,7 @@ def test_all_waits_for_live_daemons_and_then_cleans_every_page_of_nodes(smid):
         for number in range(260):
             labels = {"smid.io/health": "healthy", "smid.io/spine": "s1"}
             kube.request("POST", "/api/v1/nodes", {"metadata": {"name": f"n{number}", "labels": labels}})
-        assert len(list(kube_leave.pages(Api(kube.kubeconfig), "/api/v1/nodes"))) > 1
+        assert len(list(pages(Api(kube.kubeconfig), "/api/v1/nodes"))) > 1
         smid.start()
         until(lambda: lease_names(kube, smid))
         smid.stop()
