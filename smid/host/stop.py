@@ -3,7 +3,6 @@
 import os
 import select
 import threading
-import weakref
 from typing import Protocol
 
 
@@ -14,16 +13,26 @@ class Pollable(Protocol):
 class Stop(threading.Event):
     def __init__(self) -> None:
         super().__init__()
-        self._descriptor = os.eventfd(0)
-        weakref.finalize(self, os.close, self._descriptor)
+        self._lock = threading.Lock()
+        self._bells: set[int] = set()  # one for each wait under way, so that a flag holds no descriptor after its use
 
     def set(self) -> None:
         super().set()
-        os.eventfd_write(self._descriptor, 1)
+        with self._lock:
+            for bell in self._bells:
+                os.eventfd_write(bell, 1)
 
     def poll(self, *files: Pollable, timeout: float | None = None) -> dict[int, int]:
         """Wait for a file to be readable, or for the flag. Returns the poll events by descriptor."""
-        poller = select.poll()
-        for descriptor in (self._descriptor, *(file.fileno() for file in files)):
-            poller.register(descriptor, select.POLLIN)
-        return dict(poller.poll(None if timeout is None else timeout * 1000))
+        with self._lock:
+            bell = os.eventfd(self.is_set())
+            self._bells.add(bell)
+        try:
+            poller = select.poll()
+            for descriptor in (bell, *(file.fileno() for file in files)):
+                poller.register(descriptor, select.POLLIN)
+            return dict(poller.poll(None if timeout is None else timeout * 1000))
+        finally:
+            with self._lock:
+                self._bells.remove(bell)
+                os.close(bell)

@@ -13,15 +13,11 @@ from pathlib import Path
 import pytest
 
 from tests.lab.install import need_debian
+from tests.lab.smid import resources
 from tests.lab.wait import stays, until
 
 FELL_OFF = "pid=0, GPU has fallen off the bus."
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small disk")
-
-
-def resources(pid):
-    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(status["RssAnon"].split()[0]) >> 10, int(status["Threads"]), len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
 @contextmanager
@@ -174,6 +170,21 @@ def test_a_sysfs_read_that_blocks_is_unknown_and_piles_up_no_threads(smid):
     time.sleep(5)
     assert resources(smid.process.pid)[1] <= threads + 15  # one round of readers
     assert smid.json("check", "--deadline", "8s")["verdict"] == "faulty"
+
+
+@pytest.mark.parametrize("name", ["etc/machine-id", "proc/pressure/cpu", "proc/modules"])
+def test_a_read_that_blocks_holds_up_no_other(smid, name):
+    smid.configure(host={"deadline": 1})
+    smid.start()
+    file = smid.folder / "host" / name
+    file.parent.mkdir(exist_ok=True)
+    os.mkfifo(file.with_name("stuck"))
+    file.with_name("stuck").replace(file)
+    blocked = time.time()
+    until(lambda: smid.status()["time"] > blocked + 3)
+    smid.nvml.set(1, remap_failed=1)
+    assert [incident["reason"] for incident in smid.until("faulty")["incidents"]] == ["remap-failed"]
+    assert smid.events("host-booted") == []
 
 
 def test_a_million_xid_lines_leave_memory_and_the_store_flat(smid):

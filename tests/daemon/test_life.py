@@ -8,6 +8,13 @@ import sys
 
 import pytest
 
+from smid.cluster.standalone import Standalone
+from smid.daemon import loop
+from smid.daemon.service import Service
+from smid.daemon.wiring import Parts
+from smid.demo.host import SimulatedHost
+from smid.model.errors import SmidError
+from smid.model.settings import HostSettings, MetricsSettings, Seconds, Settings
 from tests.lab.nvml import Code
 from tests.lab.wait import stays, until
 
@@ -243,3 +250,43 @@ def test_ordinary_lines_that_were_read_do_not_count_as_lost_after_a_restart(smid
     smid.xid(0, 62)
     smid.start("faulty")
     assert smid.events("log-gap") == []
+
+
+def test_a_reload_waits_for_the_sites_test(smid):
+    started, go_on = smid.folder / "started", smid.folder / "go-on"
+    script = f"echo once >> {started}; until test -e {go_on}; do sleep 0.05; done"
+    smid.configure(mode="cordon", repair={"test": ["sh", "-c", script]})
+    smid.nvml.set(1, remap_failed=1)
+    smid.start("faulty")
+    until(lambda: smid.status()["repair"]["out_of_service"])
+    smid.nvml.set(1, remap_failed=0)
+    until(started.exists)
+    smid.process.send_signal(signal.SIGHUP)
+    stays(lambda: not smid.events("settings-reloaded"), 1)
+    go_on.touch()
+    until(lambda: smid.events("settings-reloaded"))
+    until(lambda: not smid.status()["repair"]["out_of_service"])
+    assert started.read_text() == "once\n"
+
+
+def test_a_daemon_whose_readings_stop_ends_rather_than_keep_an_old_verdict(tmp_path, monkeypatch):
+    class Failing(SimulatedHost):
+        readings = 0
+
+        def snapshot(self, quick=False):
+            self.readings += 1
+            if self.readings > 3:
+                raise RuntimeError("can't start new thread")
+            return super().snapshot(quick)
+
+    monkeypatch.setattr(loop, "_BLIND_AFTER", 0)
+    monkeypatch.setenv("WATCHDOG_USEC", "300000")
+    host, pace = Failing(), HostSettings(interval=Seconds(0.05), deadline=Seconds(0.3))
+    settings = Settings(state_dir=tmp_path, socket=tmp_path / "sock", host=pace, metrics=MetricsSettings(listen=""))
+    service = Service(lambda: settings, lambda *_: Parts(host, Standalone(host.root, False), {}))
+    switching = sys.getswitchinterval()
+    with pytest.raises(SmidError, match="can no longer be read"):
+        service.run()
+    sys.setswitchinterval(switching)
+    assert service.loop.status.verdict == "healthy"
+    assert not settings.socket.exists()

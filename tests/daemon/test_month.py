@@ -1,8 +1,6 @@
-"""A month of uptime on a passed clock, through the real decisions and the real store."""
+"""A month through the decisions and the store alone, where a leak of single objects shows."""
 
 import gc
-import threading
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -25,7 +23,7 @@ from smid.store.reader import Records
 DAY, STRIDE = 86400, 1200
 
 
-def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path, caplog):
+def test_objects_and_disk_stay_flat(tmp_path, caplog):
     caplog.set_level("ERROR", "smid")  # or pytest keeps every line
     settings = Settings(mode=Mode.CORDON, store=StoreSettings(max_age=Seconds(5 * DAY)))
     store, host = Store(tmp_path), SimulatedHost()
@@ -43,7 +41,7 @@ def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path, caplog):
     def footprint():
         gc.collect()
         disk = sum(path.stat().st_size for path in tmp_path.glob("smid.db"))
-        return len(gc.get_objects()), disk, threading.active_count(), len(list(Path("/proc/self/fd").iterdir()))
+        return len(gc.get_objects()), disk
 
     feed(NodeView(uid="n"), 0)
     feed(LogState(True), 0)
@@ -59,10 +57,8 @@ def test_memory_threads_descriptors_and_disk_stay_flat(tmp_path, caplog):
             marks.append(footprint())
     store.close()
 
-    (objects, disk, threads, files), last = marks
+    (objects, disk), last = marks
     assert last[0] <= objects + 300  # sqlite3 alone holds up to 200 dead references; a leak would add 1,440 or more
     assert last[1] <= disk * 1.25
-    assert last[2] <= threads
-    assert last[3] <= files
     assert len(Records(tmp_path).incidents()) == 5
     assert len(store.state.faults) == 30

@@ -58,6 +58,23 @@ def test_lesson_16_a_refusal_is_named_and_clears_by_itself(rig, code, state):
 
 
 @no_real_driver
+def test_nvml_is_not_started_where_that_would_load_the_module(rig):
+    script = """
+import pathlib, sys
+from smid.host.nvml.session import Session
+from smid.host.root import Root
+root = Root(pathlib.Path(sys.argv[1]))
+root.is_real = True
+print(Session(root, print).read().nvidia.state)
+"""
+    rig.put("proc/modules")
+    rig.put("sys/bus/pci/devices/0000:18:00.0/vendor", "0x10de")
+    assert python(script, rig.root.path).communicate()[0] == "not loaded\n"
+    assert "opened" not in rig.fake.calls()
+    rig.put("sys/module/nvidia/version", DRIVER)
+    assert python(script, rig.root.path).communicate()[0] == "ok\n"
+
+
 def test_a_library_that_appears_is_tried_at_the_next_read(rig):
     rig.fake.uninstall()
     nvidia = rig.read()

@@ -21,6 +21,12 @@ from tests.lab.wait import until
 PROGRAM = Path(sys.executable).with_name("smid")
 
 
+def resources(pid):
+    """A process's private MiB, threads and descriptors."""
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["RssAnon"].split()[0]) >> 10, int(status["Threads"]), len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
 class Smid:
     """Eight GPUs in a tree and in a fake NVML, settings with short waits, and at most one daemon."""
 
