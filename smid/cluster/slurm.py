@@ -25,6 +25,8 @@ from .slurm_control import PREFIX, Control, Marks, Node
 _CLAIM_LIFE = 900  # far longer than taking a slot can last; then a dead node's claim stops counting
 _ROUNDS = 8
 _ROUND = 0.25
+# scontrol fetches every node to show one, so the nodes in service share this many such reads a second.
+_FLEET_READS = 5
 
 # How many slots are free, given every node; and what to say when none is.
 Room = Callable[[list[Node]], tuple[int, str]]
@@ -38,6 +40,7 @@ class SlurmCluster:
         self._lock = threading.Lock()  # from a read until its view is posted, so that no older view follows a write
         self._view = NodeView(uid=settings.node_name)
         self._post: Callable[[NodeView], None] = lambda view: None
+        self._read_due = 0.0
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         with self._lock:
@@ -143,12 +146,25 @@ class SlurmCluster:
 
     def _refresh(self) -> None:
         try:
-            self._show(self._read())
+            self._show(self._poll())
         except ClusterError as error:
             self._show(msgspec.structs.replace(self._view, problem=str(error)))
 
+    def _poll(self) -> NodeView:
+        """A node in service can be read seldom, since every change reads it afresh. The switch cannot."""
+        view = self._view
+        if view.out_of_service or view.leftovers or view.problem:
+            return self._read()
+        if time.monotonic() < self._read_due:
+            return msgspec.structs.replace(view, switched_off=self._control.paused())
+        nodes = self._control.nodes()
+        self._read_due = time.monotonic() + len(nodes) / _FLEET_READS
+        return self._view_of(self._control.among(nodes))
+
     def _read(self) -> NodeView:
-        node = self._control.node()
+        return self._view_of(self._control.node())
+
+    def _view_of(self, node: Node) -> NodeView:
         return NodeView(
             uid=node.name,
             ours=node.ours,

@@ -17,9 +17,11 @@ def join(slurm, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(slurm.config))
     stop, threads = threading.Event(), []
 
-    def join(name, cordoned="4", repairing="4", hourly="100", interval=600):
+    def join(name, cordoned="4", repairing="4", hourly="100", interval=600, scontrol="scontrol"):
         budget = Budget(cordoned=Limit(cordoned), repairing=Limit(repairing), repairs_per_hour=Limit(hourly))
-        cluster = SlurmCluster(Settings(node_name=name, slurm=SlurmSettings(), budget=budget), interval)
+        cluster = SlurmCluster(
+            Settings(node_name=name, slurm=SlurmSettings(scontrol=scontrol), budget=budget), interval
+        )
         cluster.views = []
         threads.append(threading.Thread(target=cluster.watch, args=(cluster.views.append, stop)))
         threads[-1].start()
@@ -66,6 +68,16 @@ def test_a_node_with_a_running_job_drains_and_resumes(slurm, join):
     until(lambda: slurm.node("gpu1") == ("IDLE", ""))
     cluster.release()
     assert "smid" not in slurm.run("scontrol", "show", "node", "gpu1").replace("smid-slurm-", "")
+
+
+def test_a_node_in_service_asks_for_the_switch_more_often_than_for_all_nodes(slurm, join, tmp_path):
+    asked, scontrol = tmp_path / "asked", tmp_path / "scontrol"
+    scontrol.write_text(f'#!/bin/sh\necho "$@" >> {asked}\nexec scontrol "$@"\n')
+    scontrol.chmod(0o755)
+    cluster = join("gpu1", interval=0.01, scontrol=str(scontrol))
+    until(lambda: "show reservations\nshow reservations\n" in asked.read_text())
+    update(slurm, "State=DRAIN", "Reason=new fans")
+    until(lambda: cluster.views[-1].theirs)
 
 
 def test_lesson_40_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
