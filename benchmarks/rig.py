@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from smid.demo.host import NICS
+from smid.model.settings import HostSettings
 from tests.lab.smid import Smid
 
 
@@ -17,7 +18,7 @@ def made_up_host() -> Iterator[Smid]:
         smid = Smid(Path(folder))
         for index, address in enumerate(NICS):
             smid.tree.add_nic(f"mlx5_{index}", address)
-        smid.configure(host={"interval": 10})
+        smid.configure(host={"interval": float(HostSettings().interval)})
         log = smid.folder / "host/dev/kmsg"
         log.unlink()
         os.mkfifo(log)  # it can be waited on, as the real device can

@@ -24,7 +24,7 @@ from .recorder import Recorder
 from .timekeeping import Clock
 from .wiring import Parts, outputs_of
 
-_TICK, _BUSY_TICK = 15.0, 0.5  # on a quiet host the readings come first, and no tick is needed
+_TICK, _BUSY_TICK = 20.0, 0.5  # on a quiet host the readings come first, and no tick is needed
 _PUBLISH_BY = 0.1  # seconds, when inputs never let up
 _ANSWER_TIMEOUT = 15
 _STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops

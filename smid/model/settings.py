@@ -75,7 +75,7 @@ def _at_least(least: float, **values: float) -> None:
 
 class HostSettings(Table, frozen=True):
     root: Path = Path("/")
-    interval: Seconds = Seconds(10)
+    interval: Seconds = Seconds(15)
     deadline: Seconds = Seconds(10)
     boot_grace: Seconds = Seconds(300)
     maintenance_limit: Seconds = Seconds(7200)
