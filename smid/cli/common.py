@@ -85,6 +85,8 @@ def progress(what: str) -> Iterator[Advance]:
 def opened(name: str) -> Iterator[BinaryIO]:
     """A file that the user named, or standard input for `-`."""
     if name == "-":
+        if sys.stdin is None:
+            raise SmidError("standard input is closed")
         yield sys.stdin.buffer
         return
     try:

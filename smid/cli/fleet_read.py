@@ -59,8 +59,8 @@ def read_slurm(settings: SlurmSettings) -> list[FleetNode]:
 
 def read_kubernetes(settings: KubernetesSettings) -> list[FleetNode]:
     from ..cluster import kube_marks as marks
-    from ..cluster.kube_api import Api
-    from ..cluster.kube_leave import leases_path, pages
+    from ..cluster.kube_api import Api, pages
+    from ..cluster.kube_leases import leases_path
 
     api = Api(settings.kubeconfig)
 

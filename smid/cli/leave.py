@@ -118,8 +118,8 @@ def _leave_kubernetes(settings: KubernetesSettings, name: str) -> list[str]:
 
 
 def _clean_kubernetes(settings: KubernetesSettings, force: bool) -> list[str]:
-    from ..cluster.kube_api import Api
-    from ..cluster.kube_leave import Departure, pages
+    from ..cluster.kube_api import Api, pages
+    from ..cluster.kube_leave import Departure
 
     api = Api(settings.kubeconfig)
     departure = Departure(api, settings, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))

@@ -1,6 +1,5 @@
 """`smid place`: where jobs would go, and why."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -98,9 +97,10 @@ def place(
     placer = Placer(fleet, Policy(policy), explain)
     if stream:
         bad = False
-        for answer in placer.answers(sys.stdin.buffer):
-            print_json(answer)
-            bad |= "error" in answer
+        with opened("-") as jobs:
+            for answer in placer.answers(jobs):
+                print_json(answer)
+                bad |= "error" in answer
         return BAD_INPUT if bad else 0
 
     try:

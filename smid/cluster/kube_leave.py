@@ -9,8 +9,6 @@ from . import kube_marks as marks
 from .kube_api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused, pages
 from .kube_leases import Leases, is_heartbeat, leases_path
 
-__all__ = ["Departure", "leases_path", "pages"]
-
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
 
 
