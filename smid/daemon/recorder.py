@@ -42,6 +42,10 @@ class Recorder:
             message = f"The store was corrupt, and is set aside as {self.store.set_aside.pop()}."
             message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
             self.note(Event("store-corrupt", message, alert=True), settings, now)
+        if self.store.made_private:
+            self.store.made_private = False
+            message = f"Someone kept {self.store.path} locked, so now only root can read it."
+            self.note(Event("store-locked", message, alert=True), settings, now)
         for event in effects.events:
             self.note(event, settings, now)
         self._closed += effects.closed

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from . import files
 from .reader import FILE_NAME, load_state, select_events
 
 _TRIM_ROWS = 500
+_LOCKED_FOR = 5.0  # seconds; far longer than any of smid's own commands holds a lock
 
 
 class StoreError(Exception):
@@ -38,6 +40,8 @@ class Store:
         self.path = folder / FILE_NAME
         self.set_aside: list[Path] = []  # corrupt databases that nobody has been told of yet
         self.forgot = False  # there was a state, and it could not be read
+        self.made_private = False  # to shake off someone's lock, and nobody has been told yet
+        self._locked_since: float | None = None
         self._mutex = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._written: dict[str, bytes] = {}
@@ -69,6 +73,18 @@ class Store:
         with suppress(OSError):
             self.set_aside.append(files.move_aside(self.path))
 
+    def _outwait_lock(self) -> None:
+        """Anyone who may read the files may lock them, and must not stop repairs and events by that."""
+        now = time.monotonic()
+        self._locked_since = self._locked_since or now
+        if now - self._locked_since >= _LOCKED_FOR:
+            if self._database:
+                self._database.close()
+            self._database = self._locked_since = None
+            with suppress(OSError):
+                files.make_private(self.path)
+                self.made_private = True
+
     def close(self) -> None:
         with self._mutex:
             if self._database:
@@ -91,6 +107,8 @@ class Store:
             except sqlite3.Error as error:
                 if files.is_corrupt(error):
                     self._abandon()
+                elif files.is_locked(error):
+                    self._outwait_lock()
                 elif self._database and files.code_of(error) == sqlite3.SQLITE_READONLY:
                     self._database.close()  # SQLite opened it for reading alone, and would never notice a cure
                     self._database = None
@@ -113,7 +131,7 @@ class Store:
                 "INSERT INTO events (clock, incident, body) VALUES (?, ?, ?)",
                 [(clock, document["smid"].get("incident"), encode(document)) for document in documents],
             )
-        self._written = parts
+        self._written, self._locked_since = parts, None
 
     def trim(self, limits: StoreSettings, clock: float) -> int:
         """Keep to the bounds of age and size, oldest first. Returns how many unsent events that cost."""

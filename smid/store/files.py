@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -45,6 +46,10 @@ def is_corrupt(error: sqlite3.Error) -> bool:
     return code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
+def is_locked(error: sqlite3.Error) -> bool:
+    return code_of(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+
+
 def connect(path: Path) -> sqlite3.Connection:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +74,22 @@ def read_without_writing(path: Path) -> State:
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)) as database:
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
         return load_state(database) if version_of(database) else State()
+
+
+def make_private(path: Path) -> None:
+    """Swap a closed database for a copy that only its owner can open. Others' locks stay with the old files."""
+    draft = path.with_name(f"{path.name}.copy")
+    try:
+        for file in filter(Path.exists, (Path(f"{path}-wal"), path)):
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600)
+            shutil.copyfile(file, draft)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    Path(f"{path}-shm").unlink(missing_ok=True)  # only an index of the log, which SQLite makes again
 
 
 def move_aside(path: Path) -> Path:

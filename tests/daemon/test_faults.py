@@ -1,5 +1,6 @@
 """What a production host does to its daemon. It must keep detecting, lose nothing recorded, and say what is wrong."""
 
+import fcntl
 import os
 import random
 import shutil
@@ -7,7 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,14 @@ def fill(folder):
     with pytest.raises(OSError, match="No space"), (folder / "ballast").open("wb", buffering=0) as ballast:
         while True:
             ballast.write(bytes(4096))
+
+
+def share(file):
+    """A lock on all of it, which needs no more than the right to read."""
+    with suppress(OSError):
+        fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def test_kill_9_at_random_moments_loses_and_repeats_nothing(smid):
@@ -107,6 +116,26 @@ def test_a_corrupt_database_is_set_aside_and_no_repair_starts_on_a_forgotten_cou
     assert smid.events("repair-started") == []
     smid.do("resume")
     until(lambda: smid.events("repair-started"))
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_reader_who_keeps_the_store_locked_is_shaken_off_and_nothing_is_lost(smid, running):
+    smid.configure(mode="repair", repair={"standalone": True})
+    smid.start()
+    recorded = until(lambda: smid.events("verdict") and smid.events())
+    if not running:
+        smid.stop()
+    database = smid.folder / "state/smid.db"
+    with database.with_name("smid.db-shm" if running else "smid.db").open("rb") as readable:
+        until(lambda: share(readable))
+        if not running:
+            smid.start()
+        smid.xid(0, 62)
+        until(lambda: smid.status()["repair"]["out_of_service"])
+        until(lambda: "Starting" in smid.log.read_text())
+    assert smid.events()[: len(recorded)] == recorded
+    assert [len(smid.events(action)) for action in ("store-locked", "incident-opened")] == [1, 1]
+    assert {file.stat().st_mode & 0o777 for file in database.parent.glob("smid.db*")} == {0o600}
 
 
 def test_the_database_of_a_newer_smid_is_left_alone_while_smid_watches(smid):
