@@ -23,6 +23,7 @@ from .rig import made_up_host, report
 ROUNDS = 100
 FLOOD = 20_000  # lines a second
 _LONGEST_FLOOD = 600
+_BURST = 20  # lines, within what a pipe writes whole
 _REST = 0.05  # lets each round begin with the server and the daemon at rest
 CHATTER = "IPv6: ADDRCONF(NETDEV_CHANGE): cali16b7bb8d9d5: link becomes ready "
 XID_STORM = "NVRM: Xid (PCI:0000:2a:00): 13, pid=4711, name=train, Graphics Exception: ESR 0x504648=0x"
@@ -54,11 +55,11 @@ class Watcher:
 
 
 def _flood(path: Path, message: str) -> None:
-    burst = "".join(f"6,1,1,-;{message}{number}\n" for number in range(20)).encode()  # within what a pipe writes whole
+    """No two lines are alike, so no cache of their meaning helps."""
     with path.open("wb", buffering=0) as log:
         start = time.monotonic()
-        for sent in range(0, FLOOD * _LONGEST_FLOOD, 20):
-            log.write(burst)
+        for sent in range(0, FLOOD * _LONGEST_FLOOD, _BURST):
+            log.write("".join(f"6,1,1,-;{message}{sent + number:x}\n" for number in range(_BURST)).encode())
             time.sleep(max(0, start + sent / FLOOD - time.monotonic()))
 
 

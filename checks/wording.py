@@ -7,6 +7,7 @@ _LONGEST = 160
 
 def aside(text: str) -> str:
     """The text without brackets of its own, or the punctuation that ended it."""
-    text = re.sub(r"(?<=\w)\(", ": ", text).replace("(", "").replace(")", "")
-    text = " ".join(text.split()).strip(" .,:!")
+    if "(" in text:
+        text = re.sub(r"(?<=\w)\(", ": ", text).replace("(", "")
+    text = " ".join(text.replace(")", "").split()).strip(" .,:!")
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"

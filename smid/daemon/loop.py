@@ -14,7 +14,7 @@ from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, Se
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.log import Source
-from ..model.repair import DRAIN, SITE_TEST, Outcome, Step, Undo
+from ..model.repair import CORDON, DRAIN, SITE_TEST, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from .decider import Decider, Effects
@@ -119,6 +119,8 @@ class Loop:
         effects = decider.step(input, now)
         self._record(effects, now)
         self._parts.host.nvml_allowed = not decider.health.suspended
+        if effects.step or isinstance(input, Finished):
+            self._readers.give_way(effects.step is not None and effects.step.name == CORDON)
         if effects.step:
             self._run(effects.step)
         if effects.cancel:

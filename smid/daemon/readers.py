@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _EAGER = 2.0  # seconds between readings while one may decide something
 _SOONEST = 0.2  # between readings, however often they are asked for
 _BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
+_GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
 
 Probe = Callable[[Snapshot, Baseline, float], Judgement]
 
@@ -53,6 +54,8 @@ class Readers:
         self._stop = Stop()
         self._look = threading.Event()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
+        self._way_is_free = threading.Event()
+        self._way_is_free.set()
         self._probes = probes_of(catalog)
         self._probed = {name: Judgement(unknown={"": "it has not run yet"}) for name in self._probes}
         self._due = dict.fromkeys(self._probes, 0.0)
@@ -76,7 +79,16 @@ class Readers:
     def batch_judged(self) -> None:
         self._room.release()
 
+    def give_way(self, cordoning: bool) -> None:
+        """Judging a storm of Xids keeps the interpreter busy, and each system call of a cordon would wait for it."""
+        if cordoning:
+            self._way_is_free.clear()
+        else:
+            self._way_is_free.set()
+
     def _post_records(self, records: list[LogRecord]) -> None:
+        if not self._way_is_free.wait(_GIVE_WAY):
+            self._way_is_free.set()
         while not (self._room.acquire(timeout=0.25) or self._stop.is_set()):
             pass
         self._post(Logged(records))

@@ -92,8 +92,10 @@ class Catalog:
 
     def _match(self, message: str, driver: str | None) -> Iterator[tuple[Check, LogRule, Finding | Recovery]]:
         for check, rule in self._log_rules:
-            if any(word in message for word in rule.keywords):
-                yield from ((check, rule, result) for result in rule.judge(message, driver))
+            for word in rule.keywords:  # `any` would cost more than most rules do
+                if word in message:
+                    yield from [(check, rule, result) for result in rule.judge(message, driver)]
+                    break
 
     def counts(self, signal: Signal) -> bool:
         """False once the settings turn off the signal's check, or make its reason a mere event."""

@@ -22,6 +22,8 @@ def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
     if not pci_address(subject) or subject in baseline.parts:
         return subject
     if "." not in subject:
+        if subject + ".0" in baseline.parts:
+            return subject + ".0"
         return next((id for id in baseline.parts if id.startswith(subject + ".")), subject + ".0")
     below = [it.id for it in snapshot.on_bus(*Kind) if any(hop.address == subject for hop in it.path)]
     return below[0] if len(below) == 1 else subject
