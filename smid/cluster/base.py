@@ -9,6 +9,8 @@ from ..model.node import NodeView
 from ..model.reading import Reading
 from ..model.snapshot import NodeReport
 
+PAUSED_BY_SMID = "paused-for-smid"  # the value of a GPU client's label while a repair needs it gone
+
 
 class ClusterError(Exception):
     """The scheduler is out of reach, or refused. Trying again later is safe."""
@@ -35,6 +37,9 @@ class Cluster(Protocol):
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         """Post the node's view at first and at each change, outages included, until `stop`."""
+
+    def refresh(self) -> None:
+        """Post the node's present view before returning, if `watch` may be far behind. Never raises."""
 
     def report(self) -> Reading[NodeReport]:
         """For the kubelet check. Never raises."""

@@ -51,6 +51,9 @@ class KubernetesCluster:
         self._census.wake()
         self._mirror.post_to(None)
 
+    def refresh(self) -> None:
+        """The API server tells `watch` of each change as it happens."""
+
     def report(self) -> Reading[NodeReport]:
         if problem := self._mirror.outage:
             self._reported = -math.inf

@@ -44,12 +44,16 @@ class SlurmCluster:
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         with self._lock:
-            self._refresh()
+            self._follow(self._poll)
             self._post = post
             post(self._view)
         while not stop.wait(self._interval * random.uniform(0.75, 1.25)):
             with self._lock:
-                self._refresh()
+                self._follow(self._poll)
+
+    def refresh(self) -> None:
+        with self._lock:
+            self._follow(self._read)
 
     def report(self) -> Reading[NodeReport]:
         return UNSUPPORTED
@@ -144,14 +148,14 @@ class SlurmCluster:
                 raise
             self._show(self._read())
 
-    def _refresh(self) -> None:
+    def _follow(self, read: Callable[[], NodeView]) -> None:
         try:
-            self._show(self._poll())
+            self._show(read())
         except ClusterError as error:
             self._show(msgspec.structs.replace(self._view, problem=str(error)))
 
     def _poll(self) -> NodeView:
-        """A node in service can be read seldom, since every change reads it afresh. The switch cannot."""
+        """A node in service can be read seldom, since every change and repair reads it afresh. The switch cannot."""
         view = self._view
         if view.out_of_service or view.leftovers or view.problem:
             return self._read()

@@ -24,6 +24,9 @@ class Standalone:
             self._publish()
         stop.wait()
 
+    def refresh(self) -> None:
+        """Only smid changes the view."""
+
     def report(self) -> Reading[NodeReport]:
         return UNSUPPORTED
 

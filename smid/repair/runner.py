@@ -90,6 +90,9 @@ class Runner:
     def _attempt(self, step: Step, job: Job) -> tuple[Outcome, str]:
         try:
             remedy = self._remedies[step.name]
+            if step.preflight and not remedy.disruptive:
+                # No cordon need follow, which is what would show that a person has taken the node.
+                self._cluster.refresh()
             if remedy.preflight:
                 remedy.preflight(job)
             job.sleep()

@@ -1,3 +1,4 @@
+import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,13 @@ import pytest
 from smid.cluster.base import ClusterError, OverBudget
 from smid.cluster.slurm import SlurmCluster
 from smid.cluster.slurm_control import in_hostlist
+from smid.demo.host import SimulatedHost
+from smid.model.findings import Action
+from smid.model.repair import Target
 from smid.model.settings import Budget, Limit, Settings, SlurmSettings
+from smid.repair.ladder import plan_for
+from smid.repair.remediation import Remediation
+from smid.repair.runner import Reports, Runner
 from tests.lab.wait import stays, until
 
 
@@ -78,6 +85,16 @@ def test_a_node_in_service_asks_for_the_switch_more_often_than_for_all_nodes(slu
     until(lambda: "show reservations\nshow reservations\n" in asked.read_text())
     update(slurm, "State=DRAIN", "Reason=new fans")
     until(lambda: cluster.views[-1].theirs)
+
+
+def test_an_administrators_drain_is_seen_before_a_remedy_that_needs_no_cordon(slurm, join):
+    cluster, host, drained = join("gpu1"), SimulatedHost(), queue.SimpleQueue()
+    update(slurm, "State=DRAIN", "Reason=new driver")
+    remedy = Remediation("load", lambda job: "loaded", action=Action.RELOAD_MODULE, preflight=lambda job: None)
+    first = plan_for(remedy, Target(), faulty=False).steps[0]
+    reports = Reports(lambda undo: True, print, lambda *end: drained.put(cluster.views[-1].theirs))
+    Runner(Settings(), {"load": remedy}, host, cluster, reports).start(first, host.snapshot(), [])
+    assert first.preflight and drained.get(timeout=60)
 
 
 def test_lesson_40_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
