@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
+from smid.cluster.base import PAUSED_BY_SMID
 from smid.host.holders import FABRIC_MANAGER, holders
 from smid.model.reading import value_or
 from smid.model.repair import Undo
@@ -12,7 +13,6 @@ from smid.repair.remediation import Failed, Job, Refused
 from .commands import ask, change, is_active
 from .modules import DRIVER_ROOT, gpu_operator_owns_driver
 
-PAUSED = "paused-for-smid"
 _PODS_TIMEOUT = 300
 _EXIT_TIMEOUT = 3  # for a process that is on its way out
 
@@ -73,11 +73,10 @@ def need_no_holder(job: Job, files: str, but: str | None = None) -> None:
 
 
 def _pause_pods(job: Job) -> None:
-    # A pause that is still in force is not the value to go back to.
-    if labels := {name: value for name, value in job.cluster.gpu_client_labels().items() if value != PAUSED}:
+    if labels := job.cluster.gpu_client_labels():
         job.sleep()
         job.remember(Undo("bring back the GPU Operator's pods", labels=labels))
-        job.cluster.set_labels(dict.fromkeys(labels, PAUSED))
+        job.cluster.set_labels(dict.fromkeys(labels, PAUSED_BY_SMID))
         if pods := _linger(job, job.cluster.gpu_client_pods, _PODS_TIMEOUT):
             raise Failed(f"the GPU Operator's pods did not stop: {listed(pods)}")
 

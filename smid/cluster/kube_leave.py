@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ..model.settings import KubernetesSettings
 from ..model.text import counted
 from . import kube_marks as marks
+from .base import PAUSED_BY_SMID
 from .kube_api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused, pages
 from .kube_leases import Leases, is_heartbeat, leases_path
 
@@ -69,7 +70,7 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
 
     labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
     done += [f"removed {counted(len(labels), 'label')}"] * bool(labels)
-    if paused := [key for key in marks.GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == marks.PAUSED_BY_SMID]:
+    if paused := [key for key in marks.GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == PAUSED_BY_SMID]:
         labels |= dict.fromkeys(paused, "true")
         done.append("resumed the GPU Operator's pods")
 

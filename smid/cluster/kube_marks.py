@@ -2,11 +2,11 @@
 
 import re
 
+from .base import PAUSED_BY_SMID
 from .kube_api import Object
 
 ANNOTATION = "smid.io/cordon"
 TAINT = "smid.io/faulty"
-PAUSED_BY_SMID = "paused-for-smid"
 DEVICE_CORDON = "hami.io/device-cordon"
 OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
 
