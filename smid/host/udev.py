@@ -2,12 +2,13 @@
 
 import errno
 import logging
+import socket
 from collections.abc import Callable
 
 from ..model.text import printable
 from .modules import WATCHED
 from .root import Root
-from .stop import Stop
+from .stop import Pollable, Stop
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,16 @@ def watch(root: Root, on_change: Callable[[str, str], None], stop: Stop) -> None
         try:
             device = monitor.poll(0)
         except OSError as error:
-            if error.errno == errno.ENOBUFS:  # a burst overran the socket; the next poll sees what was missed
+            # A burst overran the socket; the next poll sees what was missed.
+            if error.errno == errno.ENOBUFS or _take_error(monitor):
                 continue
             log.warning("device events ended, so changes are found by polling alone: %s", error)
             return
         if device is not None and (device.subsystem != "module" or device.sys_name.startswith(WATCHED)):
             on_change(device.action, printable(device.sys_name))
+
+
+def _take_error(monitor: Pollable) -> int:
+    """Clears the socket's pending error. Until then pyudev refuses to read, and does not say why."""
+    with socket.fromfd(monitor.fileno(), socket.AF_NETLINK, socket.SOCK_RAW) as twin:
+        return twin.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)

@@ -2,8 +2,10 @@ import errno
 import logging
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -57,6 +59,25 @@ def test_devices_and_driver_modules_are_reported_across_an_overrun(real, monkeyp
     monkeypatch.setattr(pyudev.Monitor, "from_netlink", lambda context, source: monitor)
     assert changes(real, stop) == [("remove", "0000:18:00.0"), ("remove", "nvidia_uvm")]
     os.close(always_readable)
+
+
+def test_an_error_pending_on_the_socket_does_not_end_the_events(real, monkeypatch):
+    """An overrun first shows as POLLERR, for which pyudev raises an error without a number."""
+    stop = Stop()
+    ours, peer = socket.socketpair()
+    ours.send(b"never read")
+    peer.close()
+
+    def receive():
+        stop.set()
+        return SimpleNamespace(action="remove", subsystem="pci", sys_name="0000:18:00.0")
+
+    monitor = SimpleNamespace(filter_by=lambda subsystem: None, start=lambda: None, fileno=ours.fileno)
+    monitor.poll, monitor._receive_device = partial(pyudev.Monitor.poll, monitor), receive
+    monkeypatch.setattr(pyudev, "Context", object)
+    monkeypatch.setattr(pyudev.Monitor, "from_netlink", lambda context, source: monitor)
+    with ours:
+        assert changes(real, stop) == [("remove", "0000:18:00.0")]
 
 
 # umockdev stands in for sysfs and the netlink socket, beneath the real libudev.
