@@ -35,7 +35,7 @@ _FIRST_PERSON = 1000  # lower user ids are the system's
 _UID = re.compile(r"^Uid:\s*(\d+)", re.MULTILINE)
 _DEAD = re.compile(r"^State:\s*[ZX]", re.MULTILINE)
 _CONTAINER = re.compile(r"kubepods|/docker/|libpod-|/lxc[./]|[0-9a-f]{64}")
-_SCAN_EVERY = 30.0
+_SCAN_EVERY = 18.0  # every other snapshot; and with its deadline, within the 30 s for which a service may be down
 _SCAN_WHILE_MISSING = 2.0
 
 

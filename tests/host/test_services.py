@@ -1,8 +1,10 @@
 import pytest
 
+from smid.checks.services import CHECK
 from smid.host.root import Root
 from smid.host.services import ServiceReader
 from smid.model.reading import UNSUPPORTED
+from smid.model.settings import HostSettings
 from smid.model.snapshot import Service, ServiceName
 from tests.lab.tree import Tree
 
@@ -92,3 +94,14 @@ def test_on_a_real_host_deaths_and_restarts_are_seen_sooner_than_newcomers(tree)
     tree.add_service(FABRIC)
     now = 32
     assert running(reader) == [FABRIC]
+
+
+def test_a_service_that_was_restarting_as_smid_started_is_seen_before_it_counts_as_down(tree):
+    tree.root.is_real = True
+    now = 0
+    reader = ServiceReader(tree.root, lambda: now)
+    assert running(reader) == []
+    tree.add_service(ServiceName.RUNTIME)
+    # A snapshot is judged when its slowest reader ends, which may be seconds after the services were read.
+    now = min(reason.after for rule in CHECK.rules for reason in rule.reasons) - HostSettings().deadline
+    assert running(reader) == [ServiceName.RUNTIME]
