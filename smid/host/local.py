@@ -46,7 +46,7 @@ class LocalHost:
         self._report = report
         self._log: KernelLog | None = None
         self._listener: Listener | None = None
-        self._nvml = NvmlReader(self.root, self._on_xid)
+        self._nvml = NvmlReader(self.root, self._on_xid, interval=settings.interval)
         self._nvml_lock = threading.Lock()
         self._pci, self._rdma = PciReader(self.root), rdma.RdmaReader(self.root)
         self._services, self._sensors, self._npus = (

@@ -5,12 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from smid.host.local import LocalHost
+from smid.host.nvml import client
 from smid.model.gpu import DriverState
+from smid.model.settings import HostSettings, Seconds
 from tests.lab import nvml_rig
 from tests.lab.nvml import DRIVER, Code, is_running
 from tests.lab.wait import stays, until
@@ -126,6 +131,24 @@ def test_a_slow_start_is_waited_for_across_reads(rig):
     rig.fake.mend()
     assert is_ok(rig)
     assert rig.fake.calls().count("nvmlInitWithFlags") == 1
+
+
+@pytest.mark.parametrize("interval", [15, 60])
+def test_an_answer_that_just_missed_its_snapshot_serves_the_next(rig, monkeypatch, interval):
+    """Or a driver that is always a little late would never be seen to answer."""
+    host = LocalHost(HostSettings(root=rig.root.path, interval=Seconds(interval), deadline=Seconds(0.5)))
+    try:
+        until(lambda: host.snapshot().gpus)
+        rig.fake.hang("nvmlDeviceGetPowerUsage")
+        assert host.snapshot().nvidia.state is DriverState.TIMEOUT
+        rig.fake.mend()
+        until(lambda: host._nvml._child.answer)
+        rig.fake.hang("nvmlDeviceGetPowerUsage")
+        monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + interval + 1))
+        assert host.snapshot().nvidia.state is DriverState.OK
+    finally:
+        rig.fake.mend()
+        host.close_nvml()
 
 
 def test_lesson_25_a_hung_worker_is_ended_and_the_state_stays_timeout(start):

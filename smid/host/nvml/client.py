@@ -17,7 +17,7 @@ from .messages import Answer
 
 PATIENCE = 60.0  # nvmlInit alone can take 20 s on eight GPUs without persistence mode
 _GRACE = 5.0  # from SIGTERM to SIGKILL
-_FRESH = 15.0  # how long an answer that missed its read is good for the next one
+_LEEWAY = 5.0  # by which a read may come later than its interval
 
 
 class _Backoff:
@@ -34,14 +34,20 @@ class _Backoff:
 
 
 class NvmlReader:
-    """`on_event` gets each Xid on the reader's own thread, and must not block."""
+    """`on_event` gets each Xid on the reader's own thread, and must not block. `interval` lies between two reads."""
 
     def __init__(
-        self, root: Root, on_event: Callable[[LogRecord], None] | None = None, *, patience: float = PATIENCE
+        self,
+        root: Root,
+        on_event: Callable[[LogRecord], None] | None = None,
+        *,
+        patience: float = PATIENCE,
+        interval: float = 0,
     ) -> None:
         self._root = root
         self._on_event = on_event
         self._patience = patience
+        self._fresh = interval + _LEEWAY  # an answer that missed its read is good for the next one
         self._changed = threading.Condition()
         self._child: Child | None = None
         self._fingerprint: tuple[object, ...] = ()  # of the driver, when the last worker started
@@ -121,7 +127,7 @@ class NvmlReader:
             return None
 
         answer, child.answer = child.answer, None
-        if answer and (answer.nvidia.state is not DriverState.OK or now - child.answered_at < _FRESH):
+        if answer and (answer.nvidia.state is not DriverState.OK or now - child.answered_at < self._fresh):
             return self._accept(child, answer)
         if child.fate is not None:
             crash = Nvidia(state=DriverState.CRASHED, detail=f"the NVML worker {child.fate}")
