@@ -29,6 +29,8 @@ def baseline(settings: Settings, as_json: bool, verb: str) -> None:
     Accept after a deliberate change, such as a card taken out. smid never lowers a count by itself.
     """
     if verb == "accept":
+        if as_json:
+            raise click.UsageError("--json goes with `smid baseline` alone")
         order(settings, AcceptBaseline())
         return
     remembered = Records(settings.state_dir).state().baseline

@@ -21,7 +21,7 @@ from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
 from .client import NoDaemon, NotRunning, ask
-from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, with_settings
+from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, spoken, with_settings, write_file
 from .status import show
 
 DEADLINE = 28.0  # which leaves time to start and to print within 30 seconds
@@ -59,10 +59,12 @@ def check(
     if prolog:
         return _prolog(config)
     settings = load_settings(config)
-    names = [name.strip() for name in only.split(",")] if only is not None else []
+    names = (only or "").replace(",", " ").split()
+    if only is not None and not names:
+        raise SmidError("--only names no check")
     if source is not None:
         with opened(source) as stream:
-            capture = load_capture(stream, source)
+            capture = load_capture(stream, spoken(source))
         if settings.expect == Expected():
             settings = replace(settings, expect=capture.expected)
         return show(judge_capture(Catalog(settings, names), capture), as_json)
@@ -87,14 +89,12 @@ def _prolog(config: Path | None) -> int:
 @click.command()
 @with_settings
 @json_option
-@click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), help="The same as FILE."
-)
+@click.argument("file", required=False, type=click.Path(readable=False))
+@click.option("-o", "--output", type=click.Path(readable=False), metavar="FILE", help="The same as FILE.")
 @click.option(
     "--scrub", "scrubbed", is_flag=True, help="Replace serials, UUIDs, and the names of the host and of processes."
 )
-def snapshot(settings: Settings, as_json: bool, file: Path | None, output: Path | None, scrubbed: bool) -> None:
+def snapshot(settings: Settings, as_json: bool, file: str | None, output: str | None, scrubbed: bool) -> None:
     """Save all that the checks read, for `smid check --from`.
 
     It is JSON, and goes to standard output without a FILE.
@@ -103,5 +103,4 @@ def snapshot(settings: Settings, as_json: bool, file: Path | None, output: Path 
         raise SmidError("name the file once: as FILE or with --output")
     look = Look(Catalog(settings), Records(settings.state_dir).state(), DEADLINE)
     taken = look.capture(whole_log=True, alone=False)
-    with click.open_file(file or output or "-", "wb", atomic=True) as stream:
-        stream.write(dump_capture(scrub(taken) if scrubbed else taken))
+    write_file(file or output or "-", dump_capture(scrub(taken) if scrubbed else taken))

@@ -1,11 +1,12 @@
 """What the commands share: options, exit codes and output."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 
 import click
 import msgspec
@@ -62,11 +63,22 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.encode(value, enc_hook=encode_setting))
 
 
+class _Trimmed:
+    """Standard output, without the spaces that rich pads each row with."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stdout, name)
+
+    def write(self, text: str) -> int:
+        return sys.stdout.write(re.sub(r" +\n", "\n", text))
+
+
 def console() -> "Console":
     """For tables. It reads no markup, so outside text cannot style itself; pass that through `printable` too."""
     from rich.console import Console
 
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100)
+    file, width = (None, None) if sys.stdout.isatty() else (cast(TextIO, _Trimmed()), 100)
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
 
 
 @contextmanager
@@ -95,3 +107,27 @@ def opened(name: str) -> Iterator[BinaryIO]:
         raise SmidError(f"cannot read {name}: {error.strerror}") from error
     with stream:
         yield stream
+
+
+def spoken(name: str) -> str:
+    """What a message calls the file that `opened` opens."""
+    return "standard input" if name == "-" else name
+
+
+def write_file(name: str, content: bytes) -> None:
+    """To standard output for `-`. In place, since the name may be a pipe's or a device's."""
+    if name == "-":
+        click.echo(content, nl=False)
+        return
+    try:
+        Path(name).write_bytes(content)
+    except OSError as error:
+        raise SmidError(f"cannot write {name}: {error.strerror}") from error
+
+
+def confirmed(question: str) -> bool:
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        click.echo(err=True)
+        raise SmidError("got no answer, so nothing was changed; --yes does not ask") from None

@@ -1,5 +1,6 @@
 """`smid events`."""
 
+import re
 import sys
 import time
 from collections import deque
@@ -21,7 +22,7 @@ from ..model.settings import Seconds, Settings
 from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
-from .client import ask
+from .client import NoDaemon, ask
 from .common import console, json_option, print_json, with_settings
 from .render import table, when
 
@@ -88,6 +89,13 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | 
         raise click.BadParameter(f'{text!r} is no time; write "12h" ago, "2026-03-04" or "2026-03-04 22:30"') from None
 
 
+def reason_name(text: str) -> str:
+    """People write `xid-79` as `79` or `Xid 79` too."""
+    name = text.strip().lower()
+    code = re.fullmatch(r"(?:xid[ :=-]*)?(\d{1,9})", name)
+    return f"xid-{int(code[1])}" if code else name
+
+
 def _device(settings: Settings, name: str | None) -> str | None:
     if name is None:
         return None
@@ -95,7 +103,10 @@ def _device(settings: Settings, name: str | None) -> str | None:
         return address if "." in address else f"{address}.0"
     if not (name.isdecimal() and len(name) < 3):  # a serial number is digits too
         return name
-    found = [gpu.pci for gpu in ask(settings, GetStatus(), Status).gpus if gpu.index == int(name)]
+    try:
+        found = [gpu.pci for gpu in ask(settings, GetStatus(), Status).gpus if gpu.index == int(name)]
+    except NoDaemon as error:
+        raise SmidError(f"{error}, so name the GPU by address, UUID or serial") from error
     if not found:
         raise SmidError(f"no GPU has the index {name} now; name it by address, UUID or serial")
     return found[0]
@@ -118,8 +129,8 @@ def _pages(records: Records, wanted: Filter) -> Iterator[list[Document] | None]:
 )
 @click.option("--until", metavar="WHEN", callback=_moment, help="Likewise.")
 @click.option("--gpu", metavar="ID", help="By index, PCI address, UUID or serial.")
-@click.option("--reason", metavar="NAME", help="Such as xid-79.")
-@click.option("--incident", metavar="ID")
+@click.option("--reason", metavar="NAME", type=reason_name, help="Such as xid-79.")
+@click.option("--incident", metavar="ID", type=str.lower, help="Only this incident's.")
 @click.option("--node", metavar="NAME", help="With --cluster: only this node.")
 @click.option("--cluster", is_flag=True, help="Ask Elasticsearch, about every node.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")

@@ -13,7 +13,7 @@ from ..model.settings import Settings
 from ..model.text import headline, listed, printable, span
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
-from .events import event_table
+from .events import event_table, reason_name
 from .render import facts, when, word
 
 
@@ -45,9 +45,8 @@ def explain(settings: Settings, as_json: bool, what: tuple[str, ...]) -> None:
             raise click.ClickException(f"there is no incident {name} in {settings.state_dir}")
         _explain_incident(incident, records.events(incident=name), as_json)
     else:
-        code = re.fullmatch(r"(?:xid[ :=-]*)?(\d{1,9})", name)
         catalog = Catalog(settings)
-        _explain_reason(catalog, catalog.reason(f"xid-{int(code[1])}" if code else name), as_json)
+        _explain_reason(catalog, catalog.reason(reason_name(name)), as_json)
 
 
 def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:

@@ -12,7 +12,7 @@ from ..fabric.tree import Fabric
 from ..model.errors import SmidError
 from ..model.settings import KubernetesSettings, Settings
 from ..model.text import counted, listed
-from .common import console, json_option, opened, print_json, with_settings
+from .common import confirmed, console, json_option, opened, print_json, spoken, with_settings
 
 if TYPE_CHECKING:
     from ..cluster.kube_api import Api
@@ -35,7 +35,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--label", is_flag=True, help="Show which node labels would change, ask, and change them.")
 @click.option("--prune", is_flag=True, help="With --label: unlabel the nodes that the fabric does not show.")
 @click.option("--dry-run", is_flag=True, help="With --label: only show.")
-@click.option("--yes", is_flag=True, help="With --label: do not ask.")
+@click.option("-y", "--yes", is_flag=True, help="With --label: do not ask.")
 @with_settings
 def fabric(
     settings: Settings,
@@ -77,7 +77,7 @@ def fabric(
     wiring = None
     if dump:
         with opened(dump) as stream:
-            wiring = read_dump(stream, "standard input" if dump == "-" else dump)
+            wiring = read_dump(stream, spoken(dump))
     elif ufm:
         from ..fabric.ufm import login, read_ufm
 
@@ -86,7 +86,7 @@ def fabric(
     api, nodes = None, Inventory()
     if cluster:
         with opened(cluster) as stream:
-            nodes = inventory.from_file(stream, cluster)
+            nodes = inventory.from_file(stream, spoken(cluster))
     elif in_kubernetes:
         from ..cluster.kube_api import Api
 
@@ -140,18 +140,10 @@ def _label(api: "Api", tree: Fabric, nodes: Inventory, *, as_json: bool, prune: 
         _note_some(labels.absent(tree, nodes), "Labelled, but not in the fabric (--prune unlabels them)")
     if not changes:
         _note("The labels are up to date.")
-    elif dry_run or not (yes or _confirmed(f"Change the labels of {counted(len(changes), 'node')}?")):
+    elif dry_run or not (yes or confirmed(f"Change the labels of {counted(len(changes), 'node')}?")):
         _note("Nothing was changed.")
     else:
         _note(f"Changed the labels of {counted(labels.apply(api, changes), 'node')}.")
-
-
-def _confirmed(question: str) -> bool:
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:
-        click.echo(err=True)
-        raise SmidError("got no answer, so nothing was changed; --yes does not ask") from None
 
 
 def _note(*lines: str) -> None:

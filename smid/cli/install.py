@@ -12,7 +12,7 @@ from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.text import printable
 from ..store.reader import FILE_NAME
-from .common import config_path_option
+from .common import config_path_option, confirmed
 
 
 @click.command()
@@ -66,7 +66,7 @@ def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> N
     settings = load_settings(config)
     data = "" if keep_data else f", all of {DEFAULT_PATH.parent} and the history in {settings.state_dir}"
     question = f"Take smid's labels and cordon off {settings.node_name}, and remove the service{data}?"
-    if not (yes or click.confirm(printable(question), err=True)):
+    if not (yes or confirmed(printable(question))):
         raise SmidError("nothing was done")
     was_running = systemctl("is-active", UNIT.name, check=False)
     if was_running or UNIT.exists():

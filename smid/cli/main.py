@@ -5,6 +5,9 @@ import importlib
 import os
 import signal
 import sys
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
 
 import click
 
@@ -66,7 +69,11 @@ class Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         bare = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
-        return super().parse_args(ctx, ["status", *args] if bare and not ctx.resilient_parsing else args)
+        if not bare or ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        if late := [word for before, word in pairwise(args) if word in _MODULES and before != "--config"]:
+            raise click.UsageError(f"options go after the command's name: smid {late[0]} {args[0]} …")
+        return super().parse_args(ctx, ["status", *args])
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in COMMANDS.items():
@@ -85,6 +92,9 @@ def smid() -> None:
 
 
 def main() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by a caller that wants only the exit code
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -107,5 +117,7 @@ def main() -> None:
 
 
 def _fail(message: str) -> int:
-    click.echo(f"smid: {printable(' '.join(message.splitlines()))}", err=True)
+    line = f"smid: {printable(' '.join(message.splitlines()))}\n"
+    with suppress(OSError):  # and unbuffered, or a full disk would change the exit code
+        os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))
     return BAD_INPUT

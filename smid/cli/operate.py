@@ -8,13 +8,13 @@ import msgspec
 
 from ..model.control import AnyRequest, Clear, Drill, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
 from ..model.errors import SmidError
-from ..model.repair import Outcome
+from ..model.repair import DRAIN, Outcome
 from ..model.settings import Settings
 from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
 from .client import ask
-from .common import DURATION, console, json_option, print_json, with_settings
+from .common import DURATION, confirmed, console, json_option, print_json, with_settings
 
 _LONGEST_NOTE = 200
 
@@ -112,7 +112,8 @@ def repair(settings: Settings, as_json: bool, action: str | None, target: str | 
     elif not proposal.steps:
         click.echo("Nothing calls for a repair.")
     else:
-        for number, step in enumerate([*proposal.steps, "verify", "release"], 1):
+        ending = ["leave it to a person"] if proposal.remedy == DRAIN else ["verify", "release"]
+        for number, step in enumerate([*proposal.steps, *ending], 1):
             click.echo(printable(f"{number}. {step}"))
     if dry_run or action is None:
         if proposal.objection and not as_json:
@@ -120,7 +121,7 @@ def repair(settings: Settings, as_json: bool, action: str | None, target: str | 
         return
     if proposal.objection:
         raise SmidError(f"smid will not run {proposal.remedy}: {proposal.objection}")
-    if not (yes or click.confirm(f"Do this to {settings.node_name}?", err=True)):
+    if not (yes or confirmed(f"Do this to {settings.node_name}?")):
         raise SmidError("nothing was done")
     # By its address now: an index may mean another GPU by the time the question is answered.
     records = Records(settings.state_dir)

@@ -1,7 +1,5 @@
 """`smid report`."""
 
-from pathlib import Path
-
 import click
 import msgspec
 
@@ -13,7 +11,7 @@ from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
 from .client import NoDaemon, ask
-from .common import json_option, print_json, with_settings
+from .common import json_option, print_json, with_settings, write_file
 from .report_page import Dossier, incident_page, node_page
 
 _NODE_EVENTS = 200
@@ -37,15 +35,10 @@ def report(settings: Settings, as_json: bool, output: str | None, incident: str 
         print_json(dossier)
         return
     page = (incident_page(dossier) if id else node_page(dossier)).encode()
-    if output == "-":
-        click.echo(page, nl=False)
-        return
-    path = Path(output or "-".join(filter(None, ["smid", settings.node_name, id])) + ".html")
-    try:
-        path.write_bytes(page)
-    except OSError as error:
-        raise SmidError(f"cannot write {path}: {error.strerror}") from error
-    click.echo(printable(f"Wrote {path}"))
+    name = output or "-".join(filter(None, ["smid", settings.node_name, id])) + ".html"
+    write_file(name, page)
+    if name != "-":
+        click.echo(printable(f"Wrote {name}"))
 
 
 def _of_incident(settings: Settings, id: str) -> Dossier:

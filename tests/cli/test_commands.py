@@ -50,6 +50,11 @@ def test_version_and_help():
         (["stauts"], "stauts"),
         (["check", "--jsno"], "--jsno"),
         (["check", "--only", "gpu,ecx"], "did you mean 'ecc'"),
+        (["check", "--only", ""], "names no check"),
+        (["--json", "check"], "smid check --json"),
+        (["snapshot", "/nowhere/host.json"], "cannot write /nowhere/host.json"),
+        (["baseline", "accept", "--json"], "--json"),
+        (["events", "--gpu", "0"], "by address"),
         (["check", "--from", "/nowhere"], "/nowhere"),
         (["status", "--config", "/nowhere"], "/nowhere"),
         (["scan"], "FILE"),
@@ -284,3 +289,52 @@ def test_a_reader_that_goes_away_does_not_read_as_a_degraded_node(smid):
     argv = [PROGRAM, "check", "--json", "--config", smid.config]
     assert subprocess.run(argv, stdout=writer, env=smid.env, check=False).returncode == 141
     os.close(writer)
+
+
+@pytest.mark.parametrize(
+    ("rest", "code"), [(">&-", 0), ("2>&-", 0), ("--only ecx 2>&-", 3), ("--only ecx 2>/dev/full", 3)]
+)
+def test_an_output_that_is_closed_or_full_does_not_read_as_a_degraded_node(smid, rest, code):
+    argv = ["sh", "-c", f'"$0" check --config "$1" {rest}', PROGRAM, smid.config]
+    assert subprocess.run(argv, env=smid.env, capture_output=True, check=False).returncode == code
+
+
+def test_piped_tables_have_no_trailing_spaces(smid):
+    smid.xid(3, 79, FELL_OFF)
+    lines = [line for argv in (["status"], ["topo"], ["explain", "79"]) for line in smid.run(*argv).stdout.splitlines()]
+    assert len(lines) > 30
+    assert [line for line in lines if line.endswith(" ")] == []
+
+
+def test_a_snapshot_goes_through_a_special_file_and_does_not_replace_it(smid):
+    os.mkfifo(pipe := smid.folder / "pipe")
+    with subprocess.Popen([PROGRAM, "check", "--config", smid.config, "--from", pipe]) as reader:
+        try:
+            smid.do("snapshot", pipe)
+            assert pipe.is_fifo()
+            assert reader.wait(60) == 0
+        finally:
+            reader.kill()
+
+
+def test_events_take_a_reason_and_an_id_as_explain_does(smid):
+    smid.start()
+    smid.xid(3, 79, FELL_OFF)
+    id = smid.until("faulty")["incidents"][0]["id"]
+    for option in (["--reason", "79"], ["--reason", "Xid 79"], ["--incident", id.upper()]):
+        assert "incident-opened" in smid.do("events", *option)
+
+
+def test_a_dry_run_promises_no_release_where_no_remedy_is_left(smid):
+    smid.start()
+    smid.xid(3, 79, FELL_OFF)
+    smid.until("faulty")
+    assert "3. drain\n4. leave it to a person\nsmid would not" in smid.do("repair", "--dry-run")
+
+
+def test_a_repair_whose_question_gets_no_answer_says_so(smid):
+    smid.configure(mode="cordon", repair={"standalone": True, "command": ["true"]})
+    smid.start()
+    result = smid.run("repair", "site-command", input="")
+    assert result.returncode == 3
+    assert "--yes does not ask" in result.stderr
