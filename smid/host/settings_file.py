@@ -14,8 +14,21 @@ from ..model.settings import Mode, Override, Settings, decode_setting
 
 DEFAULT_PATH = Path("/etc/smid/smid.toml")
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
 
 _WORDS: dict[str, list[str]] = {"mode": list(Mode), "severity": list(Severity), "action": list(Action)}
+_URL = 'an address such as "https://host:port", with no password in it'
+_SHAPES = {
+    "url": _URL,
+    "alertmanager": _URL,
+    "name": "a lower-case letter, then at most 47 more, or digits, - or _",
+    "node_name": "a host name",
+    "namespace": "at most 63 lower-case letters, digits and -",
+    "data_stream": "at most 100 lower-case letters, digits, ., - and _",
+}
+_PASTED = str.maketrans({"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": None})  # as text from a web page has
+# tomllib's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 _T = TypeVar("_T", bound=msgspec.Struct)
 
 
@@ -45,7 +58,9 @@ def _read(path: Path) -> dict[str, Any]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise SmidError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as text copied from a web page has
+        if _DEEP_KEY.search(text := text.translate(_PASTED)):
+            raise SmidError(f"{path} has a key of more than {MAX_DEPTH} parts")
+        return tomllib.loads(text)
     except OSError as error:
         raise SmidError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -63,9 +78,14 @@ def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
     place = (table + place).strip(".`")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"unknown key {f'{place}.' if place else ''}{unknown[1]}"
-    if problem.startswith("Invalid enum value") and (words := _WORDS.get(place.rpartition(".")[2])):
+    key = place.rpartition(".")[2].partition("[")[0]
+    if "matching regex" in problem and key in _SHAPES:
+        problem = f"write {_SHAPES[key]}"
+    if problem.startswith("Expected `array") and problem.endswith("got `str`"):
+        problem = 'write a list, such as ["one", "two"]'
+    if problem.startswith("Invalid enum value") and (words := _WORDS.get(key)):
         problem = f"it cannot be {problem.removeprefix('Invalid enum value ')}; write one of {', '.join(words)}"
-    problem = problem.replace("`object", "`table")
+    problem = problem.replace("`object", "`table").replace(" | null", "")
     return f"{place}: {problem}" if place else problem
 
 
