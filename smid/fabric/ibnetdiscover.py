@@ -45,7 +45,7 @@ def _lines(stream: BinaryIO) -> Iterator[tuple[int, str]]:
             raise SmidError(f"a dump may hold at most {MAX_BYTES >> 20} MiB and {MAX_LINES:,} lines")
         for line in lines:
             number += 1
-            yield number, " ".join(line[:_LONGEST_LINE].decode(errors="replace").split())
+            yield number, " ".join(line[:_LONGEST_LINE].decode(errors="replace").split()).lstrip("> ")
 
 
 class _Dump:

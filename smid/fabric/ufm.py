@@ -1,6 +1,7 @@
 """Reads the wiring from the REST API of NVIDIA UFM. No message quotes a secret or the text of a reply."""
 
 import base64
+import codecs
 import os
 import re
 import ssl
@@ -68,7 +69,7 @@ def _secret(path: Path | None, option: str, variable: str) -> bytes:
     if path:
         try:
             with path.open("rb") as file:
-                secret = file.read(_LONGEST_SECRET + 1).rstrip(b"\r\n")
+                secret = file.read(_LONGEST_SECRET + 1).removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
         except OSError as error:  # not named, since it may be the secret itself, typed in the file's place
             raise SmidError(f"cannot read the file given to {option}: {error.strerror}") from None
     if not 0 < len(secret) <= _LONGEST_SECRET:

@@ -41,7 +41,8 @@ def load_capture(stream: BinaryIO, name: str) -> Capture:
         data = _read(stream)
         if data.startswith(_GZIP):
             data = _read(gzip.GzipFile(fileobj=io.BytesIO(data)))
-        return _parse(data.decode(json.detect_encoding(data), errors="replace"))
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        return _parse(text.replace("\N{NO-BREAK SPACE}", " ").rstrip().removesuffix("```"))  # as a paste has
     except SmidError as error:
         raise SmidError(printable(f"{name}: {error}")) from error
 

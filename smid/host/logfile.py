@@ -26,6 +26,8 @@ _LONG_GOES_ON = re.compile(
     r"NVRM: (?:\(PCI ID|installed in|(?:in )?(?:this )?system has|(?:has )?fallen off|responding to"
     r"|(?:this )?kernel module|make sure|components have)"
 )
+# The rest of an Xid's or SXid's line that mail or a ticket wrapped before it had said what happened.
+_WRAPPED = re.compile(rb"\n[ \t>]*+((?:(?:Xid )?\(PCI:[\w:.]++\): )?\d{1,5},(?=\s).*|(?:Fatal|Non-fatal),.*)")
 _LONG_SPAN = 8  # lines, since other messages may come between its parts
 
 
@@ -109,7 +111,9 @@ def _search(source: Iterable[bytes], needles: set[bytes]) -> Iterator[tuple[int,
         for start in sorted(starts):
             number += stringzilla.count(block[counted:start], b"\n")
             counted = start
-            yield number, block[start : block.index(b"\n", start)]
+            line = block[start : (end := block.index(b"\n", start))]
+            rest = _WRAPPED.match(block, end)
+            yield number, b"%b %b" % (line.rstrip(), rest[1]) if rest else line
         number += stringzilla.count(block[counted:], b"\n")
 
 

@@ -63,7 +63,8 @@ _INNER_STAMP = re.compile(rf"\ *(?:\[\ *{_UPTIME}\]{_CALLER}\ ?)?", re.VERBOSE)
 _REPEATED = re.compile(r"message repeated \d+ times: \[ ?(.*)\]")
 # The host from pdsh, or the file and line from grep. It counts only before a time: `app: kernel: …` is an app's.
 _ORIGIN = re.compile(r"[\w./~@+=-]+: *")
-_QUOTING = " \t>\0\ufeff"  # a crash leaves zeros in a log, and joining files leaves byte order marks
+_QUOTING = " \t>`\0\ufeff\u200b"  # a crash leaves zeros in a log, and joining files leaves byte order marks
+_MARKUP = re.compile(r"\{(?:code|noformat)[^}]*\}|<pre>")  # a ticket's, on the first line that it quotes
 _CONTINUATION = " " * 13  # more than a ticket's indent, less than the narrowest prefix
 
 _TYPICAL = re.compile(
@@ -93,6 +94,10 @@ def _unquoted(text: str) -> Line:
         return parsed
     if text.startswith("kernel: "):
         return _from_syslog(text.removeprefix("kernel: "), None)
+    if markup := _MARKUP.match(text):
+        text = text[markup.end() :]
+        if parsed := _prefixed(text):
+            return parsed
     rest = text
     for _ in range(3):  # host, file and line
         if not (origin := _ORIGIN.match(rest)):

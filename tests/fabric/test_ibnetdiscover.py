@@ -25,9 +25,10 @@ SLURM_LINE = re.compile(r"SwitchName=[a-z0-9-]{1,63} (Nodes=[\w.,\[\]-]+|Switche
         gzip.compress(DUMP.encode()),
         "".join(f"    {line}  \n" for line in DUMP.expandtabs().splitlines()).encode(),
         f"[root@ufm ~]# ibnetdiscover\nibwarn: [71] mad_rpc: timeout\n{DUMP}[root@ufm ~]# ".encode(),
+        "".join(f"> > {line}\n" for line in DUMP.splitlines()).encode(),
         (DUMP * 2).encode(),
     ],
-    ids=["windows", "powershell", "gzip", "pasted", "prompts", "twice"],
+    ids=["windows", "powershell", "gzip", "pasted", "prompts", "quoted", "twice"],
 )
 def test_a_dump_reads_the_same_however_it_was_saved(saved):
     assert fabric_of(saved) == two_racks().fabric()

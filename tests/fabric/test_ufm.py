@@ -88,7 +88,7 @@ def test_pages_read_with_a_token_give_the_tree_that_a_dump_gives(ufm, expected):
 
 
 def test_a_password_from_a_file_works_and_so_does_a_ufm_that_does_not_page(ufm, expected, tmp_path):
-    (tmp_path / "password").write_text(f"{SECRET}\r\n")
+    (tmp_path / "password").write_text(f"{SECRET}\r\n", "utf-8-sig")
     ufm.canned = 200, json.dumps(ports(two_racks()))
     assert output(*ufm.options, "--ufm-user", "admin", "--ufm-password-file", tmp_path / "password") == expected
     assert len(ufm.asked) == 1

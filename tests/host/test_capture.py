@@ -49,6 +49,8 @@ def test_a_snapshot_comes_back_as_it_was_saved():
         pytest.param(lambda text: text.encode("utf-16-be"), id="utf-16 without a bom"),
         pytest.param(lambda text: gzip.compress(text.encode()), id="gzip"),
         pytest.param(lambda text: f"root@n1:~# sudo save <it>\nWARNING: old & slow\n{text}", id="prompt"),
+        pytest.param(lambda text: text.replace(" ", "\u00a0"), id="web page"),
+        pytest.param(lambda text: f"```text\n{text}```\n", id="markdown"),
     ],
 )
 def test_a_capture_is_read_however_it_was_saved(text, save):

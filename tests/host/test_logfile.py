@@ -152,6 +152,26 @@ def test_a_paste_with_other_spaces_or_line_ends_reads_the_same(old, new):
     assert read(text.replace(old, new))[1] == read(text)[1] != []
 
 
+@pytest.mark.parametrize("markup", ["`", "```", "{code}", "{code:java}", "{noformat}", "<pre>", "\u200b"])
+def test_a_tickets_markup_does_not_hide_the_first_line(markup):
+    assert messages(f"{markup}[ 1.5] {XID}\n{NOISE}") == [XID]
+
+
+@pytest.mark.parametrize("quote", ["", "> "])
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        XID.replace("NVRM: ", "NVRM:\n"),
+        XID.replace("Xid ", "Xid\n"),
+        XID.replace("): ", "):\r\n"),
+        "nvidia-nvswitch3: SXid (PCI:0000:c3:00.0): 20034,\nFatal, Link 30 LTSSM Fault Up",
+    ],
+)
+def test_a_line_wrapped_before_its_code_is_joined(wrapped, quote):
+    pasted = f"Mar  4 02:25:32 gpu-1 kernel: {wrapped}\n{NOISE}".replace("\n", f"\n{quote}")
+    assert [record.message for record in read(pasted, ["NVRM: Xid", "SXid"])[1]] == [" ".join(wrapped.split())]
+
+
 def test_rsyslogs_repeat_notice_is_the_message_again():
     assert messages(f"Mar  4 02:25:32 gpu-1 kernel: message repeated 3 times: [ [ 1.0] {XID}]") == [XID]
 
