@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
@@ -47,6 +49,7 @@ UNLISTED = Reason(
     boot_grace=True,
     effect="gpu-down",
 )
+_SLOW_START = 60  # seconds that NVML may take to start, waking each GPU in turn
 UNRESPONSIVE = Reason(
     "driver-unresponsive",
     Severity.FAULTY,
@@ -164,7 +167,7 @@ def driver(seen: Seen) -> Iterator[Finding]:
     if nvidia.state is DriverState.OK:
         seen.judge(nvidia, DRIVER)
     elif nvidia.state is DriverState.TIMEOUT and any(part.uuid for part in seen.baseline.of_kind(Kind.GPU)):
-        yield UNRESPONSIVE.on(DRIVER, nvidia.detail)
+        yield (replace(UNRESPONSIVE, after=_SLOW_START) if nvidia.starting else UNRESPONSIVE).on(DRIVER, nvidia.detail)
 
 
 @rule(RECOVERY)

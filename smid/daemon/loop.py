@@ -125,8 +125,8 @@ class Loop:
             self._run(effects.step)
         if effects.cancel:
             self._runner.cancel()
-        self._readers.eager = decider.eager
-        if effects.look:
+        was_eager, self._readers.eager = self._readers.eager, decider.eager
+        if effects.look or (self._readers.eager and not was_eager):  # the reader may have begun its long wait
             self._readers.look()
         match input:
             case Logged(records) if records[0].source is Source.KERNEL:

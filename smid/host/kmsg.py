@@ -10,14 +10,14 @@ from pathlib import Path
 
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown
-from .kmsg_file import RECHECK, open_log, whenever_readable
+from .kmsg_file import open_log, whenever_readable
 from .root import Root
 from .stop import Stop
 
 BATCH = 256  # the most lines between one post and the next
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
-_FIRST_RETRY = 0.25
+_FIRST_RETRY, _SLOWEST_RETRY = 0.25, 2.0
 
 # priority,sequence,microseconds,flags;message. The " KEY=value" lines that follow a record do not match.
 _RECORD = re.compile(rb"\d{1,9},(\d{1,18}),(\d{1,18})(?:,[^;]*)?;")
@@ -91,7 +91,7 @@ class KernelLog:
                     for file in files:
                         drain(file)
             except OSError as error:
-                retry = _FIRST_RETRY if reported is True else min(retry * 2, RECHECK)
+                retry = _FIRST_RETRY if reported is True else min(retry * 2, _SLOWEST_RETRY)
                 cause = f"{self.path} cannot be read: {error.strerror or error}"
                 report(UNSUPPORTED if isinstance(error, FileNotFoundError) else Unknown(cause))
                 stop.wait(retry)

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from .stop import Stop
 
-RECHECK = 10.0  # the longest that a log may go unnoticed when it appears, or when a folder above it is replaced
+_RECHECK = 10.0  # the longest that a stand-in goes unread when a folder above it is replaced
 _KMSG_DEVICE = os.makedev(1, 11)
 
 
 def open_log(path: Path) -> io.FileIO:
+    if not path.parent.parent.is_dir():  # or a typo would pass for a host that has no log
+        raise OSError(errno.ENOTDIR, "host.root is no folder", str(path))
     file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY))
     info = os.fstat(file.fileno())
     if not (stat.S_ISREG(info.st_mode) or stat.S_ISFIFO(info.st_mode) or info.st_rdev == _KMSG_DEVICE):
@@ -50,7 +52,7 @@ def _stand_in(path: Path, file: io.FileIO, held: ExitStack, stop: Stop) -> Gener
             yield file
             if not current:
                 return
-            events = stop.poll(changes, *[file] * pipe, timeout=RECHECK)
+            events = stop.poll(changes, *[file] * pipe, timeout=_RECHECK)
             if changes.fileno() in events:
                 changes.read(0)
             if events.get(file.fileno()) == select.POLLHUP and _names(path, opened):

@@ -169,6 +169,7 @@ class DriverState(StrEnum):
 class Nvidia(Value, frozen=True, kw_only=True):
     state: DriverState
     detail: str = ""  # what went wrong, as a clause: "libnvidia-ml.so.1 was not found"
+    starting: bool = False  # the time-out is of NVML's start, which is slow without persistence mode
     driver_version: str | None = None  # the kernel module's
     library_version: str | None = None
     cuda_version: str | None = None

@@ -14,7 +14,7 @@ def read_secret(path: Path) -> str:
     try:
         if credentials and not path.exists() and Path(credentials, path.name).exists():
             path = Path(credentials, path.name)
-        with path.open(encoding="utf-8", errors="replace") as file:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_LONGEST + 1)
     except OSError as error:
         raise SmidError(f"cannot read {path}: {error.strerror}") from None

@@ -174,6 +174,7 @@ class Store:
             # Never past the end: the position may be from a database that has since been set aside.
             query = "UPDATE cursors SET position = ?1 WHERE output = ?2 AND ?1 <= (SELECT max(position) FROM events)"
             database.execute(query, (position, output))
+        self._locked_since = None
 
     def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         with self._transaction() as database:

@@ -67,6 +67,12 @@ def test_lesson_26_a_hang_is_a_finding_and_one_time_out_is_not():
     assert bench.look(20).verdict == "healthy"
 
 
+def test_a_slow_start_of_nvml_has_a_minute():
+    bench = Bench().normal().set(nvidia=Nvidia(state=DriverState.TIMEOUT, detail="still starting", starting=True))
+    assert (bench.look(40).verdict, bench.found) == ("unknown", [])
+    assert bench.look(20).found == [("driver-unresponsive", "nvidia", "faulty")]
+
+
 def test_a_gpu_passed_to_a_virtual_machine_is_counted_and_unsupported():
     bench = Bench(expect={"gpus": 8}).normal().hide(4).device(GPUS[4], driver="vfio-pci").look(600)
     assert (bench.verdict, bench.status.gpus[4].verdict) == ("healthy", "unsupported")

@@ -58,6 +58,13 @@ def test_lesson_22_a_log_that_cannot_be_read_shows_in_health(smid):
     assert "cannot be read" in check_status(smid.until("unknown"), "xid")["detail"]
 
 
+def test_a_mistyped_root_is_not_a_healthy_host_without_a_log(smid):
+    smid.configure(host={"root": "hots"})
+    for status in (smid.json("check"), smid.start("unknown")):
+        assert status["verdict"] == "unknown"
+        assert "host.root is no folder" in check_status(status, "xid")["detail"]
+
+
 def test_lesson_23_a_fault_outlives_kill_9(smid):
     smid.start()
     smid.xid(0, 48, "An uncorrectable double bit error")

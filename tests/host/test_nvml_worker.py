@@ -128,6 +128,7 @@ def test_a_slow_start_is_waited_for_across_reads(rig):
     rig.fake.trace()
     until(lambda: rig.read(0.05).state is DriverState.TIMEOUT and rig.fake.calls())
     stays(lambda: rig.read(0.05).state is DriverState.TIMEOUT, 0.5)
+    assert rig.read(0.05).starting
     rig.fake.mend()
     assert is_ok(rig)
     assert rig.fake.calls().count("nvmlInitWithFlags") == 1

@@ -174,4 +174,4 @@ class NvmlReader:
             return Nvidia(state=DriverState.TIMEOUT, detail="NVML has not finished shutting down")
         what = "answered" if child.answers else "finished starting"
         waited = span(time.monotonic() - child.asked_at)
-        return Nvidia(state=DriverState.TIMEOUT, detail=f"NVML has not {what} in {waited}")
+        return Nvidia(state=DriverState.TIMEOUT, detail=f"NVML has not {what} in {waited}", starting=not child.answers)
