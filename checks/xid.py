@@ -25,6 +25,8 @@ _XID = re.compile(
     r"(?:pid=(?P<pid>[^,]*)(?:,\s*|$)(?:name=(?P<name>.*?)(?:,\s+|,?$))?)?(?P<text>.*)",
     re.DOTALL,
 )
+_DECODED = "|".join(map(str, (NVLINK_ERROR, RECOVERY_ACTION, SMOOTHING_ON, *nvlink5.CODES)))
+_STEM = re.compile(rf"NVRM: Xid \(PCI:[0-9a-fA-F:.]+\): (?!{_DECODED})[1-9][0-9]{{0,2}},")
 _REGISTERS = re.compile(r"\(((?:0x[0-9a-fA-F]{1,8},\s*){5,6}0x[0-9a-fA-F]{1,8})\)\W*$")
 _CHANGE = re.compile(r"changed from 0x([0-9a-fA-F]{1,8})(?: \([^)]*\))? to 0x([0-9a-fA-F]{1,8})")
 # Xid 74's bits, by register, that NVIDIA's catalog calls harmless or the echo of an error elsewhere.
@@ -75,5 +77,5 @@ def _recovery(reason: Reason, gpu: str, text: str) -> Iterator[Finding | Recover
         yield Recovery(gpu, reset=before in RESET_ACTIONS, withdraws=(reason.name,))
 
 
-XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()))
+XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()), _STEM)
 CHECK = Check("xid", "gpu", log_rules=(XID, NVRM), reason_named=reason_named)

@@ -52,6 +52,8 @@ class Catalog:
         self._settings = {check.name: self._read_settings(check) for check in self.known}
         self.checks = [it for it in self.known if (it.name in only if only else self._settings[it.name].enabled)]
         self._log_rules = [(check, rule) for check in self.checks for rule in check.log_rules]
+        # A site's pattern may tell apart two lines that start alike.
+        self._stems = [] if settings.patterns else [rule.stem for _, rule in self._log_rules if rule.stem]
         # Rules are pure, and a storm repeats a few lines.
         self.match = lru_cache(maxsize=256)(lambda message, driver: tuple(self._match(message, driver)))
         for name, override in settings.reasons.items():
@@ -89,6 +91,13 @@ class Catalog:
     @property
     def keywords(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(word for _, rule in self._log_rules for word in rule.keywords))
+
+    def stem(self, message: str) -> str | None:
+        """Messages of one stem give the same finding, but for its detail."""
+        for pattern in self._stems:
+            if start := pattern.match(message):
+                return start[0]
+        return None
 
     def _match(self, message: str, driver: str | None) -> Iterator[tuple[Check, LogRule, Finding | Recovery]]:
         for check, rule in self._log_rules:

@@ -1,5 +1,6 @@
 """What a check is made of. Plug-ins import this module, and `Seen`."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ class LogRule:
     keywords: tuple[str, ...]  # every message that it can match has one of these in its first line
     judge: Callable[[str, str | None], Iterable[Finding | Recovery]]
     reasons: tuple[Reason, ...]
+    stem: re.Pattern[str] | None = None  # a start that decides all but the detail, so that a storm is only counted
 
 
 @dataclass(frozen=True)

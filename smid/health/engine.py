@@ -168,6 +168,8 @@ class Health:
 
     def read(self, record: LogRecord, now: Now) -> bool:
         """Judge one record from this host. Returns whether it is worth a fresh look at the hardware."""
+        if self._logged.count_repeat(record, now):
+            return False
         nvidia = self.snapshot.nvidia
         driver = nvidia.driver_version if isinstance(nvidia, Nvidia) else None
         before = [len(incident.signals) for incident in self.ledger.incidents]

@@ -47,6 +47,7 @@ class Logged:
         self._ledger = ledger
         self._emit = emit
         self._occurrences = Occurrences()
+        self._storms: dict[str, tuple[str, Finding]] = {}  # by stem: the mere events since the last flush
 
     def weigh(self, finding: Finding, record: LogRecord, now: Now) -> tuple[Finding, bool]:
         """The finding as the site sees it, and whether it is a new occurrence."""
@@ -60,10 +61,23 @@ class Logged:
         line = record.message if record.source is Source.KERNEL else ""
         if finding.severity is not Severity.INFO and not resting:
             self._ledger.add(check, finding, now, line=line, count=int(new))
-        elif new and (event := self._occurrences.fold(check, finding, line, now.clock)):
-            self._emit(event)
+        elif new:
+            if event := self._occurrences.fold(check, finding, line, now.clock):
+                self._emit(event)
+            if finding.reason.name not in self._catalog.settings.reasons and (stem := self._catalog.stem(line)):
+                self._storms[stem] = check, finding
+
+    def count_repeat(self, record: LogRecord, now: Now) -> bool:
+        """Count a line without judging it, if one like it has just been found to be a mere event."""
+        if not (self._storms and (storm := self._storms.get(self._catalog.stem(record.message) or ""))):
+            return False
+        check, finding = storm
+        if self._occurrences.is_new(finding, record, now.clock):
+            self._occurrences.fold(check, finding, "", now.clock)
+        return True
 
     def flush(self, now: Now, everything: bool) -> None:
+        self._storms.clear()
         for event in self._occurrences.flush(now.clock, everything):
             self._emit(event)
 

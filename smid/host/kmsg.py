@@ -4,6 +4,7 @@ import io
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from .stop import Stop
 BATCH = 256  # the most lines between one post and the next
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
+_GATHER = 0.004  # seconds for which a flood's records pile up, since waking for each costs more than judging it
 _FIRST_RETRY, _SLOWEST_RETRY = 0.25, 2.0
 
 # priority,sequence,microseconds,flags;message. The " KEY=value" lines that follow a record do not match.
@@ -84,12 +86,15 @@ class KernelLog:
                     return
             report(True)
 
-        retry = _FIRST_RETRY
+        retry, drained = _FIRST_RETRY, 0.0
         while not stop.is_set():
             try:
                 with closing(whenever_readable(self.path, stop)) as files:
                     for file in files:
+                        if time.monotonic() - drained < _GATHER:
+                            time.sleep(_GATHER)
                         drain(file)
+                        drained = time.monotonic()
             except OSError as error:
                 retry = _FIRST_RETRY if reported is True else min(retry * 2, _SLOWEST_RETRY)
                 cause = f"{self.path} cannot be read: {error.strerror or error}"
