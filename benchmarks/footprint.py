@@ -10,7 +10,7 @@ from tests.lab.wait import free_port
 
 from .rig import made_up_host, report
 
-SECONDS = 70
+SECONDS = 120
 _WARM_UP = 12
 
 
