@@ -106,7 +106,7 @@ class Kube:
         }
         self.request("POST", "/api/v1/nodes", node)
         # Every node is born tainted. A test that began before the controller lifts that would race with it.
-        until(lambda: not self.node(name)["spec"].get("taints"), what=f"{name} to lose its not-ready taint")
+        until(lambda: "not-ready" not in str(self.node(name)["spec"]), what=f"{name} to lose its not-ready taint")
         return name
 
     def patch_node(self, name: str, patch: Object) -> Object:

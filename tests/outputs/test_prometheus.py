@@ -76,6 +76,7 @@ def test_promtool_finds_nothing_wrong(output, port, promtool):
 
 def test_a_busy_port_is_a_problem_until_it_is_free(output, port):
     with socket.create_server(("127.0.0.1", port)):
+        output.status = None  # as in a daemon that has just started
         output.start()
         output.publish(STATUS)
         assert f"cannot listen on 127.0.0.1:{port}" in until(lambda: output.problem)

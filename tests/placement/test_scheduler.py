@@ -24,6 +24,8 @@ class Site:
 
     def __init__(self, kube, folder, stack):
         self.kube, self.folder, self._stack = kube, folder, stack
+        # Faulty nodes that other tests left would make the scorer doubt every verdict.
+        kube.request("DELETE", "/api/v1/nodes?labelSelector=smid.io/health")
         self.name = kube.create_namespace()
         kube.apply(DEPLOY / "priority-classes.yaml")
         rbac = (DEPLOY / "scorer-rbac.yaml").read_text()
