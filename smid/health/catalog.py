@@ -52,8 +52,8 @@ class Catalog:
         self._settings = {check.name: self._read_settings(check) for check in self.known}
         self.checks = [it for it in self.known if (it.name in only if only else self._settings[it.name].enabled)]
         self._log_rules = [(check, rule) for check in self.checks for rule in check.log_rules]
-        # A site's pattern may tell apart two lines that start alike.
-        self._stems = [] if settings.patterns else [rule.stem for _, rule in self._log_rules if rule.stem]
+        self._stems = [rule.stem for _, rule in self._log_rules if rule.stem]
+        self._site_rules = [rule for check, rule in self._log_rules if check.advisory]
         # Rules are pure, and a storm repeats a few lines.
         self.match = lru_cache(maxsize=256)(lambda message, driver: tuple(self._match(message, driver)))
         for name, override in settings.reasons.items():
@@ -96,6 +96,9 @@ class Catalog:
         """Messages of one stem give the same finding, but for its detail."""
         for pattern in self._stems:
             if start := pattern.match(message):
+                for rule in self._site_rules:  # a site's pattern may tell apart two lines that start alike
+                    if list(rule.judge(message, None)):
+                        return None
                 return start[0]
         return None
 

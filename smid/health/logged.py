@@ -64,7 +64,8 @@ class Logged:
         elif new:
             if event := self._occurrences.fold(check, finding, line, now.clock):
                 self._emit(event)
-            if finding.reason.name not in self._catalog.settings.reasons and (stem := self._catalog.stem(line)):
+            override = self._catalog.settings.reasons.get(finding.reason.name)
+            if not (override and override.count > 1) and (stem := self._catalog.stem(line)):
                 self._storms[stem] = check, finding
 
     def count_repeat(self, record: LogRecord, now: Now) -> bool:

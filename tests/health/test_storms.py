@@ -19,6 +19,7 @@ TEXTS = (
 SETTINGS = (
     {},
     {"reasons": {"xid-13": {"severity": "faulty", "count": 5}}},
+    {"reasons": {"xid-13": {"severity": "faulty"}, "xid-79": {"severity": "info"}}},
     {"patterns": [{"name": "evil", "match": ".*name=evil"}]},
 )
 
