@@ -7,13 +7,11 @@ from msgspec.structs import replace
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
-from smid.model.gpu import DriverState, GpuError, Nvidia
+from smid.model.gpu import DRIVER, DriverState, GpuError, Nvidia
 from smid.model.pci import Kind
 from smid.model.reading import Unknown, Unsupported
 
 from .xid_recovery import asking, recovery_action
-
-DRIVER = "nvidia"  # the subject of what is wrong with the driver as a whole
 
 MISSING = Reason(
     "gpu-missing",

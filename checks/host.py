@@ -7,9 +7,9 @@ from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
 from smid.model.text import counted
 
-from .host_log import MEMORY
+from .host_log import CORRECTED_PER_HOUR, MEMORY
+from .host_nvme import NVME
 
-_CORRECTED_PER_HOUR = 1000
 _FULL = 0.01  # the share left
 _ROOMY = 10 << 30  # bytes; a hundredth of a very large disk is still room to work
 
@@ -66,7 +66,7 @@ def memory(seen: Seen) -> Iterator[Finding]:
     for controller, _ in seen.each(seen.snapshot.memory, lambda it: True):
         if controller.uncorrected:
             yield UNCORRECTED.on(controller, counted(controller.uncorrected, "error"))
-        elif (grown := seen.growth(controller, "corrected", controller.corrected, 3600)) >= _CORRECTED_PER_HOUR:
+        elif (grown := seen.growth(controller, "corrected", controller.corrected, 3600)) >= CORRECTED_PER_HOUR:
             yield CORRECTED.on(controller, f"{grown:,} within an hour")
 
 
@@ -89,4 +89,4 @@ def sensors(seen: Seen) -> Iterator[Finding]:
             yield (FAN if sensor.kind == "fan" else POWER_SUPPLY).on(sensor, sensor.detail)
 
 
-CHECK = Check("host", "host", rules=(memory, disks, sensors), log_rules=(MEMORY,), suspendable=False)
+CHECK = Check("host", "host", rules=(memory, disks, sensors), log_rules=(MEMORY, NVME), suspendable=False)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from smid.health.check import LogRule
+from smid.health.check import Context, LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Recovery, Severity
 from smid.model.pci import PCI_PATTERN, pci_address
 
@@ -74,7 +74,7 @@ _MESSAGES = [
 ]
 
 
-def judge(message: str, driver: str | None) -> Iterator[Finding | Recovery]:
+def judge(message: str, context: Context) -> Iterator[Finding | Recovery]:
     if not (prefix := _PREFIX.match(message)):
         return
     nic, text = pci_address(prefix["pci"] or "") or "", message[prefix.end() :]

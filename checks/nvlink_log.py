@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from smid.health.check import LogRule
+from msgspec.structs import replace
+
+from smid.health.check import Context, LogRule
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
 from smid.model.pci import pci_address
 
@@ -39,14 +41,26 @@ NONFATAL = Reason(
 )
 
 THERMAL_SLOWDOWN, THERMAL_SHUTDOWN = 10004, 10006
-ALWAYS_FATAL = frozenset({10003, THERMAL_SHUTDOWN, 12020, 22003, 22011, *range(23001, 23018)})
+# One link has failed, or did not train. The reset of the GPU at its other end trains it again.
+LINK_FAULTS = frozenset({20034, 25010})
+# The driver prints these without the word: the switch's registers cannot be read, or its processor (SOE) has stopped.
+_STOPPED = (10007, 26006, 26008)
+ALWAYS_FATAL = frozenset({10003, THERMAL_SHUTDOWN, 12020, 22003, 22011, *range(23001, 23018), *_STOPPED, *LINK_FAULTS})
+_LINK_FATAL = replace(
+    FATAL,
+    action=Action.RESET_GPU,
+    clears=Clears.RESET,
+    advice="Reset the GPU that logged Xid 74 at the same time, or else all of them. If it recurs, reseat that GPU.",
+)
 
-_SXID = re.compile(r"(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?([0-9a-fA-F:.]+)\): ([0-9]{1,10})\b,?\s*(.*)")
+_SXID = re.compile(
+    r"(?:nvidia-nvswitch\d*: )?SXid \((?:PCI:)?([0-9a-fA-F]{4,8}:[0-9a-fA-F:.]{5,7})\): ([0-9]{1,10})\b,?\s*(.*)"
+)
 _CONTINUATION = ("Severity ", "Data {")  # more about the error on the line before
 _WORD = re.compile(r"(non-?)?fatal\b,?\s*", re.IGNORECASE)
 
 
-def judge(message: str, driver: str | None) -> Iterator[Finding]:
+def judge(message: str, context: Context) -> Iterator[Finding]:
     line = _SXID.match(message)
     if not line or line[3].startswith(_CONTINUATION):
         return
@@ -54,7 +68,9 @@ def judge(message: str, driver: str | None) -> Iterator[Finding]:
     word = _WORD.match(text)
     # A shutdown that the board's own sensor calls for is logged under the slowdown's code.
     fatal = not word[1] if word else code in ALWAYS_FATAL or text.endswith("Shutting Down")
-    reason = FATAL if fatal else HOT if code == THERMAL_SLOWDOWN else NONFATAL
+    reason = HOT if code == THERMAL_SLOWDOWN else NONFATAL
+    if fatal:
+        reason = _LINK_FATAL if code in LINK_FAULTS else FATAL
     detail = f"SXid {code} {text[word.end() if word else 0 :]}".strip()
     yield reason.on(pci_address(line[1]) or "", aside(detail), code=code)
 

@@ -13,7 +13,7 @@ from smid.model.pci import Aer, Kind, Link
 from smid.model.reading import value_or
 from smid.model.text import listed
 
-from .pcie_log import AER
+from .pcie_log import AER, PROBE
 from .siblings import usual
 
 Measure = Callable[[Link | Lanes], float]
@@ -193,4 +193,4 @@ def acs(seen: Seen) -> Iterator[Finding]:
         yield ACS.on("acs", listed(sorted(bridges)))
 
 
-CHECK = Check("pcie", "host", rules=(width, speed, errors, replays, acs), log_rules=(AER,))
+CHECK = Check("pcie", "host", rules=(width, speed, errors, replays, acs), log_rules=(AER, PROBE))

@@ -34,7 +34,7 @@ REMEDIATION = Remediation(
     reload_nvidia,
     deadline=900,
     action=Action.RELOAD_MODULE,
-    kinds=("gpu", "module"),
+    kinds=("gpu", "nvswitch", "module"),
     disruptive=True,
     preflight=preflight,
     resets="gpus",

@@ -58,6 +58,7 @@ def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
         return
     override = catalog.settings.reasons.get(reason.name)
     counts = [f"after {span(reason.after)}"] * bool(reason.after) + ["not while the host starts"] * reason.boot_grace
+    counts += [f"from {reason.repeats:,} within {span(reason.steady)}"] * (reason.repeats > 1)
     counts += [f"from {override.count} in {span(override.window)}"] if override and override.count > 1 else []
     out = console()
     out.print(printable(reason.name), style="bold")

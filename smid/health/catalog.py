@@ -1,8 +1,7 @@
 """The checks in force: built in, plugged in or made from the settings, with the site's overrides."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
 
 import msgspec
@@ -10,10 +9,10 @@ from msgspec.structs import replace
 
 from ..host.settings_file import in_plain_words
 from ..model.errors import SmidError
-from ..model.findings import Action, Clears, Finding, Reason, Recovery, Severity
+from ..model.findings import Action, Clears, Finding, Reason, Severity
 from ..model.incident import Signal
 from ..model.settings import Settings, decode_setting
-from .check import Check, CheckSettings, LogRule
+from .check import Check, CheckSettings
 from .plugins import PluginSettings, plugin_reasons
 from .probes import probed_check
 from .site import LATCHES, pattern_check, script_reasons
@@ -51,11 +50,6 @@ class Catalog:
             raise no_such("check", unknown, names)
         self._settings = {check.name: self._read_settings(check) for check in self.known}
         self.checks = [it for it in self.known if (it.name in only if only else self._settings[it.name].enabled)]
-        self._log_rules = [(check, rule) for check in self.checks for rule in check.log_rules]
-        self._stems = [rule.stem for _, rule in self._log_rules if rule.stem]
-        self._site_rules = [rule for check, rule in self._log_rules if check.advisory]
-        # Rules are pure, and a storm repeats a few lines.
-        self.match = lru_cache(maxsize=256)(lambda message, driver: tuple(self._match(message, driver)))
         for name, override in settings.reasons.items():
             reason = self.reason(name)
             if override.count > 1 and any(reason in rule.reasons for check in self.known for rule in check.rules):
@@ -90,30 +84,26 @@ class Catalog:
 
     @property
     def keywords(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(word for _, rule in self._log_rules for word in rule.keywords))
-
-    def stem(self, message: str) -> str | None:
-        """Messages of one stem give the same finding, but for its detail."""
-        for pattern in self._stems:
-            if start := pattern.match(message):
-                for rule in self._site_rules:  # a site's pattern may tell apart two lines that start alike
-                    if list(rule.judge(message, None)):
-                        return None
-                return start[0]
-        return None
-
-    def _match(self, message: str, driver: str | None) -> Iterator[tuple[Check, LogRule, Finding | Recovery]]:
-        for check, rule in self._log_rules:
-            for word in rule.keywords:  # `any` would cost more than most rules do
-                if word in message:
-                    yield from [(check, rule, result) for result in rule.judge(message, driver)]
-                    break
+        rules = (rule for check in self.checks for rule in check.log_rules)
+        return tuple(dict.fromkeys(word for rule in rules for word in rule.keywords))
 
     def counts(self, signal: Signal) -> bool:
         """False once the settings turn off the signal's check, or make its reason a mere event."""
         override = self.settings.reasons.get(signal.reason.name)
         ignored = override is not None and override.severity is Severity.INFO
         return not ignored and any(check.name == signal.check for check in self.checks)
+
+    def has_site_severity(self, reason: Reason) -> bool:
+        """Whether the site has said how grave the reason is, or from which count. That word then stands."""
+        override = self.settings.reasons.get(reason.name)
+        return override is not None and (override.severity is not None or override.count > 1)
+
+    def threshold(self, reason: Reason) -> tuple[int, float]:
+        """How often a message must come to count, and within how many seconds."""
+        if self.has_site_severity(reason):
+            override = self.settings.reasons[reason.name]
+            return override.count, override.window
+        return reason.repeats, reason.steady
 
     def overridden(self, finding: Finding, *, logged: bool = False) -> Finding:
         reason = finding.reason

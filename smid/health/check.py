@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.findings import Finding, Reason, Recovery
 from ..model.settings import Table
+from ..model.snapshot import Snapshot
 from .seen import Seen
 
 
@@ -29,15 +30,24 @@ def rule(*reasons: Reason) -> Callable[[Callable[[Seen], Iterable[Finding]]], Ru
     return lambda judge: Rule(judge, reasons)
 
 
+class Context(NamedTuple):
+    """What is known around a kernel message."""
+
+    driver: str | None = None  # the NVIDIA driver's version
+    heading: str = ""  # the message that began the report in which this one stands
+
+
 @dataclass(frozen=True)
 class LogRule:
-    """A function of one kernel message and the NVIDIA driver's version, where that is known."""
+    """A function of one kernel message."""
 
     kind: str  # as `smid scan` reports it
     keywords: tuple[str, ...]  # every message that it can match has one of these in its first line
-    judge: Callable[[str, str | None], Iterable[Finding | Recovery]]
+    judge: Callable[[str, Context], Iterable[Finding | Recovery]]
     reasons: tuple[Reason, ...]
     stem: re.Pattern[str] | None = None  # a start that decides all but the detail, so that a storm is only counted
+    heading: re.Pattern[str] | None = None  # matches the first message of a report of several
+    weigh: Callable[[Finding, Snapshot], Finding] | None = None  # what the host's readings make of a finding
 
 
 @dataclass(frozen=True)

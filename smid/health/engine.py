@@ -9,7 +9,7 @@ from ..model.baseline import Baseline, Part
 from ..model.clock import Now
 from ..model.event import Event
 from ..model.findings import Clears, Finding, Judgement, Recovery, Severity
-from ..model.gpu import Nvidia
+from ..model.gpu import DRIVER, Nvidia
 from ..model.incident import Incident, Signal
 from ..model.log import LogRecord
 from ..model.pci import Kind, pci_of
@@ -24,6 +24,7 @@ from .counters import Counters
 from .judging import Key, Round, key_of
 from .ledger import Ledger
 from .logged import Logged, device_meant, tempered
+from .matcher import Matcher
 from .occurrences import notice
 
 
@@ -50,7 +51,8 @@ class Health:
         self._emit = emit
         self._patient = patient
         self._counters = Counters()
-        self._logged = Logged(catalog, self.ledger, emit)
+        self._matcher = Matcher(catalog.checks)
+        self._logged = Logged(catalog, self._matcher, self.ledger, emit)
         self._noted: set[Key] = set()
         self._rested = False
         for _, signal in self.ledger.signals():
@@ -174,13 +176,16 @@ class Health:
         driver = nvidia.driver_version if isinstance(nvidia, Nvidia) else None
         before = [len(incident.signals) for incident in self.ledger.incidents]
         recovered = False
-        for check, _, result in self.catalog.match(record.message, driver):
+        for check, rule, result in self._matcher.match(record, driver):
             subject = device_meant(result.subject, self.snapshot, self.state.baseline)
             if isinstance(result, Recovery):
                 self.recover(replace(result, subject=subject), now)
                 recovered = True
             elif subject not in self.snapshot.excluded:
-                self.count(check, replace(result, subject=subject), record, now)
+                finding = replace(result, subject=subject)
+                if rule.weigh and not self.catalog.has_site_severity(finding.reason):
+                    finding = rule.weigh(finding, self.snapshot)
+                self.count(check, finding, record, now)
         return recovered or before != [len(incident.signals) for incident in self.ledger.incidents]
 
     def count(self, check: Check, finding: Finding, record: LogRecord, now: Now) -> Finding:
@@ -191,15 +196,20 @@ class Health:
         return finding
 
     def recover(self, recovery: Recovery, now: Now) -> None:
-        gpus = {part.id for part in self.state.baseline.of_kind(Kind.GPU)}
-        subjects = {recovery.subject} if recovery.subject else gpus
+        baseline = self.state.baseline
+        gpus = {part.id for part in baseline.of_kind(Kind.GPU)}
+        behind_the_driver = {DRIVER, *gpus, *(part.id for part in baseline.of_kind(Kind.NVSWITCH))}
+        subjects = {recovery.subject} if recovery.subject else behind_the_driver
         for incident, signal in self.ledger.signals():
             if signal.subject in subjects and signal.reason.name in recovery.withdraws:
                 self.ledger.remove(incident, signal, "the driver took it back", now)
-            elif signal.subject in subjects and recovery.reset and signal.reason.clears in (Clears.RESET, Clears.QUIET):
-                signal.recovered = "the device was reset"
-            if recovery.reset and signal.subject in subjects:
+            elif signal.subject in subjects and recovery.reset:
                 incident.wear = {}  # or the next reading would show this same reset again, and excuse a relapse
+                # What the driver or a switch said of this GPU's failure goes with it. Another GPU needs its own reset.
+                symptoms = [it for it in incident.signals if it.subject not in gpus and incident.explains(it)]
+                for mended in (signal, *symptoms):
+                    if mended.reason.clears in (Clears.RESET, Clears.QUIET):
+                        mended.recovered = "the device was reset"
         for subject in subjects if recovery.reset else ():
             self._counters.forget(subject)
 

@@ -14,6 +14,7 @@ from ..model.reading import value_or
 from ..model.snapshot import Snapshot
 from .catalog import Catalog
 from .ledger import Ledger
+from .matcher import Matcher
 from .occurrences import Occurrences
 
 
@@ -42,8 +43,9 @@ def tempered(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Findin
 class Logged:
     """Counts the log's findings by the site's overrides, and records each as a signal or as an event."""
 
-    def __init__(self, catalog: Catalog, ledger: Ledger, emit: Callable[[Event], None]) -> None:
+    def __init__(self, catalog: Catalog, matcher: Matcher, ledger: Ledger, emit: Callable[[Event], None]) -> None:
         self._catalog = catalog
+        self._matcher = matcher
         self._ledger = ledger
         self._emit = emit
         self._occurrences = Occurrences()
@@ -52,8 +54,8 @@ class Logged:
     def weigh(self, finding: Finding, record: LogRecord, now: Now) -> tuple[Finding, bool]:
         """The finding as the site sees it, and whether it is a new occurrence."""
         new = self._occurrences.is_new(finding, record, now.clock)
-        override = self._catalog.settings.reasons.get(finding.reason.name)
-        if override and not self._occurrences.reaches(override, finding, record, now.clock):
+        count, window = self._catalog.threshold(finding.reason)
+        if count > 1 and not self._occurrences.reaches(count, window, finding, record, now.clock):
             return replace(finding, severity=Severity.INFO), new
         return self._catalog.overridden(finding, logged=True), new
 
@@ -64,13 +66,12 @@ class Logged:
         elif new:
             if event := self._occurrences.fold(check, finding, line, now.clock):
                 self._emit(event)
-            override = self._catalog.settings.reasons.get(finding.reason.name)
-            if not (override and override.count > 1) and (stem := self._catalog.stem(line)):
+            if self._catalog.threshold(finding.reason)[0] == 1 and (stem := self._matcher.stem(line)):
                 self._storms[stem] = check, finding
 
     def count_repeat(self, record: LogRecord, now: Now) -> bool:
         """Count a line without judging it, if one like it has just been found to be a mere event."""
-        if not (self._storms and (storm := self._storms.get(self._catalog.stem(record.message) or ""))):
+        if not (self._storms and (storm := self._storms.get(self._matcher.stem(record.message) or ""))):
             return False
         check, finding = storm
         if self._occurrences.is_new(finding, record, now.clock):

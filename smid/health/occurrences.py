@@ -8,7 +8,6 @@ from ..model.event import Event
 from ..model.findings import Finding
 from ..model.log import LogRecord, Source
 from ..model.pci import pci_of
-from ..model.settings import Override
 from ..model.text import printable
 
 _SAME_XID = 5  # seconds within which NVML's event and the kernel's line may be the same Xid
@@ -58,18 +57,18 @@ class Occurrences:
         told[record.source] += 1
         return told[record.source] > most
 
-    def reaches(self, override: Override, finding: Finding, record: LogRecord, clock: float) -> bool:
-        """Whether this makes the site's count within its window.
+    def reaches(self, count: int, window: float, finding: Finding, record: LogRecord, clock: float) -> bool:
+        """Whether this makes the count within the window.
 
         The kernel's timestamps decide, or a week of log read at once would look like a storm. NVML's events have
         none, so each source is counted apart.
         """
         at = clock if record.seconds is None else record.seconds
         times = self._times.setdefault((finding.reason.name, finding.subject, record.source), deque())
-        times.append(at)
-        while times and (len(times) > override.count or abs(at - times[0]) > override.window):
+        times += [at] * min(finding.times, count)
+        while times and (len(times) > count or abs(at - times[0]) > window):
             times.popleft()
-        return len(times) >= override.count
+        return len(times) >= count
 
     def forget(self, subject: str) -> None:
         self._times = {key: times for key, times in self._times.items() if key[1] != subject}

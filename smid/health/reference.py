@@ -19,8 +19,8 @@ Every reason that a built-in check can give. [Checks](checks.md) has the thresho
 [override](checks.md#overrides) a reason. `smid explain REASON` prints one.
 
 An `info` reason is an event and opens no incident. The evidence can choose another severity or action than the one
-listed: Xids 74, 144-150 and 154 are decoded, `gpu-recovery-action` follows the driver, and a management NIC is never
-worse than `degraded`. An Xid that is not listed is `info`, under the name `xid-CODE`.
+listed: Xids 45, 74, 109, 144-150 and 154 are weighed, `gpu-recovery-action` follows the driver, and a management NIC
+is never worse than `degraded`. An Xid that is not listed is `info`, under the name `xid-CODE`.
 """
 _HEADER = "| reason | severity | action | counts | clears | meaning | advice |\n|---|---|---|---|---|---|---|"
 _LATCHES = {Clears.RESET: "reset or reboot", Clears.BOOT: "reboot", Clears.PERSON: "`smid clear`"}
@@ -28,6 +28,8 @@ _LATCHES = {Clears.RESET: "reset or reboot", Clears.BOOT: "reboot", Clears.PERSO
 
 def _counts(reason: Reason) -> str:
     when = f"after {span(reason.after)}" if reason.after else "at once"
+    if reason.repeats > 1:
+        when = f"from {reason.repeats:,} within {span(reason.steady)}"
     return when + (", past the boot grace" if reason.boot_grace else "")
 
 

@@ -13,6 +13,7 @@ from ..model.state import State
 from ..model.text import printable
 from .catalog import Catalog
 from .engine import Health
+from .matcher import Matcher
 from .verdicts import worst
 
 _MOST_MATCHES = 10_000  # distinct ones, which is what keeps memory flat
@@ -41,13 +42,13 @@ class Scan(msgspec.Struct, kw_only=True):
 def scan_log(name: str, stream: BinaryIO, catalog: Catalog) -> Scan:
     """A later reboot or reset takes nothing back, since only a reading could prove that it helped."""
     health = Health(catalog, State(), lambda event: None, patient=False)
-    log = SavedLog(stream, catalog.keywords)
+    log, matcher = SavedLog(stream, catalog.keywords), Matcher(catalog.checks)
     matches: dict[tuple[str, str, Severity, Action], Match] = {}
     problem, clock = None, 0.0
     for record in log:
         clock = clock if record.seconds is None else record.seconds
         now = Now(name, clock, 0)
-        for check, rule, result in catalog.match(record.message, log.driver_version):
+        for check, rule, result in matcher.match(record, log.driver_version):
             if isinstance(result, Recovery):
                 health.recover(result, now)
                 health.ledger.closed.clear()

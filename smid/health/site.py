@@ -1,5 +1,6 @@
 """Checks that a site writes in its settings: kernel log patterns and Nagios-style scripts."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ..host.root import CommandError, run_command
@@ -8,7 +9,8 @@ from ..model.findings import Action, Clears, Finding, Judgement, Reason, Severit
 from ..model.pci import pci_address
 from ..model.settings import SitePattern, SiteScript
 from ..model.text import printable
-from .check import Check, LogRule
+from .check import Check, Context, LogRule
+from .user_text import masked
 
 LATCHES = {
     Action.RESET_GPU: Clears.RESET,
@@ -17,6 +19,7 @@ LATCHES = {
     Action.INSPECT: Clears.PERSON,
 }
 _QUIET = 3600
+_ANYWHERE = re.compile(r"(?:\(\?[a-zA-Z]+\))?\^?\.\*")
 _SCRIPT_OUTPUT = 65536
 
 
@@ -39,8 +42,11 @@ def _pattern_rule(pattern: SitePattern) -> LogRule:
     clears = LATCHES.get(pattern.action, Clears.QUIET)
     reason = Reason(pattern.name, pattern.severity, pattern.action, summary, pattern.advice, clears, steady=_QUIET)
 
-    def judge(message: str, driver: str | None) -> Iterator[Finding]:
-        if match := compiled.match(message):
+    anywhere = _ANYWHERE.match(pattern.match)  # the site asks for any text, a user's included
+
+    def judge(message: str, context: Context) -> Iterator[Finding]:
+        # Masking costs more than matching, so only a message that matches as it is gets masked.
+        if (match := compiled.match(message)) and (anywhere or (match := compiled.match(masked(message)))):
             yield reason.on(pci_address(match.groupdict().get("pci") or "") or "")
 
     return LogRule("pattern", ("",), judge, (reason,))

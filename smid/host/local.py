@@ -30,6 +30,7 @@ from .root import Root
 from .sensors import SensorReader
 from .services import ServiceReader
 from .stop import Stop
+from .sysfs import names
 from .uses import UseReader
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
@@ -114,7 +115,10 @@ class LocalHost:
         if not self._excluded:
             return nvidia
         gpus = tuple(gpu for gpu in nvidia.gpus if gpu.id not in self._excluded)
-        return replace(nvidia, gpus=gpus, unread=tuple(it for it in nvidia.unread if it.pci not in self._excluded))
+        unread = tuple(gpu for gpu in nvidia.unread if gpu.pci not in self._excluded)
+        bound = names(f"{self.root.path}/sys/bus/pci/drivers/nvidia")  # a lost GPU has no address in NVML
+        excludes = not self._excluded.isdisjoint(bound) or gpus != nvidia.gpus
+        return replace(nvidia, gpus=gpus, unread=unread, excludes=excludes)
 
     def close_nvml(self) -> bool:
         self.nvml_allowed = False

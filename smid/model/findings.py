@@ -79,6 +79,7 @@ class Reason(msgspec.Struct, frozen=True):
     local: bool = False  # owes nothing to the control plane, so its service may be restarted while that is down
     effect: str = ""  # what this does to other devices, such as "gpu-down"
     symptom_of: tuple[str, ...] = ()  # effects that explain this: it then joins their incident
+    repeats: int = 1  # a message is a mere event until it has come so often within `steady`
 
     def on(
         self,
@@ -104,6 +105,7 @@ class Finding(msgspec.Struct, frozen=True):
     severity: Severity
     action: Action
     code: int | None = None  # an Xid or SXid
+    times: int = 1  # the errors that its message stands for
 
     @property
     def headline(self) -> str:

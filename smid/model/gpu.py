@@ -5,6 +5,7 @@ from enum import IntFlag, StrEnum
 from .pci import Link
 from .reading import UNSUPPORTED, Reading, Value
 
+DRIVER = "nvidia"  # the subject of what is wrong with the driver as a whole, or with a GPU that it does not name
 SWITCH = "switch"
 BUS_RESET = 6  # the driver's recovery action for what a function-level reset does not mend
 RESET_ACTIONS = frozenset({1, 4, BUS_RESET})  # those that ask for a reset, and end with one
@@ -175,5 +176,6 @@ class Nvidia(Value, frozen=True, kw_only=True):
     cuda_version: str | None = None
     containerized: bool = False  # the GPU Operator's driver container owns the driver
     confined: bool = False  # this process may open only some of the host's GPUs
+    excludes: bool = False  # the driver has a GPU that the settings leave out
     gpus: tuple[Gpu, ...] = ()
     unread: tuple[UnreadGpu, ...] = ()

@@ -4,15 +4,14 @@ import json
 
 import pytest
 
-from smid.checks.host_log import MEMORY
 from smid.checks.nic_log import MLX5
-from smid.checks.nvlink_log import SXID
-from smid.checks.pcie_log import AER
-from smid.checks.xid import CHECK
+from smid.health.check import Context
+from smid.health.matcher import Matcher
 from smid.host.logfile import SavedLog
 from smid.model.findings import Finding, Recovery
+from tests.health.bench import catalog
 
-RULES = (*CHECK.log_rules, SXID, MLX5, AER, MEMORY)
+RULES = [rule for check in catalog().checks for rule in check.log_rules]
 DEVICE = "0000:41:00.0"
 NIC = f"mlx5_core {DEVICE}: "
 SWITCH = f"nvidia-nvswitch0: SXid (PCI:{DEVICE}): "
@@ -20,13 +19,11 @@ SWITCH = f"nvidia-nvswitch0: SXid (PCI:{DEVICE}): "
 
 def scan(text):
     """Each finding with its rule's kind. A rule sees only messages with one of its own keywords."""
-    log = SavedLog(io.BytesIO(text.encode()), [keyword for rule in RULES for keyword in rule.keywords])
+    log, matcher = SavedLog(io.BytesIO(text.encode()), catalog().keywords), Matcher(catalog().checks)
     found = [
         (rule.kind, finding)
         for record in log
-        for rule in RULES
-        if any(keyword in record.message for keyword in rule.keywords)
-        for finding in rule.judge(record.message, log.driver_version)
+        for _, rule, finding in matcher.match(record, log.driver_version)
         if isinstance(finding, Finding)
     ]
     assert log.is_log, text
@@ -47,11 +44,11 @@ def test_every_labelled_line_is_judged_as_labelled(data):
             assert severities <= {"info"}, row
 
 
-def test_real_logs_are_judged_by_their_xids_alone(data):
+def test_real_logs_are_judged_by_their_faults_alone(data):
     folder = data / "kernel-logs/gpud"
     assert scan((folder / "kmsg.1.log").read_text()) == []
     found = scan((folder / "dmesg-with-xid-119.log").read_text())
-    assert {finding.reason.name for _, finding in found} == {"xid-119"}
+    assert {finding.reason.name for _, finding in found} == {"xid-119", "nvrm-reset-required"}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +86,9 @@ def test_real_logs_are_judged_by_their_xids_alone(data):
         (SWITCH + "10004, PMGR OVERT Threshold reached. Shutting Down", "sxid-fatal"),
         (SWITCH + "10006, NVSWITCH Temperature 110C | OVERT Threshold 110C", "sxid-fatal"),
         (SWITCH + "10005, Thermal slowdown Disengaged", "sxid-nonfatal"),
+        (f"nvidia: probe of {DEVICE} failed with error -1", "probe-failed"),
+        (NIC + "probe with driver mlx5_core failed with error -110", "probe-failed"),
+        (f"pcieport {DEVICE}: AER: device recovery failed", "aer-unrecovered"),
         (f"NVRM: GPU {DEVICE}: RmInitAdapter failed! (0x62:0x40:1860)", "nvrm-init-failed"),
     ],
 )
@@ -104,7 +104,9 @@ def test_other_spellings_name_their_reason_and_device(message, reason):
         ("EDAC MC0: 1 UE on mc#0csrow#2channel#1 (csrow:2 channel:1 page:0x0 offset:0x0 grain:64)", "faulty"),
         ("EDAC MC0: 1 UE multi-bit ECC on unknown memory (node:0 card:1)", "faulty"),
         ('EDAC MC0: UE page 0x1, offset 0x0, grain 8, row 1, labels ":": i5000', "faulty"),
-        ("EDAC MC0: 3 CE single-bit ECC on UE slot (node:0)", "info"),
+        ("EDAC MC0: 3 CE single-bit ECC on UE slot (node:0)", "degraded"),
+        ("mce: Uncorrected hardware memory error in user-access at 3c8f1b400", "faulty"),
+        ("mce: [Hardware Error]: CPU 3: Machine Check Exception: f Bank 1: bd80000000100134", "faulty"),
         ("Memory failure: 0x7e025e: recovery action for dirty LRU page: Recovered", "degraded"),
         ("MCE 0x7e025e: Killing train:4 due to hardware memory corruption", "degraded"),
     ],
@@ -126,6 +128,9 @@ def test_lesson_17_refused_register_reads_are_no_finding():
         "pcieport 0000:00:01.0: AER: enabled with IRQ 26",
         "pcieport 0000:00:01.0: DPC: error containment capabilities: Int Msg #0, RPExt+ PoisonedTLP+",
         "EDAC MC: Ver: 3.0.0",
+        "mce: [Hardware Error]: Machine check events logged",
+        "mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 7: 8c00004000010090",  # corrected
+        f"nvidia {DEVICE}: probe with driver nvidia failed with error -517",  # only put off
         "x[1]: segfault in EDAC MC0: 1 UE memory read error",
         f"x[1]: segfault in {NIC}poll_health:1:(pid 0): Fatal error 1 detected",
         f"x[1]: segfault in {SWITCH}20034, Fatal, Link 1",
@@ -138,10 +143,43 @@ def test_routine_and_quoted_messages_are_no_finding(message):
 
 def test_a_nic_that_recovers_by_itself_withdraws_its_fault():
     message = NIC + "mlx5_health_try_recover:345:(pid 7): health recovery succeeded"
-    assert list(MLX5.judge(message, None)) == [Recovery(DEVICE, withdraws=("mlx5-fatal",))]
+    assert list(MLX5.judge(message, Context())) == [Recovery(DEVICE, withdraws=("mlx5-fatal",))]
 
 
 def test_an_sxid_that_does_not_say_is_faulty_only_if_it_always_is(data):
+    grave = {10007, 20034, 25010, 26006, 26008}  # by the driver's source, which the catalog does not go by
     for row in csv.DictReader((data / "xid/sxid_catalog.csv").read_text().splitlines()):
         ((_, finding),) = scan(f"{SWITCH}{row['code']}, {row['name']}")
-        assert (finding.severity == "faulty") == (row["gpud_flag_class"] == "always_fatal"), row
+        assert (finding.severity == "faulty") == (
+            row["gpud_flag_class"] == "always_fatal" or int(row["code"]) in grave
+        ), row
+
+
+@pytest.mark.parametrize(
+    ("message", "action"),
+    [
+        ("20034, Fatal, Link 30 LTSSM Fault Up", "reset-gpu"),
+        ("25010, Link 3 failed to train", "reset-gpu"),
+        ("26006, SOE HALTED", "reboot"),
+        ("26008, SOE Watchdog error", "reboot"),
+        ("10007, IO failure", "reboot"),
+        ("12020, Fatal, Link 2 egress sequence ID error", "reboot"),
+    ],
+)
+def test_a_grave_sxid_asks_for_the_least_that_mends_it(message, action):
+    ((_, finding),) = scan(SWITCH + message)
+    assert (finding.severity, finding.action) == ("faulty", action)
+
+
+@pytest.mark.parametrize(
+    ("heading", "frame", "reasons"),
+    [
+        ("INFO: task a:9 blocked for more than 120 seconds.", " uvm_x+0x1/0x2 [nvidia_uvm]", ["nvidia-task-hung"]),
+        ("BUG: kernel NULL pointer dereference, address: 0", "RIP: 0010:_nv01rm+0x1/0x2 [nvidia]", ["nvidia-oops"]),
+        ("INFO: task a:9 blocked for more than 120 seconds.", " ? uvm_x+0x1/0x2 [nvidia_uvm]", []),
+        ("INFO: task a:9 blocked for more than 120 seconds.", " nfs_wait+0x1/0x2 [nfs]", []),
+        ("WARNING: CPU: 3 PID: 9 at a.c:1 f+0x1/0x2", " uvm_x+0x1/0x2 [nvidia_uvm]", []),
+    ],
+)
+def test_a_trace_counts_only_if_it_is_a_hang_or_a_crash_inside_the_driver(heading, frame, reasons):
+    assert [it.reason.name for _, it in scan(f"[ 1.0] {heading}\n[ 1.0] Call Trace:\n[ 1.0] {frame}\n")] == reasons

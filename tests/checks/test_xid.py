@@ -4,6 +4,7 @@ import pytest
 
 from smid.checks.xid import CHECK
 from smid.checks.xid_recovery import recovery_action
+from smid.health.check import Context
 from smid.model.findings import Clears, Recovery
 
 GPU = "0000:3b:00"
@@ -12,7 +13,7 @@ NAMES = ["train", "Fatal", "Nonfatal", "a, Fatal XC0 i0", "a, Nonfatal, b", "(0x
 
 
 def judge(message, driver=None):
-    return [found for rule in CHECK.log_rules for found in rule.judge(message, driver)]
+    return [found for rule in CHECK.log_rules for found in rule.judge(message, Context(driver))]
 
 
 def xid(code, text="", driver=None):
@@ -36,7 +37,7 @@ def rows(path):
 def test_every_code_has_one_explained_reason():
     reasons = [reason for reason in CHECK.reasons if reason.name.startswith("xid-")]
     assert [reason.name for reason in reasons] == [f"xid-{code}" for code in range(1, 183)]
-    for reason in CHECK.reasons:
+    for reason in reasons:
         assert reason.summary.endswith(".")
         assert reason.advice.endswith(".")
         assert reason.clears is not Clears.READING
@@ -62,14 +63,19 @@ def test_treatments_agree_with_nvidias_catalog(data):
 
 
 def test_only_link_errors_are_symptoms_of_a_dead_peer():
-    symptoms = {reason.name for reason in CHECK.reasons if reason.symptom_of}
+    symptoms = {reason.name for reason in CHECK.reasons if reason.symptom_of and reason.name.startswith("xid-")}
     assert symptoms == {f"xid-{code}" for code in (74, *range(144, 151), 155)}
 
 
 @pytest.mark.parametrize("code", [13, 31, 43, 45, 69, 94])
 @pytest.mark.parametrize("name", NAMES)
 def test_lesson_8_application_xids_are_events(code, name):
-    assert outcome(code, f"pid=7, name={name}, Ch 00000001 caused by previous Xid 79")[0] == "info"
+    assert outcome(code, f"pid=7, name={name}, Ch 00000001 caused by previous Xid 31")[0] == "info"
+
+
+@pytest.mark.parametrize(("cause", "severity"), [(79, "degraded"), (149, "degraded"), (109, "info"), (13, "info")])
+def test_xid_45_tells_of_a_grave_cause_that_the_log_may_have_lost(cause, severity):
+    assert outcome(45, f"pid=7, name=train, Ch 00000001 caused by previous Xid {cause}")[0] == severity
 
 
 def test_lesson_9_an_unknown_code_is_shown_and_can_be_named():

@@ -1,0 +1,63 @@
+"""Puts one log's messages, in order, to the rules that read them."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..model.findings import Finding, Recovery
+from ..model.log import LogRecord, Source
+from .check import Check, Context, LogRule
+from .user_text import starts_with_a_name
+
+# How far a report reaches from its heading. A slow console stretches a stack trace over seconds.
+_REPORT_LINES, _REPORT_SECONDS = 200, 5
+
+Result = tuple[Check, LogRule, Finding | Recovery]
+
+
+class Matcher:
+    def __init__(self, checks: list[Check]) -> None:
+        self._rules = [(check, rule) for check in checks for rule in check.log_rules]
+        self._site_rules = [(check, rule) for check, rule in self._rules if check.advisory]
+        self._stems = [rule.stem for _, rule in self._rules if rule.stem]
+        self._heading: LogRecord | None = None
+        # Rules are pure, and a saved log repeats a few lines.
+        self._judged = lru_cache(maxsize=256)(self._judge)
+
+    def match(self, record: LogRecord, driver: str | None) -> list[Result]:
+        heading = self._heading.message if self._heading and _follows(record, self._heading) else ""
+        results, is_heading = self._judged(record.message, Context(driver, heading))
+        if is_heading and record.source is Source.KERNEL:
+            self._heading = record
+        return results
+
+    def stem(self, message: str) -> str | None:
+        """Messages of one stem give the same finding, but for its detail."""
+        for pattern in self._stems:
+            if start := pattern.match(message):
+                for _, rule in self._site_rules:  # a site's pattern may tell apart two lines that start alike
+                    if list(rule.judge(message, Context())):
+                        return None
+                return start[0]
+        return None
+
+    def _judge(self, message: str, context: Context) -> tuple[list[Result], bool]:
+        results: list[Result] = []
+        is_heading = False
+        for check, rule in self._rules_for(message):
+            results += [(check, rule, result) for result in rule.judge(message, context)]
+            is_heading |= bool(rule.heading and rule.heading.match(message))
+        return results, is_heading
+
+    def _rules_for(self, message: str) -> Iterator[tuple[Check, LogRule]]:
+        """smid's own rules read drivers' messages. One that starts with a user's words is none, whatever it says."""
+        for check, rule in self._site_rules if starts_with_a_name(message) else self._rules:
+            for word in rule.keywords:  # `any` would cost more than most rules do
+                if word in message:
+                    yield check, rule
+                    break
+
+
+def _follows(record: LogRecord, heading: LogRecord) -> bool:
+    lines = (record.sequence or 0) - (heading.sequence or 0)
+    seconds = 0 if record.seconds is None or heading.seconds is None else record.seconds - heading.seconds
+    return 0 <= lines <= _REPORT_LINES and abs(seconds) <= _REPORT_SECONDS
