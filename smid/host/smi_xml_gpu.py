@@ -47,6 +47,7 @@ _FABRIC_LIMITS = {
 
 def parse_gpu(gpu: Element, pci: str, index: int) -> Gpu:
     said = _everything_said(gpu)
+    errors = tuple(dict.fromkeys(error for words, error in _ERRORS.items() if words in said))
     return Gpu(
         pci=pci,
         uuid=text_at(gpu, "uuid") or "",
@@ -55,8 +56,8 @@ def parse_gpu(gpu: Element, pci: str, index: int) -> Gpu:
         serial=text_at(gpu, "serial"),
         vbios=text_at(gpu, "vbios_version"),
         minor=value_or(_whole(gpu, "minor_number"), None),
-        errors=tuple(dict.fromkeys(error for words, error in _ERRORS.items() if words in said)),
-        recovery_action=_recovery_action(gpu),
+        errors=errors,
+        recovery_action=_recovery_action(gpu, errors),
         mig=_flag(gpu, "mig_mode/current_mig"),
         persistence=_flag(gpu, "persistence_mode"),
         pstate=_word(gpu, "performance_state", {f"p{state}": state for state in range(16)}),
@@ -189,12 +190,14 @@ def _any(gpu: Element, *paths: str) -> Reading[bool]:
     return True in flags or next((flag for flag in flags if isinstance(flag, Unknown)), _first(flags))
 
 
-def _recovery_action(gpu: Element) -> Reading[int]:
+def _recovery_action(gpu: Element, errors: tuple[GpuError, ...]) -> Reading[int]:
     action = _word(gpu, "gpu_recovery_action", _RECOVERY_ACTIONS)
     # Before the recovery action there were two flags.
     reset = _word(gpu, "gpu_reset_status/reset_required", {"no": 0, "yes": 1})
     drain = _word(gpu, "gpu_reset_status/drain_and_reset_recommended", {"no": 0, "yes": 4})
-    readings = (action, reset, drain)
+    # A GPU that needs a reset may say so in place of every value, these included.
+    refusal = 1 if GpuError.RESET_REQUIRED in errors else UNSUPPORTED
+    readings = (action, reset, drain, refusal)
     return next((reading for reading in readings if value_or(reading, 0)), _first(readings))
 
 
