@@ -1,6 +1,7 @@
 """A saved log's bytes, as blocks of whole lines of UTF-8."""
 
 import codecs
+import re
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +10,10 @@ from typing import BinaryIO
 
 BLOCK = 1 << 18  # small enough to stay in the CPU's cache while each keyword is looked for
 MAX_LINE = 16 << 20
+MAX_HOLE = 4 << 30  # so that an endless source of zeros ends
 _GZIP = b"\x1f\x8b"
+_ZEROS = bytes(BLOCK)
+_HOLE = re.compile(rb"\0{16,}")  # the lengths in the journal's export hold shorter runs
 
 
 class Damaged(Exception):
@@ -24,7 +28,9 @@ def blocks(stream: BinaryIO) -> Iterator[bytes]:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's `>` writes
         chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
     partial_line = b""
-    for chunk in chunks:
+    for chunk in _shortened(chunks):
+        if b"\0" in chunk:
+            chunk, partial_line = _without_holes(partial_line + chunk), b""
         if b"\n" not in chunk:  # lines that end in a carriage return alone
             chunk = chunk.replace(b"\r", b"\n")
         if end := chunk.rfind(b"\n") + 1:
@@ -34,6 +40,23 @@ def blocks(stream: BinaryIO) -> Iterator[bytes]:
             raise Damaged(f"a line is longer than {MAX_LINE >> 20} MiB, so the rest was not read")
     if partial_line:
         yield partial_line.removeprefix(codecs.BOM_UTF8) + b"\n"
+
+
+def _shortened(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without most of the zeros that rotation by truncating, or a crash, leaves in a log."""
+    zeros = 0
+    for chunk in chunks:
+        zeros = zeros + len(chunk) if _ZEROS.startswith(chunk) else 0
+        if zeros > MAX_HOLE:
+            raise Damaged(f"it holds over {MAX_HOLE >> 30} GiB of zeros in a row, so the rest was not read")
+        if zeros <= BLOCK:
+            yield chunk
+
+
+def _without_holes(text: bytes) -> bytes:
+    """A hole ends the line that it cuts short, or the next line would pass for that one's text."""
+    *cut, rest = _HOLE.split(text)
+    return b"".join(part.removesuffix(b"\n") + b"\n" for part in cut if part) + rest
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -284,9 +284,28 @@ def test_line_numbers_hold_across_blocks_in_flat_memory():
 
 
 def test_an_endless_line_is_refused():
-    log, records = read(f"[ 1.0] {XID}\n".encode() + bytes(2 * MAX_LINE))
+    log, records = read(f"[ 1.0] {XID}\n".encode() + b"x" * 2 * MAX_LINE)
     assert len(records) == 1
     assert "longer than" in log.problem
+
+
+@pytest.mark.parametrize("pack", [bytes, lambda data: gzip.compress(data, 1)], ids=["plain", "gzip"])
+@pytest.mark.parametrize("size", [20, 4096, BLOCK + 3, 20 << 20])
+@pytest.mark.parametrize(("before", "line"), [("", 1), (NOISE, 2), (NOISE[:-9], 2)], ids=["start", "between", "within"])
+def test_a_hole_of_zeros_hides_nothing(before, line, size, pack):
+    log, records = read(pack(before.encode() + bytes(size) + f"[ 1.0] {XID}\n".encode() + bytes(size)))
+    assert [(record.message, record.sequence) for record in records] == [(XID, line)]
+    assert log.problem is None
+
+
+def test_endless_zeros_are_refused():
+    class Zeros:
+        def read(self, size, block=bytes(BLOCK)):
+            return block
+
+    log = SavedLog(Zeros(), ("NVRM",))
+    assert list(log) == []
+    assert "zeros" in log.problem
 
 
 def test_mangled_lines_never_raise():
