@@ -76,7 +76,7 @@ def parse_gpu(gpu: Element, pci: str, index: int) -> Gpu:
         temperature=_degrees(gpu, "gpu_temp"),
         temperature_margin=_gpu_margin(gpu),
         memory_temperature=_degrees(gpu, "memory_temp"),
-        memory_temperature_margin=_margin(gpu, "memory_temp", "gpu_temp_max_mem_threshold"),
+        memory_temperature_margin=_memory_margin(gpu),
         ecc=_ecc(gpu),
         remap=_together(
             Remap,
@@ -224,6 +224,13 @@ def _gpu_margin(gpu: Element) -> Reading[int]:
     if isinstance(distance, int):
         return distance - value_or(_degrees(gpu, "gpu_temp_max_gpu_tlimit_threshold"), 0)
     return _first((_margin(gpu, "gpu_temp", "gpu_temp_max_gpu_threshold"), distance))
+
+
+def _memory_margin(gpu: Element) -> Reading[int]:
+    """From Ada and Hopper on, the memory's limit is a point on the whole GPU's scale."""
+    distance, point = _degrees(gpu, "gpu_temp_tlimit"), _degrees(gpu, "gpu_temp_max_mem_tlimit_threshold")
+    relative = (distance - point if isinstance(distance, int) else distance) if isinstance(point, int) else point
+    return _first((_margin(gpu, "memory_temp", "gpu_temp_max_mem_threshold"), relative))
 
 
 def _ecc(gpu: Element) -> Reading[Ecc]:
