@@ -1,5 +1,6 @@
-"""`smid scan` of a large syslog beside `grep -cE` for the same keywords, and its memory at ten times the size."""
+"""`smid scan` of a large syslog beside `grep -cE` for the same keywords, and how its memory and time grow."""
 
+import io
 import os
 import random
 import re
@@ -10,12 +11,14 @@ from pathlib import Path
 from statistics import median
 
 from smid.health.catalog import Catalog
+from smid.health.scan import scan_log
 from smid.model.settings import Settings
 from tests.lab.smid import PROGRAM
 
 from .rig import report
 
 MEGABYTES = 400
+DEVICES = 1000
 _LINES = (
     'kubelet[2211]: I0304 10:11:12.{n:06} 2211 reconciler.go:{n} "Volume detached" pod="ml/train-{n}"',
     'containerd[1802]: time="2025-03-04T10:11:12.{n}Z" level=info msg="StartContainer for {n:x} returns successfully"',
@@ -23,6 +26,11 @@ _LINES = (
     "kernel: [{n}.120034] IPv6: ADDRCONF(NETDEV_CHANGE): cali{n:x}: link becomes ready",
 )
 _XID = "kernel: [{n}.120034] NVRM: Xid (PCI:0000:3b:00): 13, pid={n}, name=train, Graphics Exception"
+_FAILURE = (
+    "NVRM: Xid (PCI:{pci}): 79, GPU has fallen off the bus.",
+    "NVRM: Xid (PCI:{pci}): 154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)",
+    "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.86.15",
+)
 
 
 def megabyte() -> bytes:
@@ -49,6 +57,20 @@ def peak_mib(block: bytes, blocks: int) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
+def fleet_seconds(devices: int) -> float:
+    """The CPU time for a log in which that many GPUs fail, each with a symptom and a reboot. Start-up is left out."""
+    lines = (
+        f"Mar  4 10:11:12 gpu-{n} kernel: {line.format(pci=f'{n:04x}:3b:00')}\n"
+        for n in range(devices)
+        for line in _FAILURE
+    )
+    log, catalog = io.BytesIO("".join(lines).encode()), Catalog(Settings())
+    start = time.process_time()
+    scan = scan_log("fleet", log, catalog)
+    assert len({match.pci for match in scan.matches}) == devices
+    return time.process_time() - start
+
+
 def main() -> None:
     block, pattern = megabyte(), "|".join(re.sub(r"([][().*+?|])", r"\\\1", it) for it in Catalog(Settings()).keywords)
     os.environ["LC_ALL"] = "C"  # grep at its fastest
@@ -60,6 +82,8 @@ def main() -> None:
     report(f"scan of {MEGABYTES} MB", f"{ours:.2f} s, grep {theirs:.2f} s", ours / theirs, 3)
     small, large = peak_mib(block, MEGABYTES), peak_mib(block, 10 * MEGABYTES)
     report("its memory at ten times the size", f"{large:.1f} MiB against {small:.1f}", large / small, 1.1)
+    few, many = (median(fleet_seconds(count) for _ in range(3)) for count in (DEVICES, 4 * DEVICES))
+    report(f"{4 * DEVICES:,} faulty devices", f"{many:.2f} s, {DEVICES:,} take {few:.2f} s", many / few, 5)
 
 
 if __name__ == "__main__":

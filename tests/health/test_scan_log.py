@@ -47,3 +47,10 @@ def test_a_log_with_endless_different_findings_is_cut_short_and_says_so():
     result = scan("".join(XID.format(1, 1000 + code) for code in range(10_050)))
     assert (result.verdict, len(result.matches)) == ("unknown", 10_000)
     assert "stopped at line 10000" in result.problem
+
+
+def test_each_device_of_a_fleet_has_one_incident_however_far_apart_its_lines_are():
+    devices = [f"{domain:04x}:3b:00" for domain in range(250)]
+    result = scan("".join(XID.format(1, code).replace("0000:3b:00", pci) for code in (79, 48) for pci in devices))
+    assert [(it.pci, it.reasons) for it in result.incidents] == [(pci, ["xid-79", "xid-48"]) for pci in devices]
+    assert len({it.id for it in result.incidents}) == len(devices)
