@@ -1,4 +1,4 @@
-"""Saved captures: smid's own snapshots, and the output of `nvidia-smi -q -x`."""
+"""Saved captures: smid's own snapshots, and the output of `nvidia-smi -q`, as XML or as text."""
 
 import gzip
 import io
@@ -13,7 +13,9 @@ import msgspec
 from ..model.capture import FORMAT, VERSION, Capture
 from ..model.errors import SmidError
 from ..model.text import printable
-from .smi_xml import LOST_LINE, MAX_DEPTH, ROOT_TAG, parse_smi_xml
+from .logfile import BUG_REPORT
+from .smi_text import Dump, dumps_in
+from .smi_xml import MAX_DEPTH, ROOT_TAG, parse_smi_xml
 
 MAX_BYTES = 32 << 20  # eight B200s take a third of a mebibyte
 
@@ -21,7 +23,7 @@ _GZIP = b"\x1f\x8b"
 _JSON_START = re.compile(r'^[ \t]*\{\s*(?:"|\Z)', re.MULTILINE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _TOO_LARGE = re.compile(r"\d{40}|\d[eE]\+?0*[1-9]\d\d")  # arithmetic on it could overflow a float
-_SMI_TEXT = re.compile(r"=NVSMI LOG=|\| NVIDIA-SMI \d|Attached GPUs +:")
+_SMI_TABLE = re.compile(r"\| NVIDIA-SMI \d")
 _SMI_FAILURE = re.compile(r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found).*")
 _FIX = "save one with `smid snapshot` or `nvidia-smi -q -x`"
 
@@ -60,17 +62,29 @@ def _read(stream: BinaryIO | gzip.GzipFile) -> bytes:
 
 
 def _parse(text: str) -> Capture:
+    if BUG_REPORT.decode() in text[:1024]:
+        raise SmidError("this is a bug report, whose kernel log matters too; give it to `smid scan`")
     # Whichever starts first decides: either kind can quote the other, in a log line or a process name.
     before_xml, xml, _ = text.partition(ROOT_TAG)
     if start := _JSON_START.search(before_xml):
         return _parse_json(text[start.start() :])
-    if xml or LOST_LINE.search(text):
+    if xml:
         return Capture(snapshot=parse_smi_xml(text))
-    if _SMI_TEXT.search(text):
-        raise SmidError("this is nvidia-smi's text output; run `nvidia-smi -q -x` to get XML")
+    if dumps := dumps_in(text):
+        return Capture(snapshot=_only_one(dumps).snapshot())
+    if _SMI_TABLE.search(text):
+        raise SmidError("this is nvidia-smi's table, which leaves out most faults; run `nvidia-smi -q -x`")
     if failure := _SMI_FAILURE.search(text):
         raise SmidError(f'nvidia-smi only said "{failure[0].strip()[:200]}"; run `smid check` on that host')
     raise SmidError(f"{'not a capture' if text.strip() else 'the file is empty'}; {_FIX}")
+
+
+def _only_one(dumps: list[Dump]) -> Dump:
+    if any(dump.is_cut for dump in dumps):
+        raise SmidError("nvidia-smi's text is cut short, or has lost its indentation; save `nvidia-smi -q -x` again")
+    if len(dumps) > 1:
+        raise SmidError(f"holds {len(dumps)} dumps of nvidia-smi; keep one in a file, or give it to `smid scan`")
+    return dumps[0]
 
 
 def _parse_json(text: str) -> Capture:

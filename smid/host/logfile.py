@@ -18,7 +18,7 @@ SAMPLE = 1 << 20  # a log shows itself within this many bytes, or on a line with
 
 _DRIVER = "NVRM"  # always looked for: its lines give the version, and continue each other
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
-_BUG_REPORT = b"Start of NVIDIA bug report log file"
+BUG_REPORT = b"Start of NVIDIA bug report log file"
 _VERSION = re.compile(r"(?:NVRM(?:: loading| version:) NVIDIA .*? |Driver Version *: )(\d{3,4}\.\d+(?:\.\d+)?)\b")
 # Messages that the driver prints over several lines, which syslog and the journal may give a prefix each.
 _LONG_STARTS = ("NVRM: The NVIDIA GPU ", "NVRM: API mismatch")
@@ -63,7 +63,7 @@ class SavedLog:
             found = parse_export(lines, MAX_MESSAGE)
         else:
             needles = {word.encode() for word in (*self._keywords, _DRIVER)}
-            if bug_report := _BUG_REPORT in sample:
+            if bug_report := BUG_REPORT in sample:
                 needles.add(b"Driver Version")
             if sample.startswith(b"{"):
                 needles.add(b'"MESSAGE":[')

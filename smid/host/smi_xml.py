@@ -36,13 +36,22 @@ def parse_smi_xml(text: str) -> Snapshot:
     if (dumps := text.count(ROOT_TAG)) > 1:
         # They may come from different hosts, and judging one would hide the faults of the others.
         raise SmidError(f"holds {dumps} dumps of nvidia-smi; keep one in a file, and save with > rather than >>")
-    errors = {
-        pci: printable(line["error"].strip()) for line in LOST_LINE.finditer(text) if (pci := pci_address(line["pci"]))
-    }
+    errors = lost_gpus(text)
     # Some drivers stop printing at the first GPU that they cannot reach.
     root = Element("nvidia_smi_log") if errors and _END_TAG not in text else _document(LOST_LINE.sub("", text))
+    return snapshot_of(root, errors)
+
+
+def lost_gpus(text: str) -> dict[str, str]:
+    """What nvidia-smi said of each GPU that it could not reach, by address."""
+    return {
+        pci: printable(line["error"].strip()) for line in LOST_LINE.finditer(text) if (pci := pci_address(line["pci"]))
+    }
+
+
+def snapshot_of(root: Element, errors: dict[str, str]) -> Snapshot:
     elements = _by_address(root)
-    errors |= {pci: "GPU is lost" for pci, element in elements.items() if is_lost(element)}
+    errors = errors | {pci: "GPU is lost" for pci, element in elements.items() if is_lost(element)}
     order = list(enumerate(sorted(elements.keys() | errors.keys())))  # as nvidia-smi numbers them
     nvidia = Nvidia(
         state=DriverState.OK,
