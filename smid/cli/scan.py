@@ -13,11 +13,12 @@ from ..health.verdicts import worst
 from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Settings
-from ..model.text import counted, printable
+from ..model.text import counted, listed, printable
 from .common import EXIT_CODES, console, json_option, opened, print_json, progress, with_settings
-from .render import print_incident, table, word
+from .render import facts, print_incident, table, word
 
 _MOST_ROWS = 50
+_MOST_LINES = 8
 
 
 @click.command()
@@ -28,6 +29,7 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
     """Judge saved kernel logs, each on its own.
 
     It reads raw kmsg, dmesg, journalctl, syslog, gzip and nvidia-bug-report.log.gz; - is standard input.
+    It names the lines that look like a fault and that it could not judge; a file with one is never healthy.
     Exits by the worst file: 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """
     catalog, out, verdicts = Catalog(settings), console(), []
@@ -53,6 +55,8 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
 
 def _print(out: Console, result: Scan, first: bool) -> None:
     said = result.problem or ("" if result.matches else "no GPU, NIC, PCIe or memory error")
+    if result.gpus:
+        said = "; ".join(filter(None, [said, f"read nvidia-smi's text for {counted(len(result.gpus), 'GPU')}"]))
     out.print(
         Text.assemble(
             "" if first else "\n",
@@ -62,8 +66,16 @@ def _print(out: Console, result: Scan, first: bool) -> None:
             f" ({said})" * bool(said),
         )
     )
-    if not result.matches:
-        return
+    if result.matches:
+        _print_matches(out, result)
+    for skipped in result.skipped:
+        more = skipped.count - len(lines := skipped.lines[:_MOST_LINES])
+        where = f"line{'s' if skipped.count > 1 else ''} {listed(lines)}" + (f" and {more:,} more" if more else "")
+        out.print()
+        out.print(facts(("Skipped", skipped.what), ("At", where), ("First", Text(skipped.text))))
+
+
+def _print_matches(out: Console, result: Scan) -> None:
     rows = table("Line", "Count", "Reason", "Device", "Severity", "Action", right=("Line", "Count"))
     for match in result.matches[:_MOST_ROWS]:
         rows.add_row(

@@ -1,24 +1,28 @@
 """Kernel messages from a saved log, in whichever form people keep it."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from itertools import chain, islice
 from typing import BinaryIO
 
-import stringzilla
 from msgspec.structs import replace
 
 from ..model.log import LogRecord
+from . import smi_text
 from .logfile_bytes import Damaged, blocks
+from .logfile_cuts import is_cut, may_go_on, mended
 from .logfile_journal import EXPORT_STARTS, parse_export, parse_json
-from .logfile_lines import Line, parse_line
+from .logfile_lines import Line, parse_line, starts_as_a_driver
+from .logfile_search import Search
+from .smi_text import Dump
 
 MAX_MESSAGE = 16 << 10  # what is kept of a line; the kernel writes at most 8 KiB
 SAMPLE = 1 << 20  # a log shows itself within this many bytes, or on a line with a keyword
+BUG_REPORT = b"Start of NVIDIA bug report log file"
 
 _DRIVER = "NVRM"  # always looked for: its lines give the version, and continue each other
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
-BUG_REPORT = b"Start of NVIDIA bug report log file"
 _VERSION = re.compile(r"(?:NVRM(?:: loading| version:) NVIDIA .*? |Driver Version *: )(\d{3,4}\.\d+(?:\.\d+)?)\b")
 # Messages that the driver prints over several lines, which syslog and the journal may give a prefix each.
 _LONG_STARTS = ("NVRM: The NVIDIA GPU ", "NVRM: API mismatch")
@@ -26,24 +30,46 @@ _LONG_GOES_ON = re.compile(
     r"NVRM: (?:\(PCI ID|installed in|(?:in )?(?:this )?system has|(?:has )?fallen off|responding to"
     r"|(?:this )?kernel module|make sure|components have)"
 )
-# The rest of an Xid's or SXid's line that mail or a ticket wrapped before it had said what happened.
-_WRAPPED = re.compile(rb"\n[ \t>]*+((?:(?:Xid )?\(PCI:[\w:.]++\): )?\d{1,5},(?=\s).*|(?:Fatal|Non-fatal),.*)")
 _LONG_SPAN = 8  # lines, since other messages may come between its parts
+_MOST_PARTS = 6  # of a wrapped line
+_LONGEST_NAME = 255  # of a file, which is how far a user's newlines can carry a message
+_SMI = re.compile("|".join(smi_text.KEYWORDS))
+
+
+class Doubt(Enum):
+    """Why a line may not be a kernel message of its own."""
+
+    NO_LOG = auto()  # nothing before it showed the file to be a log
+    INDENTED = auto()
+
+
+class Message(LogRecord, frozen=True):
+    """A record, with what its place in the file says of it."""
+
+    doubt: Doubt | None = None
+    before: str = ""  # the earlier lines of what may be the same message
+    cut: bool = False  # an Xid that ends before it has said what happened
 
 
 class SavedLog:
-    """The kernel messages whose first line holds one of `keywords`. It can be iterated once."""
+    """The kernel messages whose first line holds one of `keywords`. It can be iterated once.
 
-    def __init__(self, stream: BinaryIO, keywords: Iterable[str]) -> None:
+    `on_dump` is given each output of `nvidia-smi -q` that stands between them, with the number of its first line.
+    """
+
+    def __init__(
+        self, stream: BinaryIO, keywords: Iterable[str], on_dump: Callable[[int, Dump], None] = lambda *_: None
+    ) -> None:
         self.is_log = False  # whether any line so far was a kernel's or a system log's
         self.driver_version: str | None = None  # as of the record last yielded
         self.problem: str | None = None  # why the input was not read to its end
         self._stream = stream
         self._keywords = tuple(keywords)
+        self._on_dump = on_dump
 
-    def __iter__(self) -> Iterator[LogRecord]:
-        for record in _joined(self._lines()):
-            if version := _VERSION.match(record.message):
+    def __iter__(self) -> Iterator[Message]:
+        for record in _joined(self._messages()):
+            if not record.doubt and (version := _VERSION.match(record.message)):
                 self.driver_version = version[1]
             first_line = record.message.partition("\n")[0]
             for keyword in self._keywords:
@@ -51,8 +77,8 @@ class SavedLog:
                     yield record
                     break
 
-    def _lines(self) -> Iterator[tuple[int, Line]]:
-        """The numbered lines that may matter."""
+    def _messages(self) -> Iterator[Message]:
+        """The lines that may matter."""
         source = self._blocks()
         head = bytearray()
         while len(head) < SAMPLE and (block := next(source, None)):
@@ -60,19 +86,51 @@ class SavedLog:
         sample = bytes(head)
         if sample.startswith(EXPORT_STARTS):
             lines = (line for block in chain([sample], source) for line in block.split(b"\n")[:-1])
-            found = parse_export(lines, MAX_MESSAGE)
-        else:
-            needles = {word.encode() for word in (*self._keywords, _DRIVER)}
-            if bug_report := BUG_REPORT in sample:
-                needles.add(b"Driver Version")
-            if sample.startswith(b"{"):
-                needles.add(b'"MESSAGE":[')
-            self.is_log = bug_report or any(_parse(line).recognised for line in _plain(sample).split(b"\n"))
-            found = ((number, _parse(line)) for number, line in _search(chain([sample], source), needles))
-        for number, line in found:
+            for number, entry in parse_export(lines, MAX_MESSAGE):
+                self.is_log = True
+                if entry.message is not None:
+                    yield Message(entry.message, number, entry.seconds, cut=is_cut(entry.message))
+            return
+        needles = {word.encode() for word in (*self._keywords, *smi_text.KEYWORDS, _DRIVER)}
+        if bug_report := BUG_REPORT in sample:
+            needles.add(b"Driver Version")
+        if sample.startswith(b"{"):
+            needles.add(b'"MESSAGE":[')
+        self.is_log = bug_report or any(_parse(line).recognised for line in _plain(sample).split(b"\n"))
+        search = Search(map(_plain, chain([sample], source)), needles)
+        for raw in search:
+            line = _parse(raw)
             self.is_log |= line.recognised
-            if self.is_log:
-                yield number, line
+            if line.message is None or (not line.recognised and self._read_dump(raw, search)):
+                continue
+            if message := self._message(line.message, line, search):
+                yield message
+
+    def _message(self, text: str, line: Line, search: Search) -> Message | None:
+        number, doubt, before = search.number, None if self.is_log else Doubt.NO_LOG, ""
+        if line.continues:
+            opening = _opening(search)
+            if opening is None:
+                return None
+            doubt, before = Doubt.INDENTED, opening
+        elif line.stamp:
+            before = _with_stamp(line.stamp, search)
+        if unfinished := may_go_on(text):
+            text = _unwrapped(text, search)
+        return Message(text, number, line.seconds, doubt=doubt, before=before, cut=unfinished and is_cut(text))
+
+    def _read_dump(self, first: bytes, search: Search) -> bool:
+        """Read on to the end of nvidia-smi's output, if this line starts it."""
+        number, text = search.number, _decoded(first)
+        if not (_SMI.search(text) and (dump := Dump.starting(text))):
+            return False
+        dump.take(text)
+        while (line := search.peek()) is not None and dump.take(_decoded(line)):
+            search.take()
+        self.driver_version = dump.driver_version or self.driver_version
+        if not dump.is_of_units:
+            self._on_dump(number, dump)
+        return True
 
     def _blocks(self) -> Iterator[bytes]:
         try:
@@ -88,52 +146,69 @@ def _plain(block: bytes) -> bytes:
     return _COLOUR.sub(b"", block) if b"\x1b" in block else block
 
 
+def _decoded(line: bytes) -> str:
+    return line[:MAX_MESSAGE].rstrip().decode(errors="replace")
+
+
 def _parse(line: bytes) -> Line:
     if line.startswith((b'{"', b'{ "')):
-        return parse_json(line) or Line(None, recognised=False)
-    return parse_line(line[:MAX_MESSAGE].rstrip().decode(errors="replace"))
+        return parse_json(line) or Line(_decoded(line), recognised=False)
+    return parse_line(_decoded(line))
 
 
-def _search(source: Iterable[bytes], needles: set[bytes]) -> Iterator[tuple[int, bytes]]:
-    """The lines that hold a needle, with their numbers. The others never become Python objects."""
-    if b"" in needles:
-        needles = {b"\n"}
-    needles = {needle for needle in needles if not any(other in needle for other in needles - {needle})}
-    number = 1
-    for block in map(_plain, source):
-        starts = set()
-        for needle in needles:
-            at = stringzilla.find(block, needle)
-            while at >= 0:
-                starts.add(block.rfind(b"\n", 0, at) + 1)
-                at = stringzilla.find(block, needle, block.index(b"\n", at) + 1)
-        counted = 0
-        for start in sorted(starts):
-            number += stringzilla.count(block[counted:start], b"\n")
-            counted = start
-            line = block[start : (end := block.index(b"\n", start))]
-            rest = _WRAPPED.match(block, end)
-            yield number, b"%b %b" % (line.rstrip(), rest[1]) if rest else line
-        number += stringzilla.count(block[counted:], b"\n")
+def _opening(search: Search) -> str | None:
+    """The lines that an indented one goes on from, or None if they are another program's."""
+    lines: list[str] = []
+    for line in map(_parse, islice(search.before(), _LONGEST_NAME)):
+        if not line.continues and line.message is None:
+            return None
+        lines.insert(0, line.message or "")
+        if not line.continues:
+            break
+    return "\n".join(lines)
 
 
-def _joined(lines: Iterable[tuple[int, Line]]) -> Iterator[LogRecord]:
-    """A record for each kernel message, with the parts of the driver's long ones put together."""
-    held: list[LogRecord] = []  # a long message, then those that came while it may still go on
+def _with_stamp(stamp: str, search: Search) -> str:
+    """The lines just before with the same microsecond. Syslog gives each line of one message a prefix of its own."""
+    lines: list[str] = []
+    mark = stamp.encode()
+    for raw in search.before():
+        if mark not in raw or (line := _parse(raw)).stamp != stamp or line.message is None:
+            break
+        lines.insert(0, line.message)
+        if sum(len(text) + 1 for text in lines) > _LONGEST_NAME:
+            break
+    return "\n".join(lines)
+
+
+def _unwrapped(text: str, search: Search) -> str:
+    """The message with those of the next lines that make it whole. A line that starts a message is never one."""
+    parts = [text]
+    for raw in search.after(_MOST_PARTS):
+        line = _parse(raw)
+        if line.message is None or starts_as_a_driver(line.message):
+            break
+        parts.append(line.message)
+        if whole := mended(parts):
+            for _ in parts[1:]:
+                search.take()
+            return whole
+    return text
+
+
+def _joined(messages: Iterable[Message]) -> Iterator[Message]:
+    """The messages, with the parts of the driver's long ones put together."""
+    held: list[Message] = []  # a long message, then those that came while it may still go on
     last = 0
-    for number, line in lines:
-        if line.message is None:
+    for record in messages:
+        number = record.sequence or 0
+        if held and number <= last and _LONG_GOES_ON.match(record.message):
+            held[0] = replace(held[0], message=f"{held[0].message}\n{record.message}")
             continue
-        if held and number <= last and _LONG_GOES_ON.match(line.message):
-            held[0] = replace(held[0], message=f"{held[0].message}\n{line.message}")
-            continue
-        if line.continues:
-            continue
-        is_long = line.message.startswith(_LONG_STARTS)
+        is_long = not record.doubt and record.message.startswith(_LONG_STARTS)
         if held and (is_long or number > last):
             yield from held
             held = []
-        record = LogRecord(line.message, number, line.seconds)
         if is_long:
             last = number + _LONG_SPAN
         if is_long or held:

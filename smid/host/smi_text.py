@@ -7,6 +7,7 @@ from ..model.errors import SmidError
 from ..model.pci import PCI_PATTERN
 from ..model.snapshot import Snapshot
 from .smi_xml import LOST_LINE, MAX_DEPTH, MAX_ELEMENTS, lost_gpus, snapshot_of
+from .smi_xml_gpu import text_at
 
 # One of these is in the first line of a dump, or of what is left of one that was pasted in part.
 KEYWORDS = ("NVSMI LOG", "Attached GPUs", "GPU 0000", "Unable to determine the device handle")
@@ -119,6 +120,10 @@ class Dump:
             self._open.append((indent, element))
         self._in_processes = tag in ("processes", "compute_processes")
         return True
+
+    @property
+    def driver_version(self) -> str | None:
+        return text_at(self._root, "driver_version") or text_at(self._root, "kmd_version")
 
     @property
     def is_of_units(self) -> bool:

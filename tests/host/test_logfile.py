@@ -24,9 +24,10 @@ def read(content, keywords=("NVRM: ",)):
 
 
 def messages(content):
-    return [record.message for record in read(content)[1]]
+    return [record.message for record in read(content)[1] if not record.doubt]
 
 
+MONTHS = (" 3月", "11月", "3월", "févr.", "maalis", "мар", "Φεβ", "मार्च", "มี.ค.", "مارس", "Thg 3", "de març")
 PREFIXES = [
     "",
     "4,2000,17982092,-;",
@@ -72,6 +73,34 @@ PREFIXES = [
     "    [   12.345678] ",
     "> > Mar 04 02:25:32 gpu-1 kernel: ",
     "\t",
+    *(f"{month} 04 02:25:32 gpu-1 kernel: " for month in MONTHS),
+    "[二 3月  4 02:25:32 2025] ",
+    "[mar. 4 mars 02:25:32 2025] ",
+    "[ 3月 4 02:25] ",
+    "火 2025-03-04 02:25:32 JST gpu-1 kernel: ",
+    "Mar  4 02:25:32 ",
+    "Mar  4 02:25:32 gpu-1 ",
+    "Mar  4 02:25:32 gpu-1 [   12.345678] ",
+    "Mar  4 02:25:32 gpu-1 kernel[0]: ",
+    "2025-03-04T02:25:32+00:00 ",
+    "2025-03-04 02:25:32,123 gpu-1 ",
+    "kern: warning: [2025-03-04T02:25:32.123456789Z]: ",
+    "10.0.0.7: kern:     err: [2025-03-04T02:25:32.123456789Z]: ",
+    "fd00::7: kern:    crit: [2025-03-04T02:25:32.1+01:00]: ",
+    "2025-03-04T02:25:32Z gpu-1.example.org: kern:    info: [2025-03-04T02:25:32Z]: ",
+    "812 [   12.345678] ",
+    "   812\t[   12.345678] ",
+    "812:[   12.345678] ",
+    "812:",
+    "812-Mar  4 02:25:32 gpu-1 kernel: ",
+    "kern.log-812-Mar  4 02:25:32 gpu-1 kernel: ",
+    "812 | Mar  4 02:25:32 gpu-1 kernel: ",
+    "[pod/dmesg-x7k2p/tail] [   12.345678] ",
+    "[pod/dmesg-x7k2p/tail] 2025-03-04T02:25:32.123456789Z 4,2000,17982092,-;",
+    "2025-03-04T02:25:32.123456789Z stdout F [   12.345678] ",
+    '2025-03-04T02:25:32Z {host="gpu-1", job="kernel"} ',
+    "2025-03-04 02:25:32.123\tMar  4 02:25:32 gpu-1 kernel: ",
+    "[2025-03-04 02:25:32] [   12.345678] ",
 ]
 
 
@@ -92,7 +121,10 @@ def test_a_kernel_message_is_found_behind_its_prefix(prefix):
         "Mar  4 10:11:12 gpu-1 agent[7]: Mar  4 10:11:12 gpu-1 kernel: ",
         "Mar  4 10:11:12 gpu-1 agent: [   12.345678] ",
         "2025-03-04T02:25:32+00:00 gpu-1 agent[7]: 4,1,1,-;",
-        "2025-03-04T02:25:32+00:00 ",
+        "Mar  4 10:11:12 gpu-1 NVRM[911]: ",
+        "812:Mar  4 10:11:12 gpu-1 agent[7]: ",
+        " 3月 04 10:11:12 gpu-1 agent[7]: ",
+        "2025-03-04T02:25:32Z Mar  4 10:11:12 gpu-1 agent[7]: ",
         "[   12.345678] gpu-1 agent[7]: ",
         "[   12.345678] app: kernel: ",
         "<14>1 2025-03-04T02:25:32Z gpu-1 agent 7 - - ",
@@ -117,6 +149,9 @@ def test_a_quoted_message_never_starts_a_record(prefix):
         "Mar  4 02:25:01 gpu-1 kernel: [ 99.0] {}",
         "2025-03-04T02:25:01,000000+01:00 {}",
         "Tue 2025-03-04 02:25:01 CET gpu-1 kernel: {}",
+        "10月 04 02:25:01 gpu-1 kernel: {}",
+        "févr. 04 02:25:01 gpu-1 kernel: {}",
+        "10.0.0.7: kern: warning: [2025-03-04T02:25:01.123456789Z]: {}",
     ],
 )
 def test_seconds_give_the_span_between_messages(line):
@@ -170,6 +205,12 @@ def test_a_tickets_markup_does_not_hide_the_first_line(markup):
 def test_a_line_wrapped_before_its_code_is_joined(wrapped, quote):
     pasted = f"Mar  4 02:25:32 gpu-1 kernel: {wrapped}\n{NOISE}".replace("\n", f"\n{quote}")
     assert [record.message for record in read(pasted, ["NVRM: Xid", "SXid"])[1]] == [" ".join(wrapped.split())]
+
+
+def test_a_wrapped_line_is_joined_across_blocks():
+    for gap in range(0, 60, 7):
+        text = f"{NOISE}{'.' * (5 * BLOCK - len(NOISE) - gap)}\n[ 1.0] " + XID.replace("): ", "):\n") + f"\n{XID}"
+        assert [(record.message, record.sequence) for record in read(text)[1]] == [(XID, 3), (XID, 5)]
 
 
 def test_rsyslogs_repeat_notice_is_the_message_again():
@@ -254,7 +295,7 @@ def test_a_bug_report_of_many_members_gives_the_driver_version_as_it_goes():
 )
 def test_other_files_are_no_log(content):
     log, records = read(content)
-    assert (log.is_log, records) == (False, [])
+    assert (log.is_log, [record for record in records if not record.doubt]) == (False, [])
 
 
 @pytest.mark.parametrize(
