@@ -28,7 +28,8 @@ _MOST_LINES = 8
 def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
     """Judge saved kernel logs, each on its own.
 
-    It reads raw kmsg, dmesg, journalctl, syslog, gzip and nvidia-bug-report.log.gz; - is standard input.
+    It reads raw kmsg, dmesg, journalctl, syslog, talosctl dmesg, gzip and nvidia-bug-report.log.gz;
+    - is standard input.
     It names the lines that look like a fault and that it could not judge; a file with one is never healthy.
     Exits by the worst file: 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """

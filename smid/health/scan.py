@@ -3,6 +3,7 @@
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from ..host.logfile import Message, SavedLog
 from ..host.smi_text import Dump
@@ -18,6 +19,7 @@ from .catalog import Catalog
 from .engine import Health
 from .matcher import Matcher
 from .scan_shapes import CUT, KEYWORDS, TABLE, WITHOUT_A_RULE, Shapes, hides_an_xid, is_a_users
+from .user_text import masked, starts_with_a_name
 from .verdicts import status_of, worst
 
 _MOST_MATCHES = 10_000  # distinct ones, which is what keeps memory flat
@@ -96,6 +98,8 @@ class _Judge:
         self._clock = self._clock if record.seconds is None else record.seconds
         now = Now(self._name, self._clock, 0)
         results = [] if record.doubt else self._matcher.match(record, driver)
+        if not (results or record.doubt) and record.after and not starts_with_a_name(record.after):
+            results = self._matcher.match(replace(record, message=f"{record.message} {masked(record.after)}"), driver)
         faulty = False
         for check, rule, result in results:
             health = self._groups.of(result.subject or DRIVER)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..host.logfile import Doubt, Message
-from ..host.logfile_lines import inner_messages, starts_as_a_driver
+from ..host.logfile_lines import ends_a_file_name, inner_messages, starts_as_a_driver
 from ..model.findings import Finding
 from ..model.pci import PCI_PATTERN
 from .check import Check
@@ -32,29 +32,34 @@ _DOUBTS = {
     Doubt.INDENTED: "a driver's message that is indented as if it were part of the line before",
 }
 _DISK = r"(?:nvme\d|sd[a-z]|x?vd[a-z]|md\d|dm-\d)"
-_GRAVE = r"(?i:error|hang|reset|wedged|fault|fail)"
 _NOT_BUILT_IN = r"(?!0000:00:02\.0)"  # where Intel's CPUs have their own graphics, on which no job runs
 
 SHAPES = (
     _shape(("amdgpu",), rf"\bamdgpu(?: {PCI_PATTERN})?: |\[drm.*\bamdgpu|\+0x\w+ \[amdgpu\]", "an AMD GPU (amdgpu)"),
     _shape(("radeon ",), rf"\bradeon {PCI_PATTERN}: ", "an AMD GPU (radeon)"),
     _shape(
-        ("i915 ", "xe 0"),
-        rf"\b(?:i915|xe) (?:{_NOT_BUILT_IN}{PCI_PATTERN}: |{PCI_PATTERN}: .*(?:GPU HANG|\*ERROR\*|[Rr]eset|wedged))",
+        ("i915 ", "xe 0", "GPU HANG"),
+        rf"\b(?:i915|xe) (?:{_NOT_BUILT_IN}{PCI_PATTERN}: |{PCI_PATTERN}: .*(?:GPU HANG|\*ERROR\*|[Rr]eset|wedged))"
+        r"|\[drm\] GPU HANG",
         "an Intel GPU (i915 or xe)",
     ),
     _shape(("habanalabs", "accel accel"), r"\bhabanalabs\w*[ :]|\baccel accel\d+: ", "a Gaudi or another accelerator"),
     _shape(("nouveau 0",), rf"\bnouveau {PCI_PATTERN}: ", "a GPU under the nouveau driver"),
-    _shape(("[ascend]", "neuron:"), rf"\[ascend\] \[|\bneuron:\w*:? .*{_GRAVE}", "an Ascend or Neuron accelerator"),
+    _shape(
+        ("[ascend]", "neuron:"), r"\[ascend\] \[|\bneuron:\w*:? .*(?i:error|fail)", "an Ascend or Neuron accelerator"
+    ),
     _shape(
         ("NVRM", "nvidia-", "nvidia:"),
-        r"NVRM.*(?:fallen off|GPU is (?:probably )?(?:lost|locked)|NV_ERR_(?:GPU_IS_LOST|RESET_REQUIRED|ECC_ERROR)"
+        r"NVRM(?:(?!NVRM).)*(?:fallen off|GPU is (?:probably )?(?:lost|locked)"
+        r"|NV_ERR_(?:GPU_IS_LOST|RESET_REQUIRED|ECC_ERROR)"
         r"|needs to be reset|fatal error|probe routine (?:failed|was not called)|assigned to your NVIDIA device is"
         r"|None of the NVIDIA (?:devices|graphics)|not supported by (?:the NVIDIA|open)|Cannot initialize GSP"
-        r"|GSP-(?:RM )?CrashCat|power cables? )|^NVRM: The NVIDIA GPU \S+$"
+        r"|GSP-(?:RM )?CrashCat|GSP Timeout|marked for reset|is already bound to (?!vfio)|power cables? )"
+        r"|^NVRM: The NVIDIA GPU \S+$"
         r"|nvidia-modeset: ERROR: GPU|nvidia-uvm: .*[Ff]atal|nvidia-nvswitch\d*: .*[Ff]ailed to init",
         "an error of NVIDIA's driver that has no rule",
     ),
+    _shape(("mlx4_core",), r"mlx4_core \S+ (?:Internal error|device is going to be reset)", "an error of an mlx4 NIC"),
     _shape(
         ("device inaccessible", "config space inaccessible", "; giving up", "Unknown header type"),
         rf"{PCI_PATTERN}: .*(?:(?:device|config space) inaccessible|not ready \d+ms after .*; giving up)"
@@ -101,18 +106,17 @@ KEYWORDS = ("Xid", *(word for shape in SHAPES for word in shape.keywords))
 _XID = re.compile(r"NVRM:\s*Xid|\bS?Xid\s*\((?:PCI|[0-9a-fA-F]{4}:)")
 _AN_XID = re.compile(r"NVRM: Xid \(|(?:nvidia-nvswitch\d*: )?SXid \(")
 _PROGRAM = re.compile(r"[\w./@()+-]\[\d+\]: ")
-# How the kernel ends a line about a crash, after the name of the file that was mapped there.
-_AFTER_A_FILE_NAME = re.compile(r"\[(?:[0-9a-f]+,)?[0-9a-f]+\+[0-9a-f]+\](?: likely on CPU .*)?$")
 
 
 def is_a_users(record: Message) -> bool:
     """Whether the line only goes on with a name in which a user put a newline."""
-    if record.message.endswith(("]", ")")) and _AFTER_A_FILE_NAME.search(record.message):
+    if ends_a_file_name(record.message):
         return True
     if not record.before:
         return False
-    whole = f"{record.before}\n{record.message}"
-    return starts_with_a_name(whole) or not masked(whole).endswith(f"\n{masked(record.message)}")
+    if record.doubt is Doubt.INDENTED and starts_with_a_name(record.before):
+        return True
+    return not masked(f"{record.before}\n{record.message}").endswith(f"\n{masked(record.message)}")
 
 
 def hides_an_xid(text: str) -> bool:

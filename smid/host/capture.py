@@ -13,7 +13,7 @@ import msgspec
 from ..model.capture import FORMAT, VERSION, Capture
 from ..model.errors import SmidError
 from ..model.text import printable
-from .logfile import BUG_REPORT
+from .logfile import BUG_REPORT, plain
 from .smi_text import Dump, dumps_in
 from .smi_xml import MAX_DEPTH, ROOT_TAG, parse_smi_xml
 
@@ -70,7 +70,7 @@ def _parse(text: str) -> Capture:
         return _parse_json(text[start.start() :])
     if xml:
         return Capture(snapshot=parse_smi_xml(text))
-    if dumps := dumps_in(text):
+    if dumps := dumps_in(plain(text.encode()).decode()):
         return Capture(snapshot=_only_one(dumps).snapshot())
     if _SMI_TABLE.search(text):
         raise SmidError("this is nvidia-smi's table, which leaves out most faults; run `nvidia-smi -q -x`")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from . import smi_text
 from .logfile_bytes import Damaged, blocks
 from .logfile_cuts import is_cut, may_go_on, mended
 from .logfile_journal import EXPORT_STARTS, parse_export, parse_json
-from .logfile_lines import Line, parse_line, starts_as_a_driver
+from .logfile_lines import CONTINUATION, Line, ends_a_file_name, parse_line, starts_as_a_driver
 from .logfile_search import Search
 from .smi_text import Dump
 
@@ -33,6 +33,8 @@ _LONG_GOES_ON = re.compile(
 _LONG_SPAN = 8  # lines, since other messages may come between its parts
 _MOST_PARTS = 6  # of a wrapped line
 _LONGEST_NAME = 255  # of a file, which is how far a user's newlines can carry a message
+_NAME_FIELD = len("name=") + 15  # of a process, in an Xid
+_ONE_LINE = ("audit: ", "oom-kill:")  # the kernel lets no newline into these
 _SMI = re.compile("|".join(smi_text.KEYWORDS))
 
 
@@ -48,6 +50,7 @@ class Message(LogRecord, frozen=True):
 
     doubt: Doubt | None = None
     before: str = ""  # the earlier lines of what may be the same message
+    after: str = ""  # the next line, if it has no prefix and so may be the rest of this one
     cut: bool = False  # an Xid that ends before it has said what happened
 
 
@@ -66,6 +69,7 @@ class SavedLog:
         self._stream = stream
         self._keywords = tuple(keywords)
         self._on_dump = on_dump
+        self._last = 0, "", ""  # the line, stamp and end of the last message that was surely the driver's
 
     def __iter__(self) -> Iterator[Message]:
         for record in _joined(self._messages()):
@@ -96,8 +100,8 @@ class SavedLog:
             needles.add(b"Driver Version")
         if sample.startswith(b"{"):
             needles.add(b'"MESSAGE":[')
-        self.is_log = bug_report or any(_parse(line).recognised for line in _plain(sample).split(b"\n"))
-        search = Search(map(_plain, chain([sample], source)), needles)
+        self.is_log = bug_report or any(_parse(line).recognised for line in plain(sample).split(b"\n"))
+        search = Search(map(plain, chain([sample], source)), needles)
         for raw in search:
             line = _parse(raw)
             self.is_log |= line.recognised
@@ -114,10 +118,22 @@ class SavedLog:
                 return None
             doubt, before = Doubt.INDENTED, opening
         elif line.stamp:
-            before = _with_stamp(line.stamp, search)
+            before = self._before(text, line.stamp, search)
         if unfinished := may_go_on(text):
             text = _unwrapped(text, search)
-        return Message(text, number, line.seconds, doubt=doubt, before=before, cut=unfinished and is_cut(text))
+        after = _bare_line(search) if "Xid" not in text and starts_as_a_driver(text) else ""
+        cut = unfinished and is_cut(text)
+        return Message(text, number, line.seconds, doubt=doubt, before=before, after=after, cut=cut)
+
+    def _before(self, text: str, stamp: str, search: Search) -> str:
+        """After a message of the driver only its end matters, which spares a storm the looking back."""
+        if follows_driver := self._last[:2] == (search.number - 1, stamp):
+            before = self._last[2] if "name=" in self._last[2] else ""
+        else:
+            before = _with_stamp(stamp, search)
+        if text.startswith(_DRIVER) and (follows_driver or not before):
+            self._last = search.number, stamp, text[-_NAME_FIELD:]
+        return before
 
     def _read_dump(self, first: bytes, search: Search) -> bool:
         """Read on to the end of nvidia-smi's output, if this line starts it."""
@@ -139,7 +155,7 @@ class SavedLog:
             self.problem = str(error)
 
 
-def _plain(block: bytes) -> bytes:
+def plain(block: bytes) -> bytes:
     """Without dmesg's colours and a web page's no-break spaces, which both fall in the middle of keywords."""
     if b"\xa0" in block:
         block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
@@ -157,28 +173,39 @@ def _parse(line: bytes) -> Line:
 
 
 def _opening(search: Search) -> str | None:
-    """The lines that an indented one goes on from, or None if they are another program's."""
-    lines: list[str] = []
-    for line in map(_parse, islice(search.before(), _LONGEST_NAME)):
-        if not line.continues and line.message is None:
-            return None
-        lines.insert(0, line.message or "")
-        if not line.continues:
-            break
-    return "\n".join(lines)
+    """The message that an indented line goes on from, or None if it is another program's."""
+    for raw in islice(search.before(), _LONGEST_NAME):
+        if not raw.startswith(CONTINUATION.encode()) and not (line := _parse(raw)).continues:
+            return line.message
+    return ""
 
 
 def _with_stamp(stamp: str, search: Search) -> str:
     """The lines just before with the same microsecond. Syslog gives each line of one message a prefix of its own."""
-    lines: list[str] = []
-    mark = stamp.encode()
-    for raw in search.before():
-        if mark not in raw or (line := _parse(raw)).stamp != stamp or line.message is None:
+    lines = _stamped(stamp, search.before())
+    # A crash's line that looks complete is so, unless a later line ends the same way.
+    if any(map(ends_a_file_name, lines)):
+        later = _stamped(stamp, search.after(_LONGEST_NAME))
+        if not any(map(ends_a_file_name, later)):
+            lines = list(takewhile(lambda text: not ends_a_file_name(text), lines))
+    return "\n".join(text for text in reversed(lines) if not text.startswith(_ONE_LINE))
+
+
+def _stamped(stamp: str, lines: Iterable[bytes]) -> list[str]:
+    """The messages that have the stamp, for as far as a name can reach."""
+    messages: list[str] = []
+    mark, length = stamp.encode(), 0
+    for raw in lines:
+        if length > _LONGEST_NAME or mark not in raw or (line := _parse(raw)).stamp != stamp or line.message is None:
             break
-        lines.insert(0, line.message)
-        if sum(len(text) + 1 for text in lines) > _LONGEST_NAME:
-            break
-    return "\n".join(lines)
+        messages.append(line.message)
+        length += len(line.message) + 1
+    return messages
+
+
+def _bare_line(search: Search) -> str:
+    line = _parse(search.peek() or b"")
+    return "" if line.recognised else line.message or ""
 
 
 def _unwrapped(text: str, search: Search) -> str:

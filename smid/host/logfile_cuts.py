@@ -8,7 +8,7 @@ _DEVICE = r"\((?:PCI:)?[0-9a-fA-F:.]+[^)]*\):[ ]"
 # Most Xids are told by their code, which is whole once the comma has come. These others are told by their text.
 _WHOLE = re.compile(
     rf"""NVRM:\ Xid\ {_DEVICE}(?:
-        154,.*changed\ from\ 0x\w+(?:\ \([^)]*\))?\ to\ 0x[0-9a-fA-F]+\b
+        154,.*changed\ from\ 0x\w+(?:\ \([^()]*\))?\ to\ 0x[0-9a-fA-F]+\b
       | (?:14[4-9]|150),.*\b(?:Fatal\b | (?i:non-?fatal)\ +XC\ ?\d\ +i\ ?\d\ +Link\ +-?\d+\ *\(0x\w+,?\ +0x\w+[ ,)]
                               | (?i:non-?fatal)\ +(?!X|$))
       | 74,.*NVLink

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from ..model.pci import PCI_PATTERN
@@ -53,7 +54,7 @@ _TALOS = re.compile(rf"(?:\S+:\ +)?{_LEVEL}\ \[{_DATE}\]:\ ", re.VERBOSE)
 _DATED = re.compile(rf"(?:{_PRIORITY})?{_DATE}[\ \t]+", re.VERBOSE)
 _TAG = re.compile(
     rf"""(?P<host>{_HOST}\ +)??(?:kern\.[a-z]+\ )?
-    (?:(?P<kernel>(?i:kernel)(?:\[[-0]\])?:\ ?) | (?P<program>(?!(?i:kern|{_LEVELS}):){_PROGRAM}))""",
+    (?:(?P<kernel>(?i:kernel|vmunix)(?:\[[-0]\])?:\ ?) | (?P<program>(?!(?i:kern|unknown|{_LEVELS}):){_PROGRAM}))""",
     re.VERBOSE,
 )
 _HOST_ALONE = re.compile(rf"{_HOST}\ +", re.VERBOSE)
@@ -83,7 +84,7 @@ _WRAPPER = re.compile(
 _PROCESS = re.compile(r"(?<![\w./@()+-])(?!kernel\[)[\w./@()+-]+\[\d+\]: ")
 _QUOTING = " \t>`\0\ufeff\u200b"  # a crash leaves zeros in a log, and joining files leaves byte order marks
 _MARKUP = re.compile(r"\{(?:code|noformat)[^}]*\}|<pre>")  # a ticket's, on the first line that it quotes
-_CONTINUATION = " " * 13  # more than a ticket's indent, less than the narrowest prefix
+CONTINUATION = " " * 13  # more than a ticket's indent, less than the narrowest prefix
 
 # How the messages about hardware start. No program has such a name.
 _DRIVERS = rf"""NVRM:?(?:\ |$) | nvidia(?:-(?:nvswitch\d*|nvlink|modeset|uvm|drm|peermem))?:(?:\ |$) | SXid\ \(
@@ -99,6 +100,8 @@ _TYPICAL = re.compile(
     | x86/\w+:\ | usb\ \d+-[\d.]+: | (?:EXT4-fs|XFS)\ \( | Out\ of\ memory:\ Kill""",
     re.VERBOSE,
 )
+_MAPPING = re.compile(r"\[(?:[0-9a-f]+,)?[0-9a-f]+\+[0-9a-f]+\](?: likely on CPU .*)?$")
+_MOST_STARTS = 8
 _MOST_PREFIX = 2048  # characters
 _PROPERTY = re.compile(r" (?:DEVICE=[+bcn]\S+|SUBSYSTEM=\w+)$")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -112,12 +115,12 @@ def parse_line(line: str) -> Line:
     text = line.lstrip(_QUOTING)
     parsed = _unquoted(text)
     # dmesg and journalctl indent the later lines of a message, whose text may be anyone's.
-    return parsed._replace(continues=True) if _CONTINUATION in line[: len(line) - len(text)] else parsed
+    return parsed._replace(continues=True) if CONTINUATION in line[: len(line) - len(text)] else parsed
 
 
 def inner_messages(text: str) -> Iterator[str]:
     """Each end of `text` that starts as a driver's message does, unless a program's name and pid come before it."""
-    for start in _INNER_DRIVER.finditer(text, 1, _MOST_PREFIX):
+    for start in islice(_INNER_DRIVER.finditer(text, 1, _MOST_PREFIX), _MOST_STARTS):
         if _PROCESS.search(text, 0, start.start()):
             return
         yield text[start.start() :]
@@ -127,6 +130,11 @@ def starts_as_a_driver(text: str) -> bool:
     return _DRIVER.match(text) is not None
 
 
+def ends_a_file_name(text: str) -> bool:
+    """Whether it ends as the kernel's line about a crash does, after the name of the file that was mapped there."""
+    return text.endswith(("]", ")")) and _MAPPING.search(text) is not None
+
+
 def _unquoted(text: str) -> Line:
     if markup := _MARKUP.match(text):
         text = text[markup.end() :]
@@ -134,8 +142,8 @@ def _unquoted(text: str) -> Line:
     for _ in range(5):  # such as pod, date, host, file and line
         if parsed := _prefixed(rest):
             return parsed
-        if not named and rest.startswith("kernel: "):
-            return _from_syslog(rest.removeprefix("kernel: "), None)
+        if not named and rest.startswith("kernel:"):
+            return _from_syslog(rest.removeprefix("kernel:"), None)
         if not named and _DRIVER.match(rest):
             return Line(rest)
         if wrapper := _DATED.match(rest) or _WRAPPER.match(rest):

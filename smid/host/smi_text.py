@@ -158,7 +158,7 @@ def _tag(label: str) -> str:
 def dumps_in(text: str) -> list[Dump]:
     dumps: list[Dump] = []
     dump = None
-    for line in text.split("\n"):
+    for line in re.split(r"\r\n?|\n", text):
         if not (dump and dump.take(line)) and (dump := Dump.starting(line)):
             dump.take(line)
             dumps.append(dump)

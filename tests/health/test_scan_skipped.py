@@ -86,7 +86,13 @@ class TestEveryKindOfFault:
             result = scan(start + form.format(message))
             assert (result.verdict, [it.lines for it in result.skipped], result.matches) == ("unknown", [[line]], [])
 
-    @pytest.mark.parametrize("prefix", ["Mar  4 02:25:32 ", "Mar  4 02:25:32 gpu-1 ", "812:"])
+    def test_wrapped_in_its_text_it_is_judged(self, message):
+        line = f"[ 1.0] {message}"
+        for space in range(40, len(line)):
+            if line[space] == " ":
+                assert reasons(scan(f"{line[:space]}\n{line[space + 1 :]}")) == reasons(scan(line)), line[:space]
+
+    @pytest.mark.parametrize("prefix", ["Mar  4 02:25:32 ", "Mar  4 02:25:32 gpu-1 ", "812:", " kernel:"])
     def test_without_the_kernels_tag_it_is_judged(self, prefix, message):
         assert reasons(scan(prefix + message)) == reasons(scan(f"[ 1.0] {message}")) != []
 
@@ -102,6 +108,7 @@ class TestEveryKindOfFault:
             "gpu-1,kern,4,a[9]: segfault at 0 ip 1 sp 2 error 4 in {}[55d1c0de1000+1000]",
             "[ 1.000001] traps: a[9] general protection fault ip:1 sp:2 error:0 in x\n               {}\n",
             "[ 1.000001] a[9]: segfault at 0 ip 1 sp 2 error 4 in x\n[ 1.000001] y\n[ 1.000001] {}\n",
+            "[ 1.000001] a[9]: segfault at 0 error 4 in x[1+1]\n[ 1.000001] {}\n[ 1.000001] [55d1c0de1000+1000]",
             "Mar  4 02:25:32 gpu-1 kernel: a[9]: segfault at 0 ip 1 sp 2 error 4 in x\n"
             "Mar  4 02:25:32 gpu-1 kernel: {}[55d1c0de1000+1000] likely on CPU 3 (core 3, socket 0)",
         ],
@@ -112,7 +119,13 @@ class TestEveryKindOfFault:
 
     @pytest.mark.parametrize(
         "before",
-        ["[ 1.000000] a[9]: segfault at 0 ip 1 sp 2 error 4 in libc.so.6[7f00+1000]", f"[ 1.000001] {GPU}13, name=a"],
+        [
+            "[ 1.000000] a[9]: segfault at 0 ip 1 sp 2 error 4 in libc.so.6",
+            "[ 1.000001] a[9]: segfault at 0 ip 1 sp 2 error 4 in libc.so.6[7f00+1000]",
+            "[ 1.000001] a invoked oom-killer: order=0",
+            '[ 1.000001] audit: type=1400 audit(1.1:2): name="/tmp/a"',
+            f"[ 1.000001] {GPU}13, name=a",
+        ],
     )
     def test_after_a_users_words_it_counts(self, before, message):
         assert reasons(scan(f"{before}\n[ 1.000001] {message}"))[-1:] == reasons(scan(f"[ 1.0] {message}"))
@@ -122,6 +135,7 @@ class TestEveryKindOfFault:
     "text",
     [
         "[ 1.000001] Out of memory: Killed process 9 (\n[ 1.000001] EDAC MC0: UE ) total-vm:1kB",
+        f"[ 1.000001] {GPU}13, pid=9, name=\n[ 1.000001] EDAC MC0: UE , Graphics Exception",
         "[ 1.000001] amdgpu: x[9]: segfault at 0 ip 1 sp 2 error 4",
         "[ 1.000001] Out of memory: Killed process 9 (amdgpu: x) total-vm:1kB",
         f"[ 1.000001] {GPU}13, pid=9, name=Xid (PCI:0), Graphics Exception",

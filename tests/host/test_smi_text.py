@@ -126,7 +126,7 @@ def test_an_older_layout_is_read():
 
 
 @pytest.mark.parametrize("margin", ["    ", "> ", "gpu-1: ", "\t"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\n\n", "\x1b[0m\n"])
 def test_a_quoted_dump_reads_the_same(margin, end):
     assert load("".join(f"{margin}{line}".rstrip() + end for line in VOLTA.splitlines())) == load(VOLTA)
 
