@@ -82,7 +82,7 @@ def main() -> None:
     report(f"scan of {MEGABYTES} MB", f"{ours:.2f} s, grep {theirs:.2f} s", ours / theirs, 3)
     small, large = peak_mib(block, MEGABYTES), peak_mib(block, 10 * MEGABYTES)
     report("its memory at ten times the size", f"{large:.1f} MiB against {small:.1f}", large / small, 1.1)
-    few, many = (median(fleet_seconds(count) for _ in range(3)) for count in (DEVICES, 4 * DEVICES))
+    few, many = (min(fleet_seconds(count) for _ in range(5)) for count in (DEVICES, 4 * DEVICES))
     report(f"{4 * DEVICES:,} faulty devices", f"{many:.2f} s, {DEVICES:,} take {few:.2f} s", many / few, 5)
 
 
