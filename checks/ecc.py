@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from smid.health.check import Check, CheckSettings, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Clears, Finding, Reason, Severity
 from smid.model.gpu import Gpu, Remap, Retired
+from smid.model.reading import Unsupported
 from smid.model.settings import Positive
 from smid.model.text import counted
 
@@ -19,7 +22,15 @@ UNCORRECTABLE = Reason(
     "The GPU's memory had an error that ECC could not correct.",
     "Reset the GPU, which replaces the bad memory. Jobs that ran on it may have failed.",
     Clears.RESET,
+    after=3,  # the driver counts an error before it logs that it has contained it
     effect="gpu-down",
+)
+CONTAINED = Reason(
+    "ecc-contained",
+    Severity.INFO,
+    Action.NONE,
+    "The GPU contained an uncorrectable memory error: one job ended, and the others are unharmed.",
+    "Nothing needs doing.",
 )
 CORRECTABLE_RATE = Reason(
     "ecc-correctable-rate",
@@ -98,12 +109,14 @@ def _repaired(gpu: Gpu) -> bool:
     return isinstance(gpu.retired, Retired) and gpu.retired.double_bit > 0 and not gpu.retired.pending
 
 
-@rule(UNCORRECTABLE)
+@rule(UNCORRECTABLE, CONTAINED)
 def uncorrectable(seen: Seen) -> Iterator[Finding]:
     for gpu, ecc in seen.each_gpu(lambda gpu: gpu.ecc):
-        new = seen.growth(gpu, "uncorrected", ecc.volatile_uncorrected, 1)
-        if new or (ecc.volatile_uncorrected and not _repaired(gpu)):
-            yield UNCORRECTABLE.on(gpu, f"{counted(ecc.volatile_uncorrected, 'error')} since the last reset")
+        detail = f"{counted(ecc.volatile_uncorrected, 'error')} since the last reset"
+        if seen.unexplained(gpu, ecc.volatile_uncorrected, by=("xid-94",), old=_repaired(gpu)):
+            yield UNCORRECTABLE.on(gpu, detail)
+        elif ecc.volatile_uncorrected and not _repaired(gpu):
+            yield CONTAINED.on(gpu, detail)
 
 
 @rule(CORRECTABLE_RATE, CORRECTABLE_STORM)
@@ -122,6 +135,10 @@ def row_remapping(seen: Seen) -> Iterator[Finding]:
             yield REMAP_FAILED.on(gpu, f"{counted(remap.uncorrectable, 'row')} remapped for uncorrectable errors")
         elif remap.pending:
             yield REMAP_PENDING.on(gpu)
+    for gpu in seen.snapshot.gpus:
+        # NVML does not say while MIG instances exist, so the log's word stands until the reset.
+        if isinstance(gpu.remap, Unsupported) and not isinstance(gpu.retired, Retired) and seen.logged(gpu, "xid-63"):
+            yield replace(REMAP_PENDING, clears=Clears.RESET).on(gpu, "by Xid 63")
 
 
 @rule(RETIRED_TOO_MANY, RETIREMENT_PENDING)

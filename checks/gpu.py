@@ -11,6 +11,7 @@ from smid.model.gpu import DRIVER, DriverState, GpuError, Nvidia
 from smid.model.pci import Kind
 from smid.model.reading import Unknown, Unsupported
 
+from . import gpu_setup
 from .xid_recovery import asking, recovery_action
 
 MISSING = Reason(
@@ -185,4 +186,4 @@ def errors(seen: Seen) -> Iterator[Finding]:
         yield from (_ERRORS[error].on(gpu) for error in found if error in _ERRORS)
 
 
-CHECK = Check("gpu", "gpu", rules=(presence, contact, driver, recovery, errors))
+CHECK = Check("gpu", "gpu", rules=(presence, contact, driver, recovery, errors, *gpu_setup.RULES))

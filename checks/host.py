@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
+from smid.model.counters import CLEARED
 from smid.model.findings import Action, Finding, Reason, Severity
 from smid.model.text import counted
 
-from .host_log import CORRECTED_PER_HOUR, MEMORY
+from .expected import capacity, free_space, mounts
+from .host_log import CORRECTED_PER_HOUR, INFORMATIONAL, MEMORY
 from .host_nvme import NVME
 
+_EXCUSES = (INFORMATIONAL.name, CLEARED)
 _FULL = 0.01  # the share left
 _ROOMY = 10 << 30  # bytes; a hundredth of a very large disk is still room to work
 
@@ -19,8 +22,16 @@ UNCORRECTED = Reason(
     Action.INSPECT,
     "The host's memory has had an uncorrectable error since boot.",
     "Find the DIMM with `ras-mc-ctl --errors` or in the BMC's log, and replace it.",
+    after=3,  # for the log to say whether it was a mere note from the firmware
     effect="memory-error",
     symptom_of=("memory-error",),
+)
+NOTED = Reason(
+    "memory-errors-noted",
+    Severity.INFO,
+    Action.NONE,
+    "EDAC counts uncorrected errors that came before smid, were cleared, or may be mere notes from the firmware.",
+    "`ras-mc-ctl --errors` or the BMC's log says what they were.",
 )
 CORRECTED = Reason(
     "memory-correctable-rate",
@@ -61,12 +72,16 @@ POWER_SUPPLY = Reason(
 )
 
 
-@rule(UNCORRECTED, CORRECTED)
+@rule(UNCORRECTED, NOTED, CORRECTED)
 def memory(seen: Seen) -> Iterator[Finding]:
     for controller, _ in seen.each(seen.snapshot.memory, lambda it: True):
-        if controller.uncorrected:
-            yield UNCORRECTED.on(controller, counted(controller.uncorrected, "error"))
-        elif (grown := seen.growth(controller, "corrected", controller.corrected, 3600)) >= CORRECTED_PER_HOUR:
+        errors = seen.unexplained(controller, controller.uncorrected, by=_EXCUSES, old=seen.first_boot)
+        # Where the firmware reports first, only its record in the log tells an error from a note.
+        if errors and not controller.firmware_first:
+            yield UNCORRECTED.on(controller, counted(errors, "error"))
+        elif controller.uncorrected:
+            yield NOTED.on(controller, counted(controller.uncorrected, "error"))
+        if (grown := seen.growth(controller, "corrected", controller.corrected, 3600)) >= CORRECTED_PER_HOUR:
             yield CORRECTED.on(controller, f"{grown:,} within an hour")
 
 
@@ -89,4 +104,10 @@ def sensors(seen: Seen) -> Iterator[Finding]:
             yield (FAN if sensor.kind == "fan" else POWER_SUPPLY).on(sensor, sensor.detail)
 
 
-CHECK = Check("host", "host", rules=(memory, disks, sensors), log_rules=(MEMORY, NVME), suspendable=False)
+CHECK = Check(
+    "host",
+    "host",
+    rules=(memory, disks, sensors, capacity, mounts, free_space),
+    log_rules=(MEMORY, NVME),
+    suspendable=False,
+)

@@ -9,6 +9,8 @@ from smid.model.reading import Unknown, value_or
 from smid.model.snapshot import Kubelet, NodeReport, ServiceName
 from smid.model.text import span
 
+from .services import turned_off
+
 KUBELET = ServiceName.KUBELET.value
 
 _STALE = 50  # seconds; the node controller's own patience, and five missed renewals
@@ -64,10 +66,10 @@ FEWER_GPUS = Reason(
 
 def _meant_to_answer(seen: Seen, answer: str) -> bool:
     """A kubelet may be installed and turned off, or listen on a port that smid does not know."""
-    service = next((it for it in value_or(seen.snapshot.services, ()) if it.name is ServiceName.KUBELET), None)
-    if service is None or "refused" not in answer.lower():
+    service = seen.snapshot.service(ServiceName.KUBELET)
+    if service not in value_or(seen.snapshot.services, ()) or "refused" not in answer.lower():
         return True
-    if service.unit and not service.enabled and not service.running:
+    if turned_off(seen, service) and not service.running:
         return False
     return seen.baseline.kubelet_answered or (service.enabled and not service.running)
 
@@ -107,7 +109,8 @@ def advertised(seen: Seen) -> Iterator[Finding]:
         seen.judge(count, "device-plugin")
         # A GPU under MIG is advertised by other names.
         whole = sum(gpu.mig is not True for gpu in seen.snapshot.gpus)
-        if count < whole:
+        # After a move to DRA, the kubelet goes on advertising the old name with none.
+        if count < whole and (count or not seen.snapshot.dra):
             yield FEWER_GPUS.on("device-plugin", f"{count} of {whole}")
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 
 from smid.health.check import Check, rule
-from smid.health.memory import DRIVER_CONTAINER
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
 from smid.model.gpu import DriverState, Nvidia
 from smid.model.pci import Kind
-from smid.model.reading import Unknown
+
+from .expected import driver_version
 
 # Without a core module the hardware does nothing. The others are often loaded on first use.
 _GPU_CORE, _GPU_EXTRA = ("nvidia",), ("nvidia_uvm", "nvidia_peermem", "nv_peer_mem", "nvidia_fs", "gdrdrv")
 _RDMA_CORE, _RDMA_EXTRA = ("mlx5_core", "mlx4_core", "ib_core", "mlx5_ib", "mlx4_ib"), ("ib_uverbs", "rdma_ucm")
-_BUILD = 1800  # seconds after a boot in which a driver container may still be fetching and compiling
 _LOAD = "Load it with modprobe. After a kernel upgrade, check that DKMS built it for this kernel."
 
 DRIVER_MISSING = Reason(
@@ -95,14 +94,11 @@ def loaded(seen: Seen) -> Iterator[Finding]:
         return
     present = {module.name for module in modules}
     seen.judgement.judged |= present
-    uptime = seen.snapshot.machine.uptime
-    building = DRIVER_CONTAINER in seen.baseline.services and uptime is not None and uptime < _BUILD
+    seen.exhaustive = True
     order = (*_GPU_CORE, *_RDMA_CORE)  # in which they must be loaded
     for name, reason in sorted(dict(_wanted(seen)).items(), key=lambda it: (*order, it[0]).index(it[0])):
         seen.judge(True, name)
-        if reason and name not in present and building and name in _GPU_CORE + _GPU_EXTRA:
-            seen.need(Unknown("the driver container has not loaded it yet"), name)
-        elif reason and name not in present:
+        if reason and name not in present:
             yield reason.on(name)
 
 
@@ -116,4 +112,4 @@ def versions(seen: Seen) -> Iterator[Finding]:
         seen.judge(nvidia, "nvidia")
 
 
-CHECK = Check("modules", "host", rules=(loaded, versions))
+CHECK = Check("modules", "host", rules=(loaded, versions, driver_version))

@@ -11,6 +11,7 @@ from smid.model.reading import UNSUPPORTED, Unknown, Unsupported, value_or
 from smid.model.snapshot import Nic, Port
 from smid.model.text import listed
 
+from .expected import port_rates
 from .nic_log import MLX5
 from .siblings import usual
 
@@ -230,4 +231,6 @@ def firmware(seen: Seen) -> Iterator[Finding]:
             yield MIXED_FIRMWARE.on(nic, f"{nic.name} has {nic.firmware}, others {common}")
 
 
-CHECK = Check("nic", "network", rules=(state, flaps, rate, counters, presence, count, firmware), log_rules=(MLX5,))
+CHECK = Check(
+    "nic", "network", rules=(state, flaps, rate, port_rates, counters, presence, count, firmware), log_rules=(MLX5,)
+)

@@ -1,6 +1,7 @@
 """Where devices and memory sit, against where they sat."""
 
 from collections.abc import Iterator
+from statistics import median_high
 
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
@@ -13,6 +14,7 @@ from smid.model.text import listed
 TOPOLOGY = "topology"
 
 _KEPT = 0.97  # of a node's memory. A kernel upgrade moves it by less; one DIMM of 24 by more.
+_RESERVED = 8 << 30  # bytes that firmware and a crash kernel may take from one node alone
 _ACCEPT = "If it is meant to be so: smid baseline accept."
 
 UNPLACED = Reason(
@@ -38,6 +40,13 @@ MEMORY_LOST = Reason(
     Action.INSPECT,
     "A NUMA node has less memory than it had.",
     f"The firmware may have turned off a DIMM: read the BMC's log. {_ACCEPT}",
+)
+UNEVEN = Reason(
+    "numa-memory-uneven",
+    Severity.DEGRADED,
+    Action.INSPECT,
+    "A NUMA node has less memory than its twins.",
+    f"A DIMM may be missing or turned off: read the BMC's log. {_ACCEPT}",
 )
 CHANGED = Reason(
     "numa-changed",
@@ -83,15 +92,20 @@ def topology(seen: Seen) -> Iterator[Finding]:
         yield CHANGED.on(TOPOLOGY, listed(moved, 2))
 
 
-@rule(MEMORY_LOST)
+@rule(MEMORY_LOST, UNEVEN)
 def memory(seen: Seen) -> Iterator[Finding]:
     nodes = [node for node in seen.need(seen.snapshot.numa) or () if node.cpus]
-    if {node.id for node in nodes} != seen.baseline.numa.keys():
+    remembered = seen.baseline.numa
+    if remembered and {node.id for node in nodes} != remembered.keys():
         return  # the topology changed, and the sizes with it
     for node in nodes:
-        had = seen.baseline.numa[node.id]
-        if seen.judge(node.memory, node.id) and node.memory < _KEPT * had and not seen.snapshot.machine.virtual:
+        had, twins = remembered.get(node.id, 0), median_high(it.memory for it in nodes)
+        if seen.judge(node.memory, node.id) is None or seen.snapshot.machine.virtual:
+            continue
+        if node.memory and node.memory < _KEPT * had:
             yield MEMORY_LOST.on(node, f"{node.memory >> 30} GiB, was {had >> 30}")
+        elif node.memory < min(_KEPT * twins, twins - min(_RESERVED, twins / 4)) and not seen.baseline.accepted:
+            yield UNEVEN.on(node, f"{node.memory >> 30} GiB against {twins >> 30}")
 
 
 @rule(NO_LOCAL_NIC)

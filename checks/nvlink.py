@@ -19,6 +19,7 @@ FABRIC = "fabric"  # the subject of what is wrong with every GPU alike
 
 # Plug-in cards have NVLink only where someone fitted a bridge, and NVML cannot say whether anyone did.
 _CARD = re.compile(r"PCIE|\bNVL\b|RTX|Quadro|TITAN|Active|\bA[34]0\b", re.IGNORECASE)
+_HGX_BLACKWELL = re.compile(r"\bB[123]00\b")  # not GB200 or GB300, whose switches are in trays of their own
 _CAUSES = ("gpu-down", "fabric-down")
 # Growth within a minute. DCGM warns at one CRC error; a few, each mended by a replay, cost nothing.
 _NOTABLE = {"crc": 10, "replay": 10, "recovery": 1, "packet": 1, "symbol": 1, "integrity": 1, "recovery_failed": 1}
@@ -118,8 +119,13 @@ CLIQUE = Reason(
 )
 
 
-def _drives_switches(seen: Seen) -> bool:
+def drives_switches(seen: Seen) -> bool:
     return any(not switch.passed_through for switch in seen.snapshot.on_bus(Kind.NVSWITCH))
+
+
+def on_switch_board(seen: Seen) -> bool:
+    """Whether the NVSwitches are on the GPUs' own baseboard, where the bus may show nothing of them."""
+    return drives_switches(seen) or any(_HGX_BLACKWELL.search(gpu.name) for gpu in seen.snapshot.gpus)
 
 
 def _remotes(seen: Seen) -> set[str]:
@@ -129,7 +135,7 @@ def _remotes(seen: Seen) -> set[str]:
 def _peer_withdrawn(seen: Seen) -> bool:
     """Without a switch, links end at other GPUs, and drop when one turns to MIG or goes to a virtual machine."""
     snapshot = seen.snapshot
-    if _drives_switches(seen) or SWITCH in _remotes(seen) or any(isinstance(it.fabric, Fabric) for it in snapshot.gpus):
+    if drives_switches(seen) or SWITCH in _remotes(seen) or any(isinstance(it.fabric, Fabric) for it in snapshot.gpus):
         return False
     return any(gpu.mig is True for gpu in snapshot.gpus) or any(it.passed_through for it in snapshot.on_bus(Kind.GPU))
 
@@ -141,7 +147,7 @@ def _links_expected(seen: Seen, gpu: Gpu, up: dict[str, int]) -> int:
     siblings = max(up.get(other.id, 0) for other in seen.snapshot.gpus if other.name == gpu.name)
     if seen.snapshot.machine.virtual and _remotes(seen) - {SWITCH}:
         siblings = min(siblings, 1)  # a guest with part of a mesh has more links on some GPUs than on others
-    return max(part.links, siblings, int(_drives_switches(seen)))
+    return max(part.links, siblings, int(drives_switches(seen)))
 
 
 @rule(LINK_DOWN, ALL_DOWN)
@@ -183,7 +189,7 @@ def errors(seen: Seen) -> Iterator[Finding]:
 def _fabric_finding(seen: Seen, subject: str, fabric: Fabric) -> Finding | None:
     if fabric.state is not FabricState.COMPLETED:
         # Where the fabric is managed elsewhere, GPUs are known to work for long in these states.
-        local = _drives_switches(seen) or ServiceName.FABRIC_MANAGER in seen.baseline.services
+        local = on_switch_board(seen) or ServiceName.FABRIC_MANAGER in seen.baseline.services
         return UNREGISTERED.on(subject, fabric.state, severity=None if local else Severity.DEGRADED)
     if fabric.error:
         return UNREGISTERED.on(subject, fabric.error)

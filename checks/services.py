@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
-from smid.model.gpu import Fabric
-from smid.model.pci import Kind
-from smid.model.reading import Unknown, value_or
+from smid.model.gpu import Fabric, FabricState
+from smid.model.reading import Unknown
 from smid.model.snapshot import Service, ServiceName
 
-_ADVICE = "Read its journal, then start it. If this host no longer needs it: disable its unit."
+from .nvlink import drives_switches, on_switch_board
+
+_ADVICE = "Read its journal, then start it. If this host no longer needs it: disable or mask its unit."
 
 
 def _down(name: str, severity: Severity, summary: str, *, effect: str = "", cause: str = "driver-down") -> Reason:
@@ -28,6 +29,16 @@ _REASONS = {
         "Fabric Manager is not running, so new CUDA programs cannot start.",
         effect="fabric-down",
     ),
+    ServiceName.NVLSM: Reason(
+        "nvlsm-down",
+        Severity.DEGRADED,
+        Action.NONE,
+        "The NVLink subnet manager is not running, so a GPU that is reset cannot join the fabric again.",
+        "Read /var/log/nvlsm.log. Restart Fabric Manager's unit, which starts it, when the node is idle.",
+        after=30,
+        boot_grace=True,
+        symptom_of=("driver-down", "fabric-down"),
+    ),
     ServiceName.PERSISTENCED: _down(
         "persistenced-down", Severity.DEGRADED, "nvidia-persistenced is not running, so GPUs are slow to start."
     ),
@@ -42,26 +53,39 @@ _REASONS = {
 }
 
 
-def _needed(seen: Seen, service: Service) -> bool:
-    snapshot = seen.snapshot
+def turned_off(seen: Seen, service: Service) -> bool:
+    """By a person. A unit that ran and was never enabled is started by something else, as on EKS."""
+    disabled = service.unit is not None and not service.enabled and seen.baseline.enabled.get(service.id, True)
+    return service.masked or disabled
+
+
+def _established(seen: Seen, service: Service) -> bool:
     # An enabled unit alone proves nothing: images enable Fabric Manager on hosts where it has nothing to do.
-    # Without a unit it ran in a container; with one that is now disabled, a person turned it off.
-    established = service.name in seen.baseline.services and (service.enabled or service.unit is None)
+    return service.name in seen.baseline.services and not turned_off(seen, service)
+
+
+def _needed(seen: Seen, service: Service) -> bool:
+    snapshot, established = seen.snapshot, _established(seen, service)
+    fabrics = [gpu.fabric for gpu in snapshot.gpus if isinstance(gpu.fabric, Fabric)]
     match service.name:
         case ServiceName.FABRIC_MANAGER:
-            switches = any(not switch.passed_through for switch in snapshot.on_bus(Kind.NVSWITCH))
-            fabric = any(isinstance(gpu.fabric, Fabric) for gpu in snapshot.gpus)
+            # The GPUs of a guest may have joined through a Fabric Manager outside it.
+            awaited = on_switch_board(seen) and any(it.state is not FabricState.COMPLETED for it in fabrics)
+            wanted = established or (awaited and service.unit is not None)
             # It cannot run without a working driver, whose absence is another check's to judge.
-            return bool(snapshot.gpus) and (switches or (fabric and established))
+            return bool(snapshot.gpus) and (drives_switches(seen) or (bool(fabrics) and wanted))
+        case ServiceName.NVLSM:
+            return bool(fabrics) and established
         case ServiceName.IMEX:
             # Under Kubernetes it comes and goes with each job, so only a unit of the host counts.
-            domain = any(isinstance(gpu.fabric, Fabric) and gpu.fabric.cluster_uuid for gpu in snapshot.gpus)
-            return domain and service.enabled and established
+            return any(it.cluster_uuid for it in fabrics) and service.enabled and established
         case ServiceName.PERSISTENCED:
-            return seen.drives_gpus and (established or service.enabled)
+            # A unit that is not enabled is udev's, which stops it when it is not needed.
+            return seen.drives_gpus and (service.enabled or (established and service.unit is None))
         case _:
-            kubelet = any(it.name is ServiceName.KUBELET and it.running for it in value_or(snapshot.services, ()))
-            return (established and service.enabled) or (kubelet and (established or service.enabled))
+            kubelet = snapshot.service(ServiceName.KUBELET)
+            pods = kubelet.running or _established(seen, kubelet)
+            return (established and service.enabled) or (pods and (established or service.enabled))
 
 
 @rule(*_REASONS.values())

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # Whether a node that advertises no nvidia.com/gpu has moved to DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

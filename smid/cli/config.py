@@ -1,5 +1,6 @@
 """`smid config`."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import msgspec
 
 from ..health.catalog import Catalog
 from ..host.settings_file import DEFAULT_PATH, load_settings
-from ..model.settings import encode_setting
+from ..model.errors import SmidError
+from ..model.settings import Settings, encode_setting
+from ..model.text import printable
 from .common import config_path_option, json_option, print_json
 
 
@@ -19,6 +22,14 @@ def _set_only(value: Any) -> Any:
     return [_set_only(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def _find_programs(settings: Settings) -> None:
+    """The daemon starts without them, since one may be on a filesystem that comes later."""
+    commands = {f"script {script.name}": script.command for script in settings.scripts}
+    named = commands | {"repair.test": settings.repair.test, "repair.command": settings.repair.command}
+    if missing := [f"{name}: {argv[0]}" for name, argv in named.items() if argv and not shutil.which(argv[0])]:
+        raise SmidError(printable(f"not found here, or not executable: {'; '.join(missing)}"))
+
+
 @click.command()
 @config_path_option
 @json_option
@@ -27,6 +38,7 @@ def config(config: Path | None, as_json: bool, verb: str) -> None:
     """Show the settings in force, or only validate them."""
     catalog = Catalog(load_settings(config))
     if verb == "validate":
+        _find_programs(catalog.settings)
         path = config or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)
         said = f"{click.format_filename(path)} is valid." if path else f"There is no {DEFAULT_PATH}; the defaults hold."
         print_json({"valid": True}) if as_json else click.echo(said)

@@ -48,7 +48,9 @@ def _of_incident(settings: Settings, id: str) -> Dossier:
         raise SmidError(f"there is no incident {id!r} in {settings.state_dir}; `smid report` alone lists them")
     events = [msgspec.json.decode(body) for body in records.events(incident=id)]
     node = events[0]["host"]["name"] if events else settings.node_name  # the folder may be a copy from elsewhere
-    return Dossier(node=node, parts=records.state().baseline.parts, incidents=[incident], events=events)
+    # The slot may hold another part by now, which has no place on this one's ticket.
+    parts = {id: it for id, it in records.state().baseline.parts.items() if it.uuid and it.uuid == incident.uuid}
+    return Dossier(node=node, parts=parts, incidents=[incident], events=events)
 
 
 def _of_node(settings: Settings) -> Dossier:

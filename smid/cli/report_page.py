@@ -82,12 +82,12 @@ def node_page(dossier: Dossier) -> str:
 def _incident_facts(incident: Incident, parts: dict[str, Part]) -> Element:
     report = incident.report()
     # The slot may hold another part by now.
-    part = next((it for it in parts.values() if it.uuid and it.uuid == incident.uuid), None)
+    model = incident.lead.model or next((it.name for it in parts.values() if it.uuid and it.uuid == incident.uuid), "")
     closed = f"{utc(incident.closed)} UTC: {incident.resolution}" if incident.closed else "still open"
     return facts(
         ("Incident", incident.id),
         ("Severity", word(report.severity)),
-        ("Part", " at ".join(filter(None, [part.name if part else None, report.subject]))),
+        ("Part", " at ".join(filter(None, [model, report.subject]))),
         ("Serial", incident.serial or ("not reported" if report.pci else None)),
         ("UUID", incident.uuid),
         ("Driver", incident.driver),

@@ -19,6 +19,7 @@ from .base import ClusterError, OverBudget, Workload
 from .kube_api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused
 from .kube_budget import CORDON, REPAIR, Slots
 from .kube_census import Census
+from .kube_dra import Dra
 from .kube_leases import Leases, leases_path
 from .kube_mirror import Mirror, NodeFollower, SwitchFollower
 
@@ -37,6 +38,7 @@ class KubernetesCluster:
         self._slots = Slots(leases, settings.budget)
         self._mirror = Mirror(self.name, self._slots)
         self._census = Census(leases, self._slots, self._mirror, settings.budget)
+        self._dra = Dra(self._api, self.name)
         self._lease_age: Reading[float] = UNSUPPORTED
         self._reported = -math.inf
 
@@ -70,7 +72,8 @@ class KubernetesCluster:
         if (node := self._mirror.node) is None or self._mirror.missing:
             return Unknown(self._mirror.absence)
         gpus = node.get("status", {}).get("allocatable", {}).get("nvidia.com/gpu", "")
-        return NodeReport(lease_age=self._lease_age, advertised_gpus=int(gpus) if gpus.isdecimal() else UNSUPPORTED)
+        advertised = int(gpus) if gpus.isdecimal() else UNSUPPORTED
+        return NodeReport(lease_age=self._lease_age, advertised_gpus=advertised, dra=gpus == "0" and self._dra.serves())
 
     def cordon(self, why: str) -> None:
         def take_out(node: Object) -> Object | None:

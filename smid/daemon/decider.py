@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from ..health import forgotten
 from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.flight import FlightRecorder
@@ -28,7 +29,7 @@ from ..repair.guards import Situation
 from ..repair.planner import Planner
 from ..repair.remediation import Remediation
 from .chronicle import count_faults, timed
-from .inputs import Asked, Finished, Input, LogGap, Logged, LogState, Looked, Remember, StoreState, Undone
+from .inputs import Asked, Counted, Finished, Input, LogGap, Logged, LogState, Looked, Remember, StoreState, Undone
 from .maintenance import follow_maintenance
 from .orders import obey
 
@@ -66,6 +67,7 @@ class Decider:
         self._booted_at: float | None = None
         self.planner = Planner(catalog.settings, remedies, state, self._emit)
         self._node: NodeView | None = None
+        self._met_node = False
         self._log: Reading[bool] = _STARTING
         self._looked: float | None = None
         self._stale_before = now.clock  # readings that began earlier may show a host that has since been repaired
@@ -124,7 +126,7 @@ class Decider:
                 for record in records:
                     booted, seconds = self._booted_at, record.seconds
                     self._logged_at = None if booted is None or seconds is None else booted + seconds
-                    effects.look |= self.health.read(record, now)
+                    effects.look |= self.health.read(record, now, backlog=self._log is not True)
                     if record.sequence is not None:
                         self.state.cursor.sequence = record.sequence
             case Looked() if input.started >= self._stale_before:
@@ -138,6 +140,10 @@ class Decider:
             case NodeView():
                 effects.save |= self._node is None or input.out_of_service != self._node.out_of_service
                 self._node = input
+                if not input.problem:
+                    self._account_for(input, now)
+            case Counted(name, counters):
+                self.state.this_boot.plugins[name] = counters
             case StoreState(problem):
                 self._store_problem = problem
             case Finished(outcome, said):
@@ -159,6 +165,14 @@ class Decider:
                 except SmidError as refusal:
                     effects.answer = refusal
 
+    def _account_for(self, node: NodeView, now: Now) -> None:
+        """smid stores that it will cordon before it does. Having forgotten why is no reason to put a node back."""
+        if node.ours and not self.state.repair.claimed and not self._met_node:
+            self.health.ledger.add(forgotten.CHECK, forgotten.FORGOTTEN.on(""), now)
+        elif not node.ours:
+            forgotten.end(self.health.ledger, "smid's cordon is gone", now)
+        self._met_node = True
+
     def _observe(self, looked: Looked, now: Now) -> None:
         snapshot, remembered = looked.snapshot, msgspec.json.encode(self.state.baseline)
         self._booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
@@ -177,6 +191,8 @@ class Decider:
 
     def _suspend(self, now: Now) -> None:
         """Checks rest during others' maintenance, and while smid itself has the driver in pieces."""
+        for part in self.state.baseline.parts.values() if self.state.maintenance.active else ():
+            part.mig = ()  # whoever works on the host may lay MIG out anew
         why = self.state.maintenance.active or self.state.repair.upsetting(now.boot)
         if why != self.health.suspended:
             self.health.suspended, self._stale_before, self._effects.look = why, now.clock, True
@@ -209,7 +225,7 @@ class Decider:
     def eager(self) -> bool:
         """Whether the next reading may decide something soon, so it is worth taking early."""
         repair, clock = self.state.repair, self.state.cursor.clock
-        waiting = any(clock - it.since < 30 and not it.starting for it in self.health.waiting.values())
+        waiting = any(clock - it.since < 30 and not it.excuse for it in self.health.waiting.values())
         returning = repair.claimed and not repair.held and self._verdict in (Verdict.HEALTHY, Verdict.DEGRADED)
         return waiting or returning or bool(repair.plan and repair.plan.acted is not None)
 

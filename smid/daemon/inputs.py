@@ -4,6 +4,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from ..model.control import AnyRequest
+from ..model.counters import Counters
 from ..model.log import LogRecord
 from ..model.node import NodeView
 from ..model.reading import Reading
@@ -40,6 +41,14 @@ class LogGap:
 
 
 @dataclass(frozen=True)
+class Counted:
+    """A plug-in has run."""
+
+    name: str
+    counters: Counters
+
+
+@dataclass(frozen=True)
 class StoreState:
     problem: str
 
@@ -69,4 +78,6 @@ class Asked:
     answer: Future[object] = field(default_factory=Future)
 
 
-Input = Tick | Looked | Logged | LogState | LogGap | StoreState | NodeView | Finished | Undone | Remember | Asked
+Input = (
+    Tick | Looked | Logged | LogState | LogGap | Counted | StoreState | NodeView | Finished | Undone | Remember | Asked
+)

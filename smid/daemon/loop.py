@@ -132,7 +132,7 @@ class Loop:
             case Logged(records) if records[0].source is Source.KERNEL:
                 self._readers.batch_judged()
             case Looked(complete=True) if not decider.health.suspended:
-                self._readers.probe(decider.health.snapshot, decider.state.baseline)
+                self._readers.probe(decider.health.snapshot, decider.state)
             case Remember():
                 input.answer.set_result(not self._recorder.problem)
             case Asked():

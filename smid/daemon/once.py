@@ -17,12 +17,13 @@ from ..host.local import LocalHost
 from ..host.machine import read_boot_id
 from ..model.capture import Capture
 from ..model.clock import Now
+from ..model.counters import Counters
 from ..model.findings import Judgement
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown
 from ..model.settings import Seconds
 from ..model.snapshot import Snapshot
-from ..model.state import State
+from ..model.state import State, ThisBoot
 from ..model.status import Status
 from .readers import probes_of
 from .timekeeping import Clock
@@ -41,7 +42,9 @@ class Look:
             settings.host, deadline=Seconds(max(0.05, min(2 * settings.host.deadline, deadline * 0.6 - 1)))
         )
         wants_node = any(check.name == "kubelet" for check in catalog.checks)
-        self._host = LocalHost(reading, lambda: cluster_of(settings).report() if wants_node else UNSUPPORTED)
+        self._host = LocalHost(
+            reading, lambda: cluster_of(settings).report() if wants_node else UNSUPPORTED, settings.expect
+        )
         self.state = state
         self._now = Clock(state.cursor, read_boot_id(self._host.root)).now()
 
@@ -63,11 +66,13 @@ class Look:
         if is_cloned(self.state.baseline, snapshot.machine):
             self.state = State()
         cursor, baseline = self.state.cursor, self.state.baseline
+        boot = self.state.this_boot if self.state.this_boot.id == self._now.boot else ThisBoot()
         after = cursor.sequence if cursor.boot == self._now.boot and not whole_log else None
         records: list[LogRecord] = []
         probes = {} if self.suspended else probes_of(self._catalog)
         reads: dict[str, Callable[[], object]] = {
-            name: partial(run, snapshot, deepcopy(baseline), self._now.clock) for name, (run, _) in probes.items()
+            name: partial(it.run, snapshot, deepcopy(baseline), boot.plugins.get(name, Counters()), self._now.clock)
+            for name, it in probes.items()
         }
         reads |= {"the kernel log": lambda: self._read_log(after, alone, records), "NVML": self._host.close_nvml}
         results = Reads().run(reads, self._left * 0.8)
@@ -76,7 +81,8 @@ class Look:
             for name in probes
         }
         snapshot = replace(snapshot, kernel_log=results["the kernel log"], probes=probed)
-        return Capture(snapshot=snapshot, baseline=baseline, expected=self._catalog.settings.expect, log=list(records))
+        expected, explained = self._catalog.settings.expect, boot.counters.explained
+        return Capture(snapshot=snapshot, baseline=baseline, expected=expected, log=list(records), explained=explained)
 
     def _read_log(self, after: int | None, alone: bool, records: list[LogRecord]) -> Reading[bool]:
         log = KernelLog(self._host.root, self._catalog.keywords, after)
@@ -100,16 +106,16 @@ def judge(
 ) -> Status:
     health = Health(catalog, state, lambda event: None, patient=False)
     health.suspended = suspended
-    health.observe(snapshot, now)  # first, so that a line's address resolves to its device
-    if log:
-        for record in log:
-            health.read(record, now)
-        health.settle(now)
+    health.recognise(snapshot, now)  # first, so that a line's address resolves to its device
+    for record in log:
+        health.read(record, now, backlog=True)
+    health.observe(snapshot, now)  # last, since a line may explain a count
     return replace(status_of(health, source), maintenance=suspended)
 
 
 def judge_capture(catalog: Catalog, capture: Capture) -> Status:
     snapshot = capture.snapshot
     now = Now(snapshot.machine.boot_id, 0, snapshot.time)
-    status = judge(catalog, State(baseline=capture.baseline), snapshot, capture.log, now, "file")
+    state = State(baseline=capture.baseline, this_boot=ThisBoot(now.boot, Counters(explained=capture.explained)))
+    status = judge(catalog, state, snapshot, capture.log, now, "file")
     return replace(status, node=snapshot.machine.hostname)

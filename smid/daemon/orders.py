@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 
+from ..health import forgotten
 from ..health.catalog import no_such
 from ..health.engine import Health
 from ..model.control import (
@@ -54,6 +55,7 @@ def obey(request: AnyRequest, who: str, health: Health, planner: Planner, situat
             repair.paused_until = repair.forgetful_until = None
             repair.held, repair.held_by_hand, repair.stuck, repair.skipped, repair.overruled = "", False, {}, [], []
             repair.attempts = [it for it in repair.attempts if it.outcome is None]
+            forgotten.end(health.ledger, f"{who} resumed smid's work", situation.now)
             tell("resumed", f"{who} resumed smid's work, with its count of repairs at zero.", user=who)
             return "Resumed: no pause or hold is left, and the count of repairs starts again."
         case SetMaintenance(seconds=seconds, why=why):

@@ -6,20 +6,24 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..health.catalog import Catalog
 from ..health.plugins import Plugin, PluginSettings
+from ..health.probes import failure, not_run
 from ..health.site import run_script
 from ..host.base import Host, Listener
 from ..host.stop import Stop
 from ..model.baseline import Baseline
+from ..model.counters import Counters
 from ..model.findings import Judgement
 from ..model.log import LogRecord
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
-from .inputs import Input, LogGap, Logged, LogState, Looked
+from ..model.state import State
+from .inputs import Counted, Input, LogGap, Logged, LogState, Looked
 
 log = logging.getLogger(__name__)
 
@@ -27,20 +31,26 @@ _EAGER = 2.0  # seconds between readings while one may decide something
 _SOONEST = 0.2  # between readings, however often they are asked for
 _BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
 _GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
+_OVERDUE = 5  # seconds past its timeout, at which a probe is stuck where it cannot be ended
 
-Probe = Callable[[Snapshot, Baseline, float], Judgement]
+
+class Probe(NamedTuple):
+    run: Callable[[Snapshot, Baseline, Counters, float], Judgement]
+    interval: float
+    timeout: float
 
 
-def probes_of(catalog: Catalog) -> dict[str, tuple[Probe, float]]:
-    """Each plug-in and script in force, with its interval."""
-    probes: dict[str, tuple[Probe, float]] = {}
+def probes_of(catalog: Catalog) -> dict[str, Probe]:
+    """Each plug-in and script in force."""
+    probes = {}
     checks = {check.name: catalog.settings_of(check) for check in catalog.checks}
     for point in catalog.plugins:
         if isinstance(own := checks.get(point.name), PluginSettings):
-            probes[point.name] = Plugin(point, catalog.settings, own.timeout).run, own.interval
+            probes[point.name] = Probe(Plugin(point, catalog.settings, own.timeout).run, own.interval, own.timeout)
     for script in catalog.settings.scripts:
         if script.name in checks:
-            probes[script.name] = partial(lambda script, *_: run_script(script), script), script.interval
+            run = partial(lambda script, *_: run_script(script), script)
+            probes[script.name] = Probe(run, script.interval, script.timeout)
     return probes
 
 
@@ -57,8 +67,9 @@ class Readers:
         self._way_is_free = threading.Event()
         self._way_is_free.set()
         self._probes = probes_of(catalog)
-        self._probed = {name: Judgement(unknown={"": "it has not run yet"}) for name in self._probes}
+        self._probed = {name: not_run(name) for name in self._probes}
         self._due = dict.fromkeys(self._probes, 0.0)
+        self._overdue: dict[str, float] = {}  # of those that are running
         self._follower: threading.Thread | None = None
 
     def start(self, after: int | None) -> None:
@@ -120,21 +131,27 @@ class Readers:
             self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
             self._look.wait(max(0, (min(_EAGER, interval) if self.eager else interval) - _SOONEST))
 
-    def probe(self, snapshot: Snapshot, baseline: Baseline) -> None:
+    def probe(self, snapshot: Snapshot, state: State) -> None:
         """Start the plug-ins and scripts that are due. Their results join a later snapshot."""
-        for name, due in self._due.items():
-            if time.monotonic() >= due:
-                self._due[name] = float("inf")
-                arguments = (name, snapshot, deepcopy(baseline))
-                threading.Thread(target=self._run_probe, args=arguments, name=name, daemon=True).start()
+        for name, probe in self._probes.items():
+            now, overdue = time.monotonic(), self._overdue.get(name)
+            if overdue is None and now >= self._due[name]:
+                self._overdue[name] = now + probe.timeout + _OVERDUE
+                own = deepcopy((state.baseline, state.this_boot.plugins.get(name, Counters())))
+                threading.Thread(target=self._run_probe, args=(name, snapshot, *own), name=name, daemon=True).start()
+            elif overdue is not None and now >= overdue:  # a program on a stale mount does not even start
+                self._probed[name] = failure("it hangs, and cannot be ended")
 
-    def _run_probe(self, name: str, snapshot: Snapshot, baseline: Baseline) -> None:
-        run, interval = self._probes[name]
+    def _run_probe(self, name: str, snapshot: Snapshot, baseline: Baseline, counters: Counters) -> None:
+        probe = self._probes[name]
         try:
-            result = run(snapshot, baseline, self._clock())
+            result = probe.run(snapshot, baseline, counters, self._clock())
         except Exception as error:  # no room for its output, say
-            result = Judgement(unknown={"": str(error)})
+            result = failure(str(error))
+        if counters.subjects:
+            self._post(Counted(name, counters))
+        self._due[name] = time.monotonic() + probe.interval
+        del self._overdue[name]
         if result != self._probed[name]:
             self._probed[name] = result
             self.look()
-        self._due[name] = time.monotonic() + interval

@@ -42,6 +42,11 @@ class Recorder:
             message = f"The store was corrupt, and is set aside as {self.store.set_aside.pop()}."
             message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
             self.note(Event("store-corrupt", message, alert=True), settings, now)
+        if self.store.vanished:
+            self.store.vanished = False
+            message = f"The store {self.store.path} was deleted or emptied."
+            message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
+            self.note(Event("store-lost", message, alert=True), settings, now)
         if self.store.made_private:
             self.store.made_private = False
             message = f"Someone kept {self.store.path} locked, so now only root can read it."

@@ -43,7 +43,7 @@ def cluster_of(settings: Settings, cordoned: bool = False) -> Cluster:
 def real_parts(catalog: Catalog, state: State) -> Parts:
     settings = catalog.settings
     cluster = cluster_of(settings, cordoned=state.repair.out_as is not None)
-    return Parts(LocalHost(settings.host, cluster.report), cluster, load_remediations(settings))
+    return Parts(LocalHost(settings.host, cluster.report, settings.expect), cluster, load_remediations(settings))
 
 
 def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Counter[str]) -> list[Output]:

@@ -12,10 +12,10 @@ from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Reason, Severity
 from ..model.incident import Signal
 from ..model.settings import Settings, decode_setting
+from . import forgotten
 from .check import Check, CheckSettings
-from .plugins import PluginSettings, plugin_reasons
-from .probes import probed_check
-from .site import LATCHES, pattern_check, script_reasons
+from .plugins import PluginSettings, plugin_check, plugin_reasons
+from .site import LATCHES, pattern_check, script_check
 
 # The order in which an operator reads them. Entry points have none.
 _ORDER = "gpu xid ecc thermal nvlink nic modules pcie numa services kubelet host npu".split()  # noqa: SIM905
@@ -39,8 +39,8 @@ class Catalog:
         self.settings = settings
         own, self.plugins = registered("smid.checks")
         self.known: list[Check] = sorted((point.load() for point in own), key=lambda it: _ORDER.index(it.name))
-        self.known += [probed_check(point.name, (), PluginSettings) for point in self.plugins]
-        self.known += [probed_check(script.name, script_reasons(script)) for script in settings.scripts]
+        self.known += [plugin_check(point.name) for point in self.plugins]
+        self.known += map(script_check, settings.scripts)
         if settings.patterns:
             self.known.append(pattern_check(settings.patterns))
         names, only = [check.name for check in self.known], list(only)
@@ -73,6 +73,7 @@ class Catalog:
     def reason(self, name: str) -> Reason:
         """As its check defines it."""
         reasons = {reason.name: reason for check in self.known for reason in check.reasons}
+        reasons[forgotten.FORGOTTEN.name] = forgotten.FORGOTTEN
         for check in self.known:
             if found := reasons.get(name) or (check.reason_named and check.reason_named(name)):
                 return found
@@ -91,7 +92,7 @@ class Catalog:
         """False once the settings turn off the signal's check, or make its reason a mere event."""
         override = self.settings.reasons.get(signal.reason.name)
         ignored = override is not None and override.severity is Severity.INFO
-        return not ignored and any(check.name == signal.check for check in self.checks)
+        return not ignored and signal.check in (forgotten.CHECK, *(check.name for check in self.checks))
 
     def has_site_severity(self, reason: Reason) -> bool:
         """Whether the site has said how grave the reason is, or from which count. That word then stands."""

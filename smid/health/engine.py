@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ..model.baseline import Baseline, Part
 from ..model.clock import Now
+from ..model.counters import Note
 from ..model.event import Event
 from ..model.findings import Clears, Finding, Judgement, Recovery, Severity
 from ..model.gpu import DRIVER, Nvidia
@@ -15,12 +16,12 @@ from ..model.log import LogRecord
 from ..model.pci import Kind, pci_of
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
-from ..model.state import State
+from ..model.state import OldFault, State, ThisBoot
 from ..model.text import span
-from . import memory, proof
+from . import history, memory, proof
 from .catalog import Catalog
 from .check import Check
-from .counters import Counters
+from .grace import Grace
 from .judging import Key, Round, key_of
 from .ledger import Ledger
 from .logged import Logged, device_meant, tempered
@@ -34,7 +35,7 @@ class Waiting:
 
     finding: Finding
     since: float
-    starting: bool = False  # the host is still within its boot grace
+    excuse: str = ""  # what is going on that makes it normal: "the host is starting"
 
 
 class Health:
@@ -50,45 +51,52 @@ class Health:
         self.suspended = ""  # why the checks that work on the drivers would upset are resting
         self._emit = emit
         self._patient = patient
-        self._counters = Counters()
         self._matcher = Matcher(catalog.checks)
         self._logged = Logged(catalog, self._matcher, self.ledger, emit)
         self._noted: set[Key] = set()
-        self._rested = False
         for _, signal in self.ledger.signals():
             signal.good_since = None  # nobody was watching meanwhile
 
     def rests(self, check: Check) -> bool:
         return bool(self.suspended) and check.suspendable
 
+    def _boot(self, now: Now) -> ThisBoot:
+        if self.state.this_boot.id != now.boot:
+            self.state.this_boot = ThisBoot(now.boot)
+        return self.state.this_boot
+
     # Readings
 
-    def observe(self, snapshot: Snapshot, now: Now) -> None:
-        self.snapshot = snapshot
+    def recognise(self, snapshot: Snapshot, now: Now) -> None:
+        """Take in which parts are there, and judge nothing yet."""
+        self.snapshot, boot = snapshot, self._boot(now)
         self._drop_excluded(now)
-        if self._rested and not self.suspended:
-            self._counters.skip()  # work on the drivers drops links and leaves errors behind
-        self._rested = bool(self.suspended)
-        if not self.suspended:
-            for old, new in memory.recognise(self.state.baseline, snapshot):
-                self._retire(old, new, now)
-            self._notice_resets(now)
-        results = self._round(now)
+        if self.suspended:
+            boot.counters.skip()  # work on the drivers drops links and leaves errors behind
+            return
+        for old, new in memory.recognise(self.state.baseline, snapshot):
+            self._retire(old, new, now)
+        boot.answered.update(part.uuid for part in memory.parts_present(snapshot).values() if part.uuid)
+        self._notice_resets(now)
+
+    def observe(self, snapshot: Snapshot, now: Now) -> None:
+        self.recognise(snapshot, now)
+        boot, baseline = self._boot(now), self.state.baseline
+        grace = Grace(self.catalog.settings.host.boot_grace, boot.rebuilds, snapshot, baseline, now.clock)
+        results = Round(self.catalog, self.state, snapshot, grace.links_train, now.clock)
         awake = [check for check in self.catalog.checks if not self.rests(check)]
         self.judgements = {check.name: [results.judge(check, rule) for rule in check.rules] for check in awake}
-        self._weigh(results.found, now)
+        self._weigh(results.found, grace, now)
+        counted = [finding for key, finding in results.found.items() if key not in self.waiting]
+        history.confirm(boot.history, counted, self.ledger, now)
         self._clear(results.good - results.found.keys(), now)
         if not self.suspended:
             suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.ledger.signals()}
-            memory.learn(self.state.baseline, snapshot, suspects)
+            memory.learn(baseline, snapshot, suspects)
 
-    def _round(self, now: Now) -> Round:
-        return Round(self.catalog, self.state, self.snapshot, self._counters, now.clock)
-
-    def _weigh(self, found: dict[Key, Finding], now: Now) -> None:
+    def _weigh(self, found: dict[Key, Finding], grace: Grace, now: Now) -> None:
         waited, self.waiting = self.waiting, {}
         noted, self._noted = self._noted, set()
-        grace, uptime = self.catalog.settings.host.boot_grace, self.snapshot.machine.uptime
         for key, finding in found.items():
             check, reason = key[0], finding.reason
             if finding.severity is Severity.INFO:
@@ -97,15 +105,17 @@ class Health:
                     self._emit(notice(check, finding))
                 continue
             since = waited[key].since if key in waited else now.clock
-            starting = reason.boot_grace and uptime is not None and max(uptime, now.clock - since) < grace
+            excuse = grace.excuse(reason, since)
             early = self._patient and now.clock - since < reason.after
-            if starting or (early and not self.ledger.find(check, finding)):
-                self.waiting[key] = Waiting(finding, since, starting)
+            if excuse or (early and not self.ledger.find(check, finding)):
+                self.waiting[key] = Waiting(finding, since, excuse)
             else:
                 self.ledger.add(check, finding, now)
 
     def _clear(self, good: set[Key], now: Now) -> None:
-        self.settle(now)
+        for incident, signal in self.ledger.signals():
+            if signal.reason.clears is not Clears.READING and (why := self._unlatched(signal, now)):
+                self.ledger.remove(incident, signal, why, now)
         for incident, signal in self.ledger.signals():
             if signal.reason.clears is not Clears.READING:
                 continue
@@ -115,12 +125,6 @@ class Health:
                 signal.good_since = now.clock if signal.good_since is None else signal.good_since
                 if not self._patient or now.clock - signal.good_since >= signal.reason.steady:
                     self.ledger.remove(incident, signal, "it reads good again", now)
-
-    def settle(self, now: Now) -> None:
-        """End the latched signals that the last snapshot proves to be over."""
-        for incident, signal in self.ledger.signals():
-            if signal.reason.clears is not Clears.READING and (why := self._unlatched(signal, now)):
-                self.ledger.remove(incident, signal, why, now)
 
     def _unlatched(self, signal: Signal, now: Now) -> str:
         """Why a latched signal is over, if it is."""
@@ -135,7 +139,7 @@ class Health:
     def _notice_resets(self, now: Now) -> None:
         gpus = {gpu.id: gpu for gpu in self.snapshot.gpus}
         for incident in list(self.ledger.incidents):
-            self.ledger.identify(incident)
+            self.ledger.identify(incident, now)
             if gpu := gpus.get(incident.lead.subject):
                 # A boot lowers them too, and a fault may have come again since.
                 marks = {f"{now.boot} {gpu.id} {name}": value for name, value in proof.wear(gpu).items()}
@@ -149,8 +153,13 @@ class Health:
             return
         message = f"{old.id}: {old.serial or old.uuid} was replaced by {new.serial or new.uuid}"
         fields = {"subject": old.id, "pci": pci_of(old.id), "uuid": new.uuid, "serial": new.serial}
+        # The log is read before NVML answers, so what it has said since a boot may be of the new part.
+        logged = [it for _, it in self.ledger.signals() if it.subject == old.id and it.boot == now.boot and it.lines]
         self._forget(old.id, "the part was replaced", now)
         self._emit(Event("part-replaced", message, fields | {"old_uuid": old.uuid, "old_serial": old.serial}))
+        for it in () if old.uuid in self._boot(now).answered else logged:
+            finding = Finding(it.reason, it.subject, it.detail, it.severity, it.action, it.code)
+            self.ledger.add(it.check, finding, now, line=it.lines[-1])
 
     def _drop_excluded(self, now: Now) -> None:
         for subject in self.snapshot.excluded:
@@ -161,16 +170,25 @@ class Health:
                 self.ledger.remove(incident, signal, "the settings turn it off", now)
 
     def _forget(self, subject: str, why: str, now: Now) -> None:
-        self._counters.forget(subject)
+        self._start_afresh(subject, now)
         for incident, signal in self.ledger.signals():
             if signal.subject == subject:
                 self.ledger.remove(incident, signal, why, now)
 
+    def _start_afresh(self, subject: str, now: Now) -> None:
+        boot = self._boot(now)
+        boot.counters.forget(subject)
+        boot.history = [it for it in boot.history if it.finding.subject != subject]
+
     # The kernel log
 
-    def read(self, record: LogRecord, now: Now) -> bool:
-        """Judge one record from this host. Returns whether it is worth a fresh look at the hardware."""
-        if self._logged.count_repeat(record, now):
+    def read(self, record: LogRecord, now: Now, *, backlog: bool = False) -> bool:
+        """Judge one record from this host. Returns whether it is worth a fresh look at the hardware.
+
+        `backlog` says that the log held it when smid began to read.
+        """
+        age = history.age_of(record, self.state.baseline, self.snapshot.machine.boot_id) if backlog else None
+        if not backlog and self._logged.count_repeat(record, now):
             return False
         nvidia = self.snapshot.nvidia
         driver = nvidia.driver_version if isinstance(nvidia, Nvidia) else None
@@ -185,14 +203,19 @@ class Health:
                 finding = replace(result, subject=subject)
                 if rule.weigh and not self.catalog.has_site_severity(finding.reason):
                     finding = rule.weigh(finding, self.snapshot)
-                self.count(check, finding, record, now)
+                self.count(check, finding, record, now, age)
         return recovered or before != [len(incident.signals) for incident in self.ledger.incidents]
 
-    def count(self, check: Check, finding: Finding, record: LogRecord, now: Now) -> Finding:
-        """Count one occurrence. Returns the finding as it was weighed."""
-        finding, new = self._logged.weigh(finding, record, now)
+    def count(self, check: Check, finding: Finding, record: LogRecord, now: Now, age: float | None = None) -> Finding:
+        """Count one occurrence, which is history if it has an `age`. Returns the finding as it was weighed."""
+        boot = self._boot(now)
+        boot.counters.note(finding.subject, finding.reason.name, Note(now.clock, history=age is not None))
+        finding, new = self._logged.weigh(finding, record, boot, now)
         finding = tempered(finding, self.snapshot, self.state.baseline)
-        self._logged.keep(check.name, finding, record, now, new=new, resting=self.rests(check))
+        if age is not None and finding.severity is not Severity.INFO:
+            history.keep(boot.history, OldFault(check.name, finding, record.message, age, now.clock), self._emit)
+        else:
+            self._logged.keep(check.name, finding, record, now, new=new, resting=self.rests(check))
         return finding
 
     def recover(self, recovery: Recovery, now: Now) -> None:
@@ -211,7 +234,7 @@ class Health:
                     if mended.reason.clears in (Clears.RESET, Clears.QUIET):
                         mended.recovered = "the device was reset"
         for subject in subjects if recovery.reset else ():
-            self._counters.forget(subject)
+            self._start_afresh(subject, now)
 
     def flush(self, now: Now, everything: bool = False) -> None:
         self._logged.flush(now, everything)
@@ -220,16 +243,18 @@ class Health:
 
     def clear(self, incident: Incident, why: str, now: Now) -> None:
         for signal in incident.signals:
-            self._counters.forget(signal.subject)
-            self._logged.forget(signal.subject)
+            self._boot(now).counters.clear(signal.subject, now.clock)
+            self._boot(now).repeats.pop(signal.subject, None)
         self.ledger.close(incident, why, now)
 
     def accept(self, now: Now) -> Baseline:
         """Take the host as it is now for normal. What is still wrong by that measure is found again."""
-        old, self.state.baseline = self.state.baseline, memory.accept(self.snapshot)
+        old = self.state.baseline
+        self.state.baseline = memory.accept(self.snapshot, old.since)
         for subject in old.parts.keys() - self.state.baseline.parts.keys():
             self._forget(subject, "a person accepted that the part is gone", now)
         for incident, signal in self.ledger.signals():
-            if signal.reason.clears is Clears.READING and not self._round(now).may_find(signal):
+            again = Round(self.catalog, self.state, self.snapshot, False, now.clock)
+            if signal.reason.clears is Clears.READING and not again.may_find(signal):
                 self.ledger.remove(incident, signal, "a person accepted the hardware as it is", now)
         return self.state.baseline

@@ -9,7 +9,6 @@ from ..model.state import State
 from ..model.text import printable
 from .catalog import Catalog
 from .check import Check, Rule
-from .counters import Counters
 from .seen import Seen
 
 log = logging.getLogger(__name__)
@@ -28,21 +27,20 @@ def gives(check: Check, rule: Rule, signal: Signal) -> bool:
 
 
 class Round:
-    def __init__(self, catalog: Catalog, state: State, snapshot: Snapshot, counters: Counters, clock: float) -> None:
+    def __init__(self, catalog: Catalog, state: State, snapshot: Snapshot, starting: bool, clock: float) -> None:
         self.found: dict[Key, Finding] = {}
         self.good: set[Key] = set()  # open signals whose subject was read
         self._catalog = catalog
         self._state = state
         self._snapshot = snapshot
-        self._counters = counters
+        self._starting = starting
         self._clock = clock
 
     def judge(self, check: Check, rule: Rule) -> Judgement:
         catalog, snapshot = self._catalog, self._snapshot
         expected, settings = catalog.settings.expect, catalog.settings_of(check)
-        seen = Seen(snapshot, self._state.baseline, expected, settings, self._counters, self._clock)
-        uptime = snapshot.machine.uptime
-        seen.starting = uptime is not None and uptime < catalog.settings.host.boot_grace
+        seen = Seen(snapshot, self._state.baseline, expected, settings, self._state.this_boot.counters, self._clock)
+        seen.starting, seen.scheduled = self._starting, bool(catalog.settings.kubernetes or catalog.settings.slurm)
         try:
             findings = [catalog.overridden(it) for it in rule.judge(seen)]
         except Exception as error:
@@ -52,9 +50,11 @@ class Round:
         judgement.findings = [it for it in findings if it.subject not in snapshot.excluded]
         self.found.update(((check.name, it.reason.name, it.subject), it) for it in judgement.findings)
         # The one place that says a subject is good: this rule read its value, all of it, and not for the first time.
-        proven = judgement.judged - judgement.unknown.keys() - judgement.first_look
-        for incident in self._state.incidents:
-            self.good.update(key_of(it) for it in incident.signals if it.subject in proven and gives(check, rule, it))
+        unproven = judgement.unknown.keys() | judgement.first_look
+        for signal in (it for incident in self._state.incidents for it in incident.signals):
+            read = seen.exhaustive or signal.subject in judgement.judged
+            if read and signal.subject not in unproven and gives(check, rule, signal):
+                self.good.add(key_of(signal))
         return judgement
 
     def may_find(self, signal: Signal) -> bool:

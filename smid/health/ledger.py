@@ -7,6 +7,7 @@ from ..model.clock import Now
 from ..model.event import Event
 from ..model.findings import Clears, Finding, Severity, rank
 from ..model.incident import Incident, Signal
+from ..model.pci import pci_of
 from ..model.state import State
 from ..model.text import headline, printable
 
@@ -22,6 +23,9 @@ class Ledger:
         self._opened = 0
         self.closed: list[Incident] = []  # until the store has taken them
         self.annotate: Callable[[Incident], None] = lambda incident: None  # adds to a new one what only a daemon knows
+        for incident, signal in self.signals():
+            if signal.subject == incident.lead.subject and not signal.uuid:  # format 1 kept it with the incident alone
+                signal.uuid, signal.serial = incident.uuid, incident.serial
 
     @property
     def incidents(self) -> list[Incident]:
@@ -58,6 +62,7 @@ class Ledger:
             count=max(count, 1),
             lines=lines,
         )
+        self._name_part(signal)
         if incident := next((it for it in self.incidents if _belongs(signal, it)), None):
             before = _gravity(incident)
             incident.signals.append(signal)
@@ -73,17 +78,23 @@ class Ledger:
             id=hashlib.sha256(seed.encode()).hexdigest()[:10], opened=now.wall, clock=now.clock, signals=[signal]
         )
         self.incidents.append(incident)
-        self.identify(incident)
+        _follow_lead(incident)
         self.annotate(incident)
         message = headline(signal.subject, signal.summary)
         facts = {"lines": signal.lines, "detect_seconds": incident.detected_in}
         self.emit(Event.about(incident, "incident-opened", message, alert=True, **facts))
         return incident
 
-    def identify(self, incident: Incident) -> None:
-        """Name the part, which may have answered only after its incident opened."""
-        if part := self._state.baseline.parts.get(incident.lead.subject):
-            incident.uuid, incident.serial = part.uuid, part.serial
+    def identify(self, incident: Incident, now: Now) -> None:
+        """Name the parts that answered only after their fault. In a later boot, the slot may hold another."""
+        for signal in incident.signals:
+            if signal.boot == now.boot and not signal.uuid:
+                self._name_part(signal)
+        _follow_lead(incident)
+
+    def _name_part(self, signal: Signal) -> None:
+        if part := self._state.baseline.parts.get(signal.subject):
+            signal.uuid, signal.serial, signal.model = part.uuid, part.serial, part.name
 
     def _renew(
         self, incident: Incident, signal: Signal, finding: Finding, now: Now, lines: list[str], count: int
@@ -104,7 +115,7 @@ class Ledger:
         worse = _gravity(incident) > before
         if _gravity(incident)[0] > before[0] and incident.id in self._state.repair.overruled:
             self._state.repair.overruled.remove(incident.id)  # the person put back a node that was only degraded by it
-        self.identify(incident)
+        _follow_lead(incident)
         self.emit(
             Event.about(
                 incident,
@@ -130,18 +141,24 @@ class Ledger:
             return
         incident.signals = [other for other in incident.signals if other is not signal]
         incident.past.append(signal)
-        self.identify(incident)
+        _follow_lead(incident)
         message = headline(signal.subject, f"{signal.reason.name} is over: {why}.")
         self.emit(Event.about(incident, "incident-updated", message, signal=signal.reason.name))
 
     def close(self, incident: Incident, why: str, now: Now) -> None:
         self._state.incidents = [other for other in self.incidents if other is not incident]
         incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda it: it.first), []
+        _follow_lead(incident)
         incident.closed, incident.resolution = now.wall, why
         self.closed.append(incident)
         message = headline(incident.lead.subject, f"The incident of {incident.lead.reason.name} is closed: {why}.")
         lasted = round(now.clock - incident.clock, 3)
         self.emit(Event.about(incident, "incident-closed", message, recover_seconds=lasted))
+
+
+def _follow_lead(incident: Incident) -> None:
+    if (lead := incident.lead).uuid or pci_of(lead.subject):
+        incident.uuid, incident.serial = lead.uuid, lead.serial
 
 
 def _gravity(incident: Incident) -> tuple[int, int]:

@@ -12,10 +12,11 @@ from ..model.log import LogRecord, Source
 from ..model.pci import Kind, pci_address
 from ..model.reading import value_or
 from ..model.snapshot import Snapshot
+from ..model.state import ThisBoot
 from .catalog import Catalog
 from .ledger import Ledger
 from .matcher import Matcher
-from .occurrences import Occurrences
+from .occurrences import Occurrences, reaches
 
 
 def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
@@ -51,12 +52,18 @@ class Logged:
         self._occurrences = Occurrences()
         self._storms: dict[str, tuple[str, Finding]] = {}  # by stem: the mere events since the last flush
 
-    def weigh(self, finding: Finding, record: LogRecord, now: Now) -> tuple[Finding, bool]:
+    def weigh(self, finding: Finding, record: LogRecord, boot: ThisBoot, now: Now) -> tuple[Finding, bool]:
         """The finding as the site sees it, and whether it is a new occurrence."""
         new = self._occurrences.is_new(finding, record, now.clock)
         count, window = self._catalog.threshold(finding.reason)
-        if count > 1 and not self._occurrences.reaches(count, window, finding, record, now.clock):
-            return replace(finding, severity=Severity.INFO), new
+        if count > 1:
+            # The kernel's timestamps decide, or a week of log read at once would look like a storm. NVML's events
+            # have none, so each source is counted apart.
+            at = now.clock if record.seconds is None else record.seconds
+            repeats = boot.repeats.setdefault(finding.subject, {})
+            times = repeats.setdefault(f"{finding.reason.name} {record.source}", [])
+            if not reaches(count, window, times, finding.times, at):
+                return replace(finding, severity=Severity.INFO), new
         return self._catalog.overridden(finding, logged=True), new
 
     def keep(self, check: str, finding: Finding, record: LogRecord, now: Now, *, new: bool, resting: bool) -> None:
@@ -82,6 +89,3 @@ class Logged:
         self._storms.clear()
         for event in self._occurrences.flush(now.clock, everything):
             self._emit(event)
-
-    def forget(self, subject: str) -> None:
-        self._occurrences.forget(subject)

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Set
 
-from ..model.baseline import NVML_LINK, Baseline, Lanes, Part
+from ..model.baseline import DRIVER_CONTAINER, NVML_LINK, RDMA_CONTAINER, Baseline, Lanes, Part, Start
 from ..model.gpu import Gpu, Nvidia
 from ..model.pci import Kind, Link, PciDevice
 from ..model.reading import Unknown, value_or
-from ..model.snapshot import Kubelet, Machine, Nic, Snapshot
-
-DRIVER_CONTAINER = "driver-container"  # among the services, where the GPU Operator has brought the driver
+from ..model.snapshot import Kubelet, Machine, Nic, Operators, Snapshot
 
 
 def is_cloned(baseline: Baseline, machine: Machine) -> bool:
@@ -33,7 +31,10 @@ def parts_present(snapshot: Snapshot) -> dict[str, Part]:
 
 def recognise(baseline: Baseline, snapshot: Snapshot) -> Iterator[tuple[Part, Part | None]]:
     """Note which parts are there. Yields each that is forgotten, with the one that took its slot, if any."""
-    baseline.identity.update(snapshot.machine.identity)
+    machine = snapshot.machine
+    if baseline.since == Start() or not (baseline.since or baseline.parts or baseline.identity):
+        baseline.since = Start(machine.boot_id, machine.uptime or 0)
+    baseline.identity.update(machine.identity)
     present = parts_present(snapshot)
     by_uuid = {part.uuid: part for part in baseline.parts.values() if part.uuid}
     for kind in Kind:
@@ -56,6 +57,7 @@ def recognise(baseline: Baseline, snapshot: Snapshot) -> Iterator[tuple[Part, Pa
         elif known.uuid and part.uuid and known.uuid != part.uuid:
             # The slot's links are still expected: a badly seated replacement must not become the norm.
             part.numa, part.links, part.pcie, part.ports = known.numa, known.links, known.pcie, known.ports
+            part.mig = known.mig
             baseline.parts[part.id] = part
             yield known, part
         else:
@@ -85,20 +87,31 @@ def learn(baseline: Baseline, snapshot: Snapshot, suspects: Set[str]) -> None:
         if node.cpus and (first or node.id in baseline.numa):
             baseline.numa[node.id] = max(baseline.numa.get(node.id, 0), node.memory)
     baseline.modules.update(module.name for module in value_or(snapshot.modules, ()))
-    baseline.services.update(service.id for service in value_or(snapshot.services, ()) if service.running)
-    if isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.containerized:
-        baseline.services.add(DRIVER_CONTAINER)
+    _learn_services(baseline, snapshot)
     baseline.kubelet_answered |= isinstance(snapshot.kubelet, Kubelet) and snapshot.kubelet.healthz == "ok"
     baseline.sensors.update(sensor.id for sensor in value_or(snapshot.sensors, ()) if sensor.ok)
 
 
-def accept(snapshot: Snapshot) -> Baseline:
+def accept(snapshot: Snapshot, since: Start | None) -> Baseline:
     """The host as it is now, which a person says is right."""
-    baseline = Baseline(identity=dict(snapshot.machine.identity), parts=parts_present(snapshot))
+    baseline = Baseline(since, accepted=True, identity=dict(snapshot.machine.identity), parts=parts_present(snapshot))
     learn(baseline, snapshot, frozenset())
     for part in baseline.parts.values():
         part.accepted = True
     return baseline
+
+
+def _learn_services(baseline: Baseline, snapshot: Snapshot) -> None:
+    for service in value_or(snapshot.services, ()):
+        if service.running and not service.transient:
+            baseline.services.add(service.id)
+            baseline.enabled[service.id] = baseline.enabled.get(service.id, False) or service.enabled
+    if isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.containerized:
+        baseline.services.add(DRIVER_CONTAINER)
+    elif snapshot.gpus:  # the host's own driver has taken over
+        baseline.services.discard(DRIVER_CONTAINER)
+    if value_or(snapshot.operators, Operators()).rdma_container:
+        baseline.services.add(RDMA_CONTAINER)
 
 
 def _best(known: Lanes | None, speed: float | None, width: int | None) -> Lanes:
@@ -116,6 +129,7 @@ def _learn_slot(part: Part, device: PciDevice) -> None:
 
 def _learn_gpu(part: Part, gpu: Gpu) -> None:
     part.links = max(part.links, sum(link.up for link in value_or(gpu.nvlinks, ())))
+    part.mig = gpu.mig_profiles or part.mig
     if isinstance(gpu.pcie, Link):
         part.pcie[NVML_LINK] = _best(part.pcie.get(NVML_LINK), gpu.pcie.speed, gpu.pcie.width)
 

@@ -1,6 +1,6 @@
 """Counting what the log says: once for two sources, within a site's window, and folded when it storms."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,6 +32,14 @@ def notice(check: str, finding: Finding, count: int = 1, line: str = "") -> Even
     return Event("finding", finding.headline + (f" {count:,} more times." if count > 1 else ""), fields)
 
 
+def reaches(count: int, window: float, times: list[float], new: int, at: float) -> bool:
+    """Add `new` occurrences to `times`, and say whether they make the count within the window."""
+    times += [at] * min(new, count)
+    while times and (len(times) > count or abs(at - times[0]) > window):
+        del times[0]
+    return len(times) >= count
+
+
 @dataclass
 class _Fold:
     check: str
@@ -43,7 +51,6 @@ class _Fold:
 class Occurrences:
     def __init__(self) -> None:
         self._sources: dict[Key, tuple[float, Counter[Source]]] = {}
-        self._times: dict[tuple[str, str, Source], deque[float]] = {}
         self._folds: dict[Key, _Fold] = {}
 
     def is_new(self, finding: Finding, record: LogRecord, clock: float) -> bool:
@@ -56,22 +63,6 @@ class Occurrences:
         most = max(told.values(), default=0)
         told[record.source] += 1
         return told[record.source] > most
-
-    def reaches(self, count: int, window: float, finding: Finding, record: LogRecord, clock: float) -> bool:
-        """Whether this makes the count within the window.
-
-        The kernel's timestamps decide, or a week of log read at once would look like a storm. NVML's events have
-        none, so each source is counted apart.
-        """
-        at = clock if record.seconds is None else record.seconds
-        times = self._times.setdefault((finding.reason.name, finding.subject, record.source), deque())
-        times += [at] * min(finding.times, count)
-        while times and (len(times) > count or abs(at - times[0]) > window):
-            times.popleft()
-        return len(times) >= count
-
-    def forget(self, subject: str) -> None:
-        self._times = {key: times for key, times in self._times.items() if key[1] != subject}
 
     def fold(self, check: str, finding: Finding, line: str, clock: float) -> Event | None:
         """The first of a kind is an event at once. Repeats wait for `flush`."""

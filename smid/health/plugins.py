@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..host.child import ChildError, call_in_child
 from ..model.baseline import Baseline
+from ..model.counters import Counters
 from ..model.errors import SmidError
 from ..model.findings import Judgement, Reason
 from ..model.reading import UNSUPPORTED
@@ -16,7 +17,7 @@ from ..model.settings import Expected, Seconds, Settings, decode_setting
 from ..model.snapshot import Snapshot
 from ..model.text import printable
 from .check import Check, CheckSettings
-from .counters import Counters
+from .probes import failure, probed_check
 from .seen import Seen
 
 _MOST_FINDINGS = 100
@@ -48,6 +49,10 @@ class Answer(msgspec.Struct):
     counters: Counters = msgspec.field(default_factory=Counters)
 
 
+def plugin_check(name: str) -> Check:
+    return probed_check(name, (), lambda seen: seen.settings.interval + seen.settings.timeout, PluginSettings)
+
+
 def _question(point: EntryPoint, settings: Settings) -> Question:
     table = settings.checks.get(point.name, {})
     own = {key: value for key, value in table.items() if key not in PluginSettings.__struct_fields__}
@@ -55,7 +60,7 @@ def _question(point: EntryPoint, settings: Settings) -> Question:
 
 
 def plugin_reasons(point: EntryPoint, settings: Settings) -> tuple[Reason, ...]:
-    """Raises for settings that the plug-in rejects. A broken plug-in has no reasons, and reads unknown when run."""
+    """Raises for settings that the plug-in rejects. A broken plug-in has no reasons, and fails when run."""
     try:
         reply = call_in_child(answer, _question(point, settings), Answer, _DESCRIBE_TIMEOUT)
     except ChildError:
@@ -70,13 +75,14 @@ class Plugin:
         self._question = _question(point, settings)
         self._timeout = timeout
 
-    def run(self, snapshot: Snapshot, baseline: Baseline, clock: float) -> Judgement:
-        question = replace(self._question, snapshot=snapshot, baseline=baseline, clock=clock)
+    def run(self, snapshot: Snapshot, baseline: Baseline, counters: Counters, clock: float) -> Judgement:
+        """Brings `counters` up to date."""
+        question = replace(self._question, snapshot=snapshot, baseline=baseline, counters=counters, clock=clock)
         try:
             reply = call_in_child(answer, question, Answer, self._timeout)
         except ChildError as error:
-            return Judgement(unknown={"": printable(str(error), 200)})
-        self._question.counters = reply.counters
+            return failure(str(error))
+        counters.subjects = reply.counters.subjects
         return reply.judgement
 
 
@@ -86,7 +92,7 @@ def answer(question: Question) -> Answer:
     try:
         settings = msgspec.convert(question.table, check.settings, dec_hook=decode_setting)
     except msgspec.ValidationError as error:
-        return Answer(bad_settings=str(error), judgement=Judgement(unknown={"": str(error)}))
+        return Answer(bad_settings=str(error), judgement=failure(str(error)))
     if question.snapshot is None:
         return Answer(reasons=check.reasons)
     probed = check.probe(Path(question.root)) if check.probe else UNSUPPORTED

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from ..model.findings import Clears, Reason, Severity
 from ..model.settings import Settings
 from ..model.text import span
+from . import forgotten
 from .catalog import Catalog
-from .check import Check
 
 _INTRODUCTION = """\
 # Reasons
@@ -41,10 +41,10 @@ def _clears(reason: Reason) -> str:
     return _LATCHES.get(reason.clears) or f"quiet for {span(reason.steady)}"
 
 
-def _rows(check: Check) -> Iterator[str]:
+def _rows(reasons: tuple[Reason, ...]) -> Iterator[str]:
     """Reasons that differ only in name, as many Xids do, share a row."""
     names: dict[Reason, list[str]] = {}
-    for reason in check.reasons:
+    for reason in reasons:
         names.setdefault(replace(reason, name=""), []).append(f"`{reason.name}`")
     for reason, alike in names.items():
         action = f"{reason.action}, never repaired" if reason.remote else reason.action
@@ -53,8 +53,9 @@ def _rows(check: Check) -> Iterator[str]:
 
 
 def page() -> str:
-    checks = [check for check in Catalog(Settings()).known if not check.advisory]
-    sections = ["\n".join([f"## {check.name}", "", _HEADER, *_rows(check), ""]) for check in checks]
+    reasons = {check.name: check.reasons for check in Catalog(Settings()).known if not check.advisory}
+    reasons[forgotten.CHECK] = (forgotten.FORGOTTEN,)
+    sections = ["\n".join([f"## {name}", "", _HEADER, *_rows(its), ""]) for name, its in reasons.items()]
     return "\n".join([_INTRODUCTION, *sections])
 
 

@@ -1,17 +1,17 @@
 """What a rule may look at. Reading through it keeps the account of what was judged and what was not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..model.baseline import Baseline
+from ..model.counters import Counters
 from ..model.findings import Identified, Judgement
 from ..model.gpu import DriverState, Gpu, Nvidia
 from ..model.pci import Kind
 from ..model.reading import GAPS, UNSUPPORTED, Reading, Unknown
 from ..model.settings import Expected
 from ..model.snapshot import Snapshot
-from .counters import Counters
 
 T = TypeVar("T")
 Item = TypeVar("Item", bound=Identified)
@@ -27,7 +27,9 @@ class Seen:
     clock: float
     probed: Reading[Any] = UNSUPPORTED  # what a plug-in's probe returned
     judgement: Judgement = field(default_factory=Judgement)
-    starting: bool = False  # the host is within its boot grace
+    starting: bool = False  # links may be training, after a boot or a driver's rebuild
+    scheduled: bool = False  # the settings name a scheduler
+    exhaustive: bool = False  # set by a rule: whatever subject it does not name is no longer its concern
 
     def need(self, reading: Reading[T], subject: str = "") -> T | None:
         """A value that the rule depends on, without judging anything by it yet."""
@@ -80,6 +82,22 @@ class Seen:
     def link_growth(self, subject: Identified, name: str, value: int, window: float) -> int:
         """As `growth`, less what comes while the host starts: links drop and err as they train and are configured."""
         if self.starting:
-            self.judgement.first_look.add(subject.id)
-            return 0
+            self.counters.subjects.get(subject.id, {}).pop(name, None)
         return self.growth(subject, name, value, window)
+
+    def unexplained(self, subject: Identified, errors: int, *, by: Collection[str], old: bool) -> int:
+        """Of a total of uncorrected errors, those that came with no logged reason in `by`.
+
+        `old` says that the errors are no fault of today, if this is smid's first look at them.
+        """
+        return self.counters.unexplained(subject.id, errors, by, old, self.clock)
+
+    def logged(self, subject: Identified, reason: str) -> bool:
+        """Whether the log has given the reason since the subject's last reset, and not as history."""
+        note = self.counters.notes.get(subject.id, {}).get(reason)
+        return note is not None and not note.history
+
+    @property
+    def first_boot(self) -> bool:
+        """Whether smid first started in this boot, so that totals may be from before it."""
+        return self.baseline.since is not None and self.baseline.since.boot == self.snapshot.machine.boot_id

@@ -8,8 +8,8 @@ from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Judgement, Reason, Severity
 from ..model.pci import pci_address
 from ..model.settings import SitePattern, SiteScript
-from ..model.text import printable
 from .check import Check, Context, LogRule
+from .probes import failure, probed_check
 from .user_text import masked
 
 LATCHES = {
@@ -52,7 +52,11 @@ def _pattern_rule(pattern: SitePattern) -> LogRule:
     return LogRule("pattern", ("",), judge, (reason,))
 
 
-def script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
+def script_check(script: SiteScript) -> Check:
+    return probed_check(script.name, _script_reasons(script), lambda seen: script.interval + script.timeout)
+
+
+def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
     name, advice = script.name, script.advice
     return (
         Reason(f"{name}-warning", Severity.DEGRADED, Action.NONE, f"The site's script {name} warns.", advice),
@@ -61,13 +65,14 @@ def script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
 
 
 def run_script(script: SiteScript) -> Judgement:
-    """Exit status 0 is good, 1 a warning and 2 critical. Anything else says nothing of the host."""
+    """Exit status 0 is good, 1 a warning and 2 critical, unless the site says. Anything else is a failure to run."""
     try:
         finished = run_command(script.command, script.timeout, limit=_SCRIPT_OUTPUT)
     except CommandError as error:
-        return Judgement(unknown={"": printable(str(error))})
+        return failure(str(error))
     said = finished.output.strip().partition("\n")[0].partition("|")[0].strip()  # performance data follows the bar
-    if finished.status not in (0, 1, 2):
-        return Judgement(unknown={"": printable(f"it ended with status {finished.status}: {said}", 200)})
-    findings = [script_reasons(script)[finished.status - 1].on("", said[:200])] if finished.status else []
-    return Judgement(findings, judged={""})
+    if finished.status not in (0, 1, 2, *script.critical):
+        return failure(f"it ended with status {finished.status}: {said}")
+    warning, critical = _script_reasons(script)
+    reason = critical if finished.status in script.critical else warning
+    return Judgement([reason.on("", said[:200])] if finished.status else [], judged={""})

@@ -9,6 +9,7 @@ from ..model.reading import Unknown, Unsupported, value_or
 from ..model.snapshot import Npu
 from ..model.status import CheckStatus, GpuStatus, Status
 from ..model.text import headline
+from . import history
 from .check import Check
 from .engine import Health
 
@@ -48,9 +49,9 @@ def _check_status(health: Health, check: Check) -> CheckStatus:
     judgements = health.judgements.get(check.name, [])
     causes = [headline(subject, cause) for it in judgements for subject, cause in it.unknown.items()]
     causes += [
-        headline(subject, f"{reason} does not count while the host is starting")
+        headline(subject, f"{reason} does not count while {waiting.excuse}")
         for (name, reason, subject), waiting in health.waiting.items()
-        if name == check.name and waiting.starting and waiting.finding.severity is Severity.FAULTY
+        if name == check.name and waiting.excuse and waiting.finding.severity is Severity.FAULTY
     ]
     looked = any(it.judged for it in judgements)
     if health.rests(check):
@@ -62,12 +63,14 @@ def _check_status(health: Health, check: Check) -> CheckStatus:
         looked = not isinstance(kernel_log, Unsupported)
     verdicts = [signal.severity.verdict for _, signal in health.ledger.signals() if signal.check == check.name]
     verdicts += [Verdict.UNKNOWN] * bool(causes) + [Verdict.HEALTHY] * looked
+    findings = [finding for judgement in judgements for finding in judgement.findings]
+    findings += [history.shown(fault) for fault in health.state.this_boot.history if fault.check == check.name]
     return CheckStatus(
         name=check.name,
         status=worst(verdicts),
         area=check.area,
         detail=causes[0] if causes else "",
-        notes=[it.headline for one in judgements for it in one.findings if it.severity is Severity.INFO],
+        notes=[it.headline for it in findings if it.severity is Severity.INFO],
         advisory=check.advisory,
     )
 

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..model.reading import UNSUPPORTED, Reading, Unsupported
 from ..model.snapshot import Disk, DiskSpace
@@ -21,6 +22,13 @@ class Access(Enum):
     NORMAL = auto()
     IMMUTABLE = auto()
     WENT_READ_ONLY = auto()
+
+
+class Mount(NamedTuple):
+    point: str  # with no slash at its end
+    kind: str
+    writable: bool
+    options: set[str]  # the superblock's
 
 
 def read_disks(root: Root, paths: Iterable[str]) -> Reading[tuple[Disk, ...]]:
@@ -59,16 +67,19 @@ def access_of(mountinfo: str, path: str) -> Access:
     Whoever wants one read-only marks the mount.
     """
     depth, access = -1, Access.NORMAL
+    for mount in mounts_of(mountinfo):
+        if len(mount.point) >= depth and f"{path}/".startswith(f"{mount.point}/"):  # a later one covers an earlier
+            depth, access = len(mount.point), _access(mount.kind, mount.writable, mount.options)
+    return access
+
+
+def mounts_of(mountinfo: str) -> Iterator[Mount]:
     for line in mountinfo.splitlines():
         mount, _, superblock = line.partition(" - ")
-        fields = mount.split(" ")
-        if len(fields) < 6:
-            continue
-        point = _ESCAPE.sub(lambda match: chr(int(match[1], 8)), fields[4]).rstrip("/")
-        if len(point) >= depth and f"{path}/".startswith(f"{point}/"):  # a later mount covers an earlier one
-            kind, options = superblock.partition(" ")[0], set(superblock.rpartition(" ")[2].split(","))
-            depth, access = len(point), _access(kind, "rw" in fields[5].split(","), options)
-    return access
+        if len(fields := mount.split(" ")) >= 6:
+            point = _ESCAPE.sub(lambda match: chr(int(match[1], 8)), fields[4]).rstrip("/")
+            options = set(superblock.rpartition(" ")[2].split(","))
+            yield Mount(point, superblock.partition(" ")[0], "rw" in fields[5].split(","), options)
 
 
 def _access(kind: str, mounted_writable: bool, options: set[str]) -> Access:

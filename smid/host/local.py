@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 from ..model.gpu import DriverState, Nvidia
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
-from ..model.settings import HostSettings
-from ..model.snapshot import Machine, NodeReport, Snapshot
+from ..model.settings import Expected, HostSettings
+from ..model.snapshot import Machine, NodeReport, Place, Snapshot
 from . import rdma, udev
 from .base import Listener
 from .deadline import Reads
 from .disks import read_disks
+from .expected import read_capacity, read_folder
 from .kmsg import KernelLog
 from .kubelet import read_kubelet
 from .machine import read_boot_id, read_machine
@@ -24,6 +26,7 @@ from .modules import read_modules
 from .npu import NpuReader
 from .numa import read_numa
 from .nvml.client import NvmlReader
+from .operators import read_operators
 from .pci import PciReader
 from .pressure import read_pressure
 from .root import Root
@@ -35,16 +38,23 @@ from .uses import UseReader
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
 _CLOSE_TIMEOUT = 5
+_NOTHING = Expected()
 
 
 class LocalHost:
     simulated = False
 
-    def __init__(self, settings: HostSettings, report: Callable[[], Reading[NodeReport]] = lambda: UNSUPPORTED) -> None:
+    def __init__(
+        self,
+        settings: HostSettings,
+        report: Callable[[], Reading[NodeReport]] = lambda: UNSUPPORTED,
+        expected: Expected = _NOTHING,
+    ) -> None:
         self.root = Root(settings.root)
         self.nvml_allowed = True
         self._settings = settings
         self._report = report
+        self._expected = expected
         self._log: KernelLog | None = None
         self._listener: Listener | None = None
         self._nvml = NvmlReader(self.root, self._on_xid, interval=settings.interval)
@@ -77,6 +87,7 @@ class LocalHost:
             "modules": lambda: read_modules(root),
             "numa": lambda: read_numa(root),
             "services": self._services.read,
+            "operators": lambda: read_operators(root),
             "memory": lambda: read_memory(root),
             "disks": lambda: read_disks(root, settings.disks),
             "sensors": self._sensors.read,
@@ -87,6 +98,10 @@ class LocalHost:
             "nics": lambda: self._rdma.read(excluded),
             "nvidia": self._read_nvml,
         }
+        if self._expected.cpus or self._expected.memory_gib:
+            reads["capacity"] = read_capacity
+        paths = dict.fromkeys((*self._expected.mounts, *self._expected.free_gib))
+        reads |= {path: partial(read_folder, root, path) for path in paths}  # apart, so that one hangs alone
         readings: dict[str, Any]
         if quick:
             readings = dict.fromkeys((reads.keys() - {"node"}) | {"uses", "sharing"}, Unknown("not read yet"))
@@ -94,6 +109,9 @@ class LocalHost:
         else:
             readings = self._reads.run(reads, settings.deadline + _SLACK)
             readings |= self._read_use(Snapshot(nvidia=readings["nvidia"], npus=readings["npus"]))
+        readings["places"] = tuple(Place(id=path, folder=readings.pop(path)) for path in paths)
+        if isinstance(readings["nics"], tuple):  # a bridge to the NVSwitches is an RDMA device too, but no rail
+            readings["nics"] = tuple(nic for nic in readings["nics"] if nic.id not in self._pci.switch_bridges)
         self._machine = value_or(readings.pop("machine"), self._machine)
         return Snapshot(time=time.time(), machine=self._machine, excluded=tuple(sorted(self._excluded)), **readings)
 

@@ -16,4 +16,5 @@ def read_memory(root: Root) -> Reading[tuple[MemoryErrors, ...]]:
 @reading
 def _controller(folder: str, name: str) -> Reading[MemoryErrors]:
     corrected, uncorrected = (int(sysfs.read_or(f"{folder}/{name}/{kind}_count", "0")) for kind in ("ce", "ue"))
-    return MemoryErrors(id=name, corrected=corrected, uncorrected=uncorrected)
+    firmware_first = sysfs.peek(f"{folder}/{name}/mc_name") == "ghes_edac"
+    return MemoryErrors(id=name, corrected=corrected, uncorrected=uncorrected, firmware_first=firmware_first)

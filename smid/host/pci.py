@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..model.pci import Aer, Hop, Kind, Link, PciDevice, pci_address
 from ..model.reading import UNSUPPORTED, Reading, Unknown
 from . import sysfs
@@ -22,6 +24,8 @@ NVIDIA, MELLANOX, HUAWEI = 0x10DE, 0x15B3, 0x19E5
 _NO_WIDTH = (0, 63, 255)  # no link, or a register that read as all ones
 _SPEED = re.compile(r"(\d+(?:\.\d+)?) ?GT/s")
 _AER_FILES = ("aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal")
+
+_SWITCH_MANAGER = "SMDL=SW_MNG"  # in the vital product data of some of a bridge's functions
 
 _ACS_EVERY = 60.0
 _FIRST_CAPABILITY = 0x100
@@ -49,6 +53,8 @@ class PciReader:
         self._acs: dict[str, Reading[bool]] = {}
         self._acs_due = 0.0
         self._limits: dict[str, tuple[float | None, int | None]] = {}  # the fastest and widest that each hop can be
+        self._manages_switches: dict[str, bool] = {}
+        self.switch_bridges: set[str] = set()
 
     @reading
     def read(self, excluded: Excluded) -> Reading[tuple[PciDevice, ...]]:
@@ -61,7 +67,22 @@ class PciReader:
             self._acs, self._acs_due = {}, time.monotonic() + _ACS_EVERY
         bridges: dict[str, Hop] = {}  # siblings share them
         devices = sysfs.gather(self._device(key, excluded, bridges) for key in present)
-        return devices if isinstance(devices, tuple | Unknown) else ()
+        if isinstance(devices, tuple):
+            return self._with_switch_bridges(devices)
+        return devices if isinstance(devices, Unknown) else ()
+
+    def _with_switch_bridges(self, devices: tuple[PciDevice, ...]) -> tuple[PciDevice, ...]:
+        """HGX B200 and B300 have no NVSwitch on the bus. The functions of a ConnectX bridge stand for them."""
+        kinds = {device.kind for device in devices}
+        if Kind.NVSWITCH in kinds or Kind.GPU not in kinds:
+            return devices
+        nics = [it for it in devices if it.kind is Kind.NIC and not it.virtual_function]
+        for nic in nics:
+            if nic.id not in self._manages_switches and not nic.passed_through:  # once, since the firmware is slow
+                self._manages_switches[nic.id] = _SWITCH_MANAGER in sysfs.peek(f"{self._folder}/{nic.id}/vpd")
+        slots = {_slot(nic.id) for nic in nics if self._manages_switches.get(nic.id)}
+        self.switch_bridges = {nic.id for nic in nics if _slot(nic.id) in slots}
+        return tuple(replace(it, kind=Kind.NVSWITCH) if it.id in self.switch_bridges else it for it in devices)
 
     @reading
     def _device(self, key: tuple[str, int], excluded: Excluded, bridges: dict[str, Hop]) -> Reading[PciDevice]:
@@ -119,6 +140,10 @@ def nothing(name: str) -> bool:
 def device_names(folder: str) -> list[str]:
     """The RDMA devices and interfaces of a PCI function, learnt without opening any of its files."""
     return sysfs.names(f"{folder}/infiniband") + sysfs.names(f"{folder}/net")
+
+
+def _slot(address: str) -> str:
+    return address.rpartition(".")[0]
 
 
 def _identify(folder: str) -> _Identity | None:

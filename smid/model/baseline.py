@@ -5,6 +5,8 @@ import msgspec
 from .pci import Kind
 
 NVML_LINK = "nvml"  # in `Part.pcie`, a GPU's link as NVML reads it; in a virtual machine sysfs shows another
+# In `Baseline.services`, where the GPU Operator or the Network Operator brings the driver.
+DRIVER_CONTAINER, RDMA_CONTAINER = "driver-container", "rdma-driver-container"
 
 
 class Lanes(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,15 +27,26 @@ class Part(msgspec.Struct, omit_defaults=True):
     links: int = 0  # NVLinks up, or HCCS lanes
     pcie: dict[str, Lanes] = {}  # by the address of each hop
     ports: dict[int, Lanes] = {}  # those that have been up
+    mig: tuple[str, ...] = ()  # the profiles of its instances
     management: bool = False
     accepted: bool = False  # a person vouched for it as it is, so it may differ from its siblings
 
 
+class Start(msgspec.Struct, frozen=True, omit_defaults=True):
+    """When smid first looked at this host. Without a boot, that is the next reading."""
+
+    boot: str = ""
+    uptime: float = 0
+
+
 class Baseline(msgspec.Struct, omit_defaults=True):
+    since: Start | None = None  # None if nothing is remembered, or if that start was never recorded
+    accepted: bool = False  # a person vouched for the host as it is
     identity: dict[str, str] = {}
     parts: dict[str, Part] = {}
     modules: set[str] = set()
     services: set[str] = set()
+    enabled: dict[str, bool] = {}  # by service: whether its unit was ever enabled while it ran
     numa: dict[str, int] = {}  # bytes of memory, by node
     kubelet_answered: bool = False
     sensors: set[str] = set()  # those seen working

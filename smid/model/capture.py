@@ -20,3 +20,4 @@ class Capture(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     baseline: Baseline = msgspec.field(default_factory=Baseline)
     expected: Expected = Expected()
     log: list[LogRecord] = []
+    explained: dict[str, int] = {}  # as in `Counters`

@@ -127,3 +127,4 @@ class Judgement(msgspec.Struct, omit_defaults=True):
     judged: set[str] = set()  # subjects whose value it read
     unknown: dict[str, str] = {}  # subjects that it could not read, with the cause
     first_look: set[str] = set()  # subjects whose counters it had not seen before, which proves nothing yet
+    failed: bool = False  # a script or a plug-in could not do its job; `unknown` says why

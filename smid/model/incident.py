@@ -24,6 +24,9 @@ class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
     lines: list[str] = []  # the first few kernel messages
     recovered: str = ""  # what has happened since that should have cured it: a reset, a new boot
     good_since: float | None = None
+    uuid: str | None = None  # of the part that had it, whatever the slot holds now
+    serial: str | None = None
+    model: str = ""
 
     @property
     def summary(self) -> str:
@@ -47,7 +50,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     opened: float  # wall
     signals: list[Signal]
     past: list[Signal] = []  # those that are over, kept for the story
-    uuid: str | None = None
+    uuid: str | None = None  # its lead's
     serial: str | None = None
     driver: str | None = None
     firmware: str | None = None  # a GPU's VBIOS, or a NIC's firmware

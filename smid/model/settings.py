@@ -18,6 +18,8 @@ _LONGEST = 3650 * 86400
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+HostPath = Annotated[str, Meta(pattern=r"^/[^\x00]*$", max_length=4096)]
 Name = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_-]{0,47}$")]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/?#@\s]+(/\S*)?$")]  # with no password in it
 Command = Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -94,6 +96,12 @@ class Expected(Table, frozen=True):
     nics: Count = 0
     ports: Count = 0
     modules: tuple[str, ...] = ()
+    cpus: Count = 0
+    memory_gib: Amount = 0
+    port_gbps: Amount = 0
+    driver: Annotated[str, Meta(pattern=r"^\d+(\.\d+){0,2}$")] | None = None
+    mounts: Annotated[tuple[HostPath, ...], Meta(max_length=64)] = ()
+    free_gib: Annotated[dict[HostPath, Amount], Meta(max_length=64)] = {}
 
 
 class Override(Table, frozen=True):
@@ -119,6 +127,7 @@ class SiteScript(Table, frozen=True):
     command: Command
     interval: Seconds = Seconds(60)
     timeout: Seconds = Seconds(10)
+    critical: tuple[Annotated[int, Meta(ge=1, le=255)], ...] = (2,)  # exit statuses
     action: Action = Action.INSPECT
     advice: str = ""
 

@@ -67,6 +67,7 @@ class Module(Value, frozen=True, kw_only=True):
 
 class ServiceName(StrEnum):
     FABRIC_MANAGER = "fabric-manager"
+    NVLSM = "nvlsm"
     PERSISTENCED = "persistenced"
     IMEX = "imex"
     RUNTIME = "container-runtime"
@@ -78,7 +79,9 @@ class Service(Value, frozen=True, kw_only=True):
     running: bool = False
     unit: str | None = None  # the systemd unit installed for it, if any
     enabled: bool = False  # that unit starts at boot
+    masked: bool = False  # its unit is, and so it has none
     containerized: bool = False  # the running process belongs to a container
+    transient: bool = False  # it runs in someone's session or container, so nothing says that it must go on
 
     @property
     def id(self) -> str:
@@ -95,6 +98,31 @@ class NodeReport(Value, frozen=True, kw_only=True):
 
     lease_age: Reading[float] = UNSUPPORTED  # seconds since the kubelet renewed its Lease
     advertised_gpus: Reading[int] = UNSUPPORTED  # allocatable nvidia.com/gpu
+    dra: bool = False  # none is allocatable, and NVIDIA's DRA driver publishes devices instead
+
+
+class Operators(Value, frozen=True, kw_only=True):
+    """What Kubernetes operators run on this host."""
+
+    rdma_container: bool = False  # the Network Operator's driver container
+    dra: bool = False  # NVIDIA's DRA driver
+
+
+class Capacity(Value, frozen=True, kw_only=True):
+    cpus: int  # logical, and online
+    memory: int  # bytes
+
+
+class Folder(Value, frozen=True, kw_only=True):
+    mounted: bool  # a filesystem is mounted just here
+    free: int | None = None  # bytes; None if there is no such folder
+
+
+class Place(Value, frozen=True, kw_only=True):
+    """A path that the settings expect something of."""
+
+    id: str
+    folder: Reading[Folder]
 
 
 class MemoryErrors(Value, frozen=True, kw_only=True):
@@ -103,6 +131,7 @@ class MemoryErrors(Value, frozen=True, kw_only=True):
     id: str  # mc0
     corrected: int = 0
     uncorrected: int = 0
+    firmware_first: bool = False  # the firmware reports to EDAC, which counts its mere notes as uncorrected
 
 
 class DiskSpace(Value, frozen=True, kw_only=True):
@@ -192,6 +221,9 @@ class Snapshot(Value, frozen=True, kw_only=True):
     node: Reading[NodeReport] = UNSUPPORTED
     memory: Reading[tuple[MemoryErrors, ...]] = UNSUPPORTED
     disks: Reading[tuple[Disk, ...]] = UNSUPPORTED
+    capacity: Reading[Capacity] = UNSUPPORTED  # read only where the settings expect some
+    places: tuple[Place, ...] = ()
+    operators: Reading[Operators] = UNSUPPORTED
     sensors: Reading[tuple[Sensor, ...]] = UNSUPPORTED
     npus: Reading[tuple[Npu, ...]] = UNSUPPORTED
     uses: Reading[tuple[Use, ...]] = UNSUPPORTED
@@ -210,6 +242,14 @@ class Snapshot(Value, frozen=True, kw_only=True):
     def accelerators(self) -> tuple[Gpu | Npu, ...]:
         """The GPUs and NPUs that answered."""
         return (*self.gpus, *value_or(self.npus, ()))
+
+    @property
+    def dra(self) -> bool:
+        """Whether Kubernetes hands out the GPUs by dynamic resource allocation."""
+        return value_or(self.operators, Operators()).dra or value_or(self.node, NodeReport()).dra
+
+    def service(self, name: ServiceName) -> Service:
+        return next((it for it in value_or(self.services, ()) if it.name is name), Service(name=name))
 
     def on_bus(self, *kinds: Kind) -> list[PciDevice]:
         """Physical devices of these kinds."""

@@ -3,6 +3,8 @@
 import msgspec
 
 from .baseline import Baseline
+from .counters import Counters
+from .findings import Finding
 from .incident import Incident
 from .repair import RepairState
 
@@ -24,11 +26,41 @@ class Maintenance(msgspec.Struct, omit_defaults=True):
     active: str = ""  # the one in force
 
 
+class Rebuild(msgspec.Struct):
+    """A container has unloaded its driver."""
+
+    began: float  # clock
+    returned: float | None = None
+
+
+class OldFault(msgspec.Struct):
+    """What the log said before smid's first start."""
+
+    check: str
+    finding: Finding
+    line: str
+    age: float  # seconds before that start
+    clock: float  # when smid read it
+
+
+class ThisBoot(msgspec.Struct, omit_defaults=True):
+    """What holds across a restart of smid, and ends with a reboot."""
+
+    id: str = ""
+    counters: Counters = msgspec.field(default_factory=Counters)
+    plugins: dict[str, Counters] = {}  # each plug-in's own
+    repeats: dict[str, dict[str, list[float]]] = {}  # by subject and reason: when a message that needs a count came
+    history: list[OldFault] = []
+    rebuilds: dict[str, Rebuild] = {}  # by container
+    answered: set[str] = set()  # the UUIDs of the parts that were seen
+
+
 class State(msgspec.Struct):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
     baseline: Baseline = msgspec.field(default_factory=Baseline)
     repair: RepairState = msgspec.field(default_factory=RepairState)
     maintenance: Maintenance = msgspec.field(default_factory=Maintenance)
+    this_boot: ThisBoot = msgspec.field(default_factory=ThisBoot)
     incidents: list[Incident] = []  # the open ones
     out_since: float | None = None  # the clock when the incident opened for which the node is cordoned
     faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed

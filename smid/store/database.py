@@ -15,7 +15,7 @@ from ..model.errors import SmidError
 from ..model.incident import Incident
 from ..model.settings import StoreSettings
 from ..model.state import State
-from . import files
+from . import files, spare
 from .reader import FILE_NAME, load_state, select_events
 
 _TRIM_ROWS = 500
@@ -39,6 +39,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         self.set_aside: list[Path] = []  # corrupt databases that nobody has been told of yet
+        self.vanished = False  # the database was deleted or emptied, and nobody has been told yet
         self.forgot = False  # there was a state, and it could not be read
         self.made_private = False  # to shake off someone's lock, and nobody has been told yet
         self._locked_since: float | None = None
@@ -47,24 +48,27 @@ class Store:
         self._written: dict[str, bytes] = {}
         self._outputs: list[str] = []
         self._lock = files.lock(folder)
-        self.state = self._load()
+        state = self._load()
+        if state is None and (state := spare.recover(folder)):
+            self.vanished, self.forgot = not self.forgot, True
+        self.state = state or State()
 
-    def _load(self) -> State:
+    def _load(self) -> State | None:
         try:
             with self._transaction() as database:
                 if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                     return load_state(database)
-        except msgspec.DecodeError:
+        except ValueError:  # it is no JSON, or no text
             pass
         except StoreError:
             if not self.set_aside:
-                with suppress(OSError, SmidError, sqlite3.Error, msgspec.DecodeError):
+                with suppress(OSError, SmidError, sqlite3.Error, ValueError):
                     return files.read_without_writing(self.path)
             self.forgot = True
-            return State()
+            return None
         self._abandon()
         self.forgot = True
-        return State()
+        return None
 
     def _abandon(self) -> None:
         if self._database:
@@ -118,6 +122,10 @@ class Store:
         """One transaction, so the log cursor never runs ahead of what its records caused."""
         encode, clock = msgspec.json.encode, state.cursor.clock
         parts = {name: encode(getattr(state, name)) for name in State.__struct_fields__}
+        with self._mutex:
+            if self._database and not os.access(self.path, os.F_OK):  # SQLite would write on, to a file with no name
+                self._database.close()
+                self._database, self._written, self.vanished = None, {}, True
         with self._transaction() as database:
             database.executemany(
                 "INSERT OR REPLACE INTO documents VALUES (?, ?)",
@@ -131,6 +139,8 @@ class Store:
                 "INSERT INTO events (clock, incident, body) VALUES (?, ?, ?)",
                 [(clock, document["smid"].get("incident"), encode(document)) for document in documents],
             )
+        if self._written.get("baseline") != parts["baseline"]:
+            spare.keep(self.path.parent, parts["baseline"])
         self._written, self._locked_since = parts, None
 
     def trim(self, limits: StoreSettings, clock: float) -> int:

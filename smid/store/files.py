@@ -67,13 +67,13 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def read_without_writing(path: Path) -> State:
+def read_without_writing(path: Path) -> State | None:
     """Exclusive mode keeps the index of the write-ahead log in memory, so no file has to be made."""
     if not path.exists():
-        return State()
+        return None
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)) as database:
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
-        return load_state(database) if version_of(database) else State()
+        return load_state(database) if version_of(database) else None
 
 
 def make_private(path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -10,19 +10,29 @@ import msgspec
 from ..model.errors import SmidError
 from ..model.incident import Incident
 from ..model.state import State
+from . import spare
+from .salvage import salvaged
 from .schema import version_of
 
 FILE_NAME = "smid.db"
 
+_ALWAYS_STORED = {"cursor", "baseline", "repair", "incidents"}
 
-def load_state(database: sqlite3.Connection) -> State:
-    parts = {name: msgspec.Raw(body) for name, body in database.execute("SELECT name, body FROM documents")}
+
+def load_state(database: sqlite3.Connection) -> State | None:
+    """None if none was ever stored."""
+    rows = database.execute("SELECT name, CAST(body AS BLOB) FROM documents")
+    if not (parts := {str(name): msgspec.Raw(body) for name, body in rows}):
+        return None
+    if missing := _ALWAYS_STORED - parts.keys():
+        raise msgspec.DecodeError(f"the state lacks its {min(missing)}")
     return msgspec.json.decode(msgspec.json.encode(parts), type=State)
 
 
 def select_events(database: sqlite3.Connection, after: int, limit: int) -> list[tuple[int, bytes]]:
-    query = "SELECT position, body FROM events WHERE position > ? ORDER BY position LIMIT ?"
-    return database.execute(query, (after, limit)).fetchall()
+    query = "SELECT position, CAST(body AS BLOB) FROM events WHERE position > ? ORDER BY position LIMIT ?"
+    rows = database.execute(query, (after, limit)).fetchall()
+    return list(zip((position for position, _ in rows), salvaged([body for _, body in rows]), strict=True))
 
 
 class Records:
@@ -39,12 +49,12 @@ class Records:
                 return
             with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True)) as database:
                 yield database if version_of(database) else None
-        except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
+        except (OSError, sqlite3.Error, ValueError) as error:
             raise SmidError(f"cannot read {self._path}: {error}") from error
 
     def state(self) -> State:
         with self._open() as database:
-            return load_state(database) if database else State()
+            return (database and load_state(database)) or spare.recover(self._path.parent) or State()
 
     def incident(self, id: str) -> Incident | None:
         """Open or closed."""
@@ -55,10 +65,12 @@ class Records:
             return msgspec.json.decode(row[0], type=Incident) if row else None
 
     def incidents(self) -> list[Incident]:
-        """Open and closed, newest first."""
+        """Open and closed, newest first, but for any that the disk has damaged."""
+        closed = []
         with self._open() as database:
-            rows = database.execute("SELECT body FROM incidents") if database else []
-            closed = [msgspec.json.decode(body, type=Incident) for (body,) in rows]
+            for (body,) in database.execute("SELECT CAST(body AS BLOB) FROM incidents") if database else []:
+                with suppress(ValueError):
+                    closed.append(msgspec.json.decode(body, type=Incident))
         return sorted(closed + self.state().incidents, key=lambda incident: incident.clock, reverse=True)
 
     def last_position(self) -> int:
@@ -72,7 +84,7 @@ class Records:
     def events(self, limit: int | None = None, incident: str | None = None) -> list[bytes]:
         """The latest events as JSON, oldest first."""
         where, values = ("WHERE incident = ?", [incident]) if incident else ("", [])
-        query = f"SELECT body FROM events {where} ORDER BY position DESC LIMIT ?"
+        query = f"SELECT CAST(body AS BLOB) FROM events {where} ORDER BY position DESC LIMIT ?"
         with self._open() as database:
             rows = database.execute(query, [*values, limit or -1]).fetchall() if database else []
-        return [body for (body,) in reversed(rows)]
+        return salvaged([body for (body,) in reversed(rows)])

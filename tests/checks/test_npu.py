@@ -1,9 +1,9 @@
 import pytest
 
 from smid.checks.npu import CHECK
-from smid.health.counters import Counters
 from smid.health.seen import Seen
 from smid.model.baseline import Baseline, Part
+from smid.model.counters import Counters
 from smid.model.findings import Action, Judgement
 from smid.model.pci import Kind, PciDevice
 from smid.model.reading import UNSUPPORTED, Unknown

@@ -25,6 +25,7 @@ _STATES = {"DOWN": 1, "INIT": 2, "ARMED": 3, "ACTIVE": 4}
 _PHYSICAL_STATES = {"Sleep": 1, "Polling": 2, "Disabled": 3, "LinkUp": 5, "LinkErrorRecovery": 6}
 # The program and the systemd unit of each ServiceName.
 _SERVICES = {
+    "nvlsm": ("nvlsm", "nvidia-fabricmanager.service"),
     "fabric-manager": ("nv-fabricmanager", "nvidia-fabricmanager.service"),
     "persistenced": ("nvidia-persistenced", "nvidia-persistenced.service"),
     "imex": ("nvidia-imex", "nvidia-imex.service"),

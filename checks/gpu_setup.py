@@ -1,0 +1,125 @@
+"""GPUs that work, and are not fit for the next job: set up unlike their siblings, or held by a stray process."""
+
+from collections.abc import Callable, Iterator
+from statistics import median_high
+from typing import TypeVar
+
+from smid.health.check import rule
+from smid.health.seen import Seen
+from smid.model.findings import Action, Finding, Reason, Severity
+from smid.model.gpu import Ecc, Gpu
+from smid.model.reading import UNSUPPORTED, Reading, Unknown, value_or
+from smid.model.snapshot import ServiceName
+from smid.model.text import listed
+
+from .siblings import usual
+
+T = TypeVar("T")
+
+_ACCEPT = "If it is meant to be so: smid baseline accept."
+_CAPPED = 0.9  # of the siblings' limit
+_DISPLAY_SERVERS = {"X", "Xorg", "Xwayland", "gnome-shell"}
+
+ECC_OFF = Reason(
+    "gpu-ecc-off",
+    Severity.DEGRADED,
+    Action.NONE,
+    "ECC is off on this GPU and on for its siblings, so its memory errors go unseen.",
+    f"Turn it on with `nvidia-smi -e 1`, then reset the GPU. {_ACCEPT}",
+)
+POWER_CAP = Reason(
+    "gpu-power-capped",
+    Severity.DEGRADED,
+    Action.NONE,
+    "The GPU has a lower power limit than its siblings, so it holds back every job that spans them.",
+    f"Set it with `nvidia-smi -pl`. {_ACCEPT}",
+    after=30,  # limits are set one GPU at a time
+)
+OTHER_VBIOS = Reason(
+    "gpu-vbios-differs",
+    Severity.DEGRADED,
+    Action.NONE,
+    "The GPU has another VBIOS than its siblings.",
+    f"Update the board's firmware. {_ACCEPT}",
+)
+MIG_LOST = Reason(
+    "mig-layout-lost",
+    Severity.DEGRADED,
+    Action.NONE,
+    "The GPU is in MIG mode and has lost all its instances, so nothing can run on it.",
+    f"Make them again: a reset or a reboot removes them. {_ACCEPT}",
+    after=120,  # a MIG manager removes the old ones before it makes the new
+    boot_grace=True,
+    symptom_of=("gpu-down",),
+)
+STRAY = Reason(
+    "gpu-stray-process",
+    Severity.DEGRADED,
+    Action.NONE,
+    "A process that belongs to no job or pod holds memory on the GPU.",
+    "Ask its owner, or end it. On a host with no scheduler this is only a note.",
+    after=60,
+)
+
+
+def _with_siblings(seen: Seen, pick: Callable[[Gpu], Reading[T]]) -> Iterator[tuple[Gpu, T, list[T]]]:
+    """Each GPU that no person has vouched for, with its value and those of all of its model, its own included."""
+    read = [(gpu, value) for gpu in seen.snapshot.gpus if (value := value_or(pick(gpu), None)) is not None]
+    for gpu, value in read:
+        seen.judge(value, gpu.id)
+        if not seen.baseline.parts[gpu.id].accepted:
+            yield gpu, value, [theirs for other, theirs in read if other.name == gpu.name]
+
+
+def _ecc_on(gpu: Gpu) -> Reading[bool]:
+    # Under MIG, NVML may give no counts although ECC is on.
+    return UNSUPPORTED if isinstance(gpu.ecc, Unknown) or gpu.mig is True else isinstance(gpu.ecc, Ecc)
+
+
+@rule(ECC_OFF)
+def ecc_mode(seen: Seen) -> Iterator[Finding]:
+    return (ECC_OFF.on(gpu) for gpu, on, others in _with_siblings(seen, _ecc_on) if not on and median_high(others))
+
+
+@rule(POWER_CAP)
+def power_limit(seen: Seen) -> Iterator[Finding]:
+    for gpu, limit, limits in _with_siblings(seen, lambda gpu: gpu.power_limit):
+        if limit < _CAPPED * median_high(limits):
+            yield POWER_CAP.on(gpu, f"{limit:.0f} W against {median_high(limits):.0f} W")
+
+
+@rule(OTHER_VBIOS)
+def vbios(seen: Seen) -> Iterator[Finding]:
+    for gpu, version, versions in _with_siblings(seen, lambda gpu: gpu.vbios or UNSUPPORTED):
+        if usual(versions) not in (None, version):
+            yield OTHER_VBIOS.on(gpu, f"{version} against {usual(versions)}")
+
+
+@rule(MIG_LOST)
+def mig_layout(seen: Seen) -> Iterator[Finding]:
+    for gpu in seen.snapshot.gpus:
+        had = seen.baseline.parts[gpu.id].mig
+        partitioned = seen.judge(gpu.mig, gpu.id) if had else None
+        # A DRA driver makes an instance for each claim.
+        if partitioned and not gpu.mig_profiles and not seen.snapshot.dra:
+            yield MIG_LOST.on(gpu, f"it had {listed(had)}")
+
+
+@rule(STRAY)
+def strays(seen: Seen) -> Iterator[Finding]:
+    if (uses := value_or(seen.snapshot.uses, None)) is None:
+        return
+    scheduled = seen.scheduled or seen.snapshot.service(ServiceName.KUBELET).running
+    for gpu in seen.snapshot.gpus:
+        seen.judge(uses, gpu.id)
+        outside = [use for use in uses if use.gpu == gpu.id and use.holder.startswith("user ")]
+        if named := [
+            f"{process.name} (pid {process.pid}, {use.holder})"
+            for use in outside
+            for process in use.processes
+            if process.name not in _DISPLAY_SERVERS
+        ]:
+            yield STRAY.on(gpu, listed(named, 3), severity=None if scheduled else Severity.INFO)
+
+
+RULES = (ecc_mode, power_limit, vbios, mig_layout, strays)
