@@ -33,7 +33,7 @@ def test_lesson_11_old_repaired_errors_are_healthy(readings):
     ],
 )
 def test_lesson_11_each_sign_of_bad_memory_has_its_remedy(readings, reason, severity, action):
-    bench = Bench().gpu(2, **readings).look()
+    bench = Bench().gpu(2, **readings).look(10)
     assert bench.found == [(reason, GPUS[2], severity)]
     (incident,) = bench.status.incidents
     assert (incident.action, "RMA" in incident.summary) == (action, action == "inspect")
@@ -69,3 +69,28 @@ def test_hours_of_slow_growth_seen_at_once_are_no_storm():
     bench = Bench().normal().gpu(2, ecc=Unknown("no answer")).look()
     bench.clock += 6 * 3600
     assert bench.gpu(2, ecc=Ecc(volatile_corrected=180_000)).look().found == []
+
+
+CONTAINED = "pid=4711, name=train, Contained: SM (0x1). RST: No, D-RST: No"
+
+
+@pytest.mark.parametrize("counted_first", [True, False])
+def test_a_contained_error_costs_no_other_job_and_a_later_one_still_counts(counted_first):
+    bench = Bench().normal().gpu(2, ecc=Ecc(volatile_uncorrected=1))
+    (bench.look() if counted_first else bench).xid(2, 94, CONTAINED).look(300).restart().look(300)
+    assert (bench.verdict, bench.said("incident-opened")) == ("healthy", [])
+    assert "contained" in bench.check("ecc").notes[0]
+    assert bench.gpu(2, ecc=Ecc(volatile_uncorrected=2)).look(10).found == [("ecc-uncorrectable", GPUS[2], "faulty")]
+
+
+def test_a_contained_error_excuses_no_other_gpu_and_no_uncontained_one():
+    bench = Bench().normal().xid(2, 94, CONTAINED).gpu(3, ecc=Ecc(volatile_uncorrected=1)).look(10)
+    assert bench.found == [("ecc-uncorrectable", GPUS[3], "faulty")]
+    assert Bench().normal().xid(2, 94, CONTAINED).xid(2, 95).look().verdict == "faulty"
+
+
+def test_under_mig_a_remapped_row_waits_for_its_reset_on_the_word_of_the_log():
+    bench = Bench().gpus(mig=True, mig_profiles=("7g.80gb",), remap=UNSUPPORTED).normal()
+    bench.xid(2, 63, "Row Remapper: New row marked for remapping, reset gpu to activate.").look(3600).restart().look()
+    assert bench.found == [("remap-pending", GPUS[2], "degraded")]
+    assert bench.reboot().look(60).found == []

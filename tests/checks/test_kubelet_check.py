@@ -1,7 +1,7 @@
 import pytest
 
 from smid.model.reading import Unknown
-from smid.model.snapshot import Kubelet, NodeReport, Service, ServiceName
+from smid.model.snapshot import Kubelet, NodeReport, Operators, Service, ServiceName
 from tests.health.bench import Bench
 
 WELL = Kubelet(healthz="ok", api_path="ok")
@@ -46,3 +46,16 @@ def test_a_kubelet_that_is_turned_off_or_listens_elsewhere_is_no_fault(running):
 
 def test_a_gpu_under_mig_need_not_be_advertised_whole():
     assert node().gpu(0, mig=True).set(node=NodeReport(advertised_gpus=7)).look(600).found == []
+
+
+@pytest.mark.parametrize(
+    ("readings", "verdict"),
+    [
+        ({"node": NodeReport(advertised_gpus=0, dra=True)}, "healthy"),
+        ({"node": NodeReport(advertised_gpus=0), "operators": Operators(dra=True)}, "healthy"),
+        ({"node": NodeReport(advertised_gpus=7), "operators": Operators(dra=True)}, "degraded"),
+        ({"node": NodeReport(advertised_gpus=0)}, "degraded"),
+    ],
+)
+def test_after_a_move_to_dra_no_gpu_needs_advertising(readings, verdict):
+    assert Bench().set(**readings).look(600).verdict == verdict

@@ -1,6 +1,6 @@
 from smid.demo.host import NICS
 from smid.model.gpu import DriverState, Nvidia
-from smid.model.snapshot import Module
+from smid.model.snapshot import Module, Operators
 from tests.health.bench import Bench
 
 
@@ -24,6 +24,27 @@ def test_a_driver_container_is_given_time_to_build_after_a_boot():
     bench = without_driver(Bench().driver(containerized=True).normal().reboot()).look(900)
     assert (bench.verdict, bench.found) == ("unknown", [])
     assert bench.look(1000).found == [("nvidia-module-missing", "nvidia", "faulty")]
+
+
+def test_a_driver_container_is_given_time_to_rebuild_on_a_running_node_but_not_for_ever():
+    bench = without_driver(Bench().driver(containerized=True).normal()).look(600)
+    assert bench.verdict == "unknown"
+    assert bench.mend().look(600).said("incident-opened") == []
+    assert without_driver(bench).look(1000).restart().look(900).found == [("nvidia-module-missing", "nvidia", "faulty")]
+
+
+def test_the_network_operator_may_restart_its_driver_and_the_links_train_again():
+    bench = Bench().set(operators=Operators(rdma_container=True)).normal()
+    bench.unload("mlx5_ib", "mlx5_core", "ib_core").set(nics=()).look(200)
+    bench.mend().port(NICS[0], state="DOWN").look(100)
+    assert bench.mend().look(600).said("incident-opened") == []
+    assert bench.port(NICS[0], state="DOWN").look(100).verdict == "faulty"
+
+
+def test_a_rebuild_excuses_no_other_fault():
+    assert without_driver(Bench().driver(containerized=True).normal()).port(NICS[0], state="DOWN").look(100).found == [
+        ("port-down", NICS[0], "faulty")
+    ]
 
 
 def test_rdma_modules_are_needed_only_for_ports_in_use():

@@ -39,6 +39,13 @@ def test_a_port_that_flaps_between_readings_is_faulty_until_it_is_quiet(counter)
     assert bench.look(700).found == []
 
 
+def test_a_port_that_flaps_across_restarts_is_caught():
+    bench = Bench().port(NIC, counters={"link_downed": 0}).normal()
+    for drops in range(1, 6):
+        bench.port(NIC, counters={"link_downed": drops}).restart().look()
+    assert bench.found == [("port-flapping", NIC, "faulty")]
+
+
 def test_drops_while_the_host_configures_its_ports_are_no_flapping():
     bench = flap(Bench().normal().reboot()).look(900)
     assert bench.said("incident-opened") == []

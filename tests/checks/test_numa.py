@@ -1,3 +1,6 @@
+import pytest
+from msgspec.structs import replace
+
 from smid.demo.host import GPUS, NICS
 from smid.model.snapshot import NumaNode
 from tests.health.bench import Bench
@@ -36,3 +39,13 @@ def test_gpus_lose_their_local_nic_only_with_the_last_port_of_their_node():
         assert bench.found == []
         bench.port(address, state="DOWN").look(30)
     assert bench.found == [("numa-nic-lost", "node0", "degraded")]
+
+
+@pytest.mark.parametrize(("gib", "found"), [(504, True), (944, True), (1003, False)])
+def test_a_node_born_with_less_memory_than_its_twin_is_degraded(gib, found):
+    bench = Bench()
+    first, second = bench.snapshot.numa
+    bench.set(numa=(replace(first, memory=1008 << 30), replace(second, memory=gib << 30))).look(600).reboot().look()
+    assert bench.found == [("numa-memory-uneven", "node1", "degraded")] * found
+    bench.health.accept(bench.now)
+    assert bench.look().found == []

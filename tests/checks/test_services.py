@@ -1,7 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from smid.model.gpu import DriverState, Fabric, FabricState, Nvidia
-from smid.model.snapshot import Service, ServiceName
+from smid.model.snapshot import Kubelet, Service, ServiceName
 from tests.health.bench import Bench
 
 MANAGER = ServiceName.FABRIC_MANAGER
@@ -51,3 +52,37 @@ def test_a_service_that_ran_in_a_container_is_missed_too():
     assert bench.found == []
     bench.set(services=(Service(name=name, running=True, containerized=True),)).look()
     assert bench.set(services=(Service(name=name),)).look(30).found == [("persistenced-down", name, "degraded")]
+
+
+def on_eks(running):
+    services = unit(ServiceName.KUBELET, running, enabled=False) + unit(ServiceName.RUNTIME, running, enabled=False)
+    return {"services": services, "kubelet": Kubelet(healthz="ok" if running else "connection refused")}
+
+
+def test_services_that_ran_without_being_enabled_are_missed():
+    (incident,) = Bench().set(**on_eks(True)).normal().restart().set(**on_eks(False)).look(40).status.incidents
+    assert (incident.severity, set(incident.reasons)) == ("faulty", {"container-runtime-down", "kubelet-down"})
+
+
+def test_masking_turns_off_a_service_that_was_never_enabled():
+    bench = Bench().set(**on_eks(True)).normal().set(**on_eks(False))
+    masked = tuple(replace(it, unit=None, masked=True) for it in bench.snapshot.services)
+    assert bench.set(services=masked).look(600).found == []
+
+
+@pytest.mark.parametrize(("name", "severity"), [("NVIDIA B200", "faulty"), ("NVIDIA GB200", "degraded")])
+def test_an_hgx_blackwell_that_never_joins_its_fabric_is_faulty(name, severity):
+    bench = Bench().gpus(name=name, fabric=Fabric(state=FabricState.IN_PROGRESS)).look(120)
+    assert bench.found == [("fabric-unregistered", "fabric", severity)]
+
+
+def test_on_an_hgx_blackwell_fabric_manager_is_needed_unless_the_gpus_join_without_it():
+    bench = Bench().gpus(name="NVIDIA B300 SXM6 AC", fabric=IN_DOMAIN).set(services=unit(MANAGER)).look(120)
+    assert bench.found == []
+    assert bench.gpus(fabric=Fabric(state=FabricState.IN_PROGRESS)).look(120).found[0][0] == "fabric-manager-down"
+
+
+def test_the_subnet_manager_is_missed_where_it_ran():
+    bench = Bench().gpus(fabric=IN_DOMAIN).set(services=unit(ServiceName.NVLSM)).look(600)
+    bench.set(services=unit(ServiceName.NVLSM, running=True)).normal().set(services=unit(ServiceName.NVLSM))
+    assert bench.look(40).found == [("nvlsm-down", "nvlsm", "degraded")]

@@ -6,6 +6,7 @@ from smid.checks.xid import CHECK
 from smid.checks.xid_recovery import recovery_action
 from smid.health.check import Context
 from smid.model.findings import Clears, Recovery
+from tests.health.bench import Bench
 
 GPU = "0000:3b:00"
 # Names that a process can give itself, within the kernel's 15 characters.
@@ -206,3 +207,10 @@ def test_lookalikes_are_text(message):
 
 def test_loading_the_driver_is_a_reset_of_every_gpu():
     assert judge("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.144.03") == [Recovery("", reset=True)]
+
+
+def test_one_jobs_context_switch_timeout_takes_no_node_out():
+    bench = Bench().normal()
+    for gpu in range(8):
+        bench.xid(gpu, 109, "pid=4711, name=train, Ch 00000008, errorString CTX SWITCH TIMEOUT, Info 0x1c003")
+    assert bench.look(60).verdict != "faulty"

@@ -116,3 +116,22 @@ def test_a_browser_draws_the_page_within_its_width_and_runs_none_of_the_log(brok
         "plots": 5,
         "bolder": True,
     }
+
+
+def test_the_ticket_of_a_gpu_that_was_swapped_names_the_old_one(smid):
+    smid.nvml.set(2, serial="1650000000OLD")
+    smid.start()
+    smid.nvml.set(2, remap_failed=1)
+    smid.xid(2, 64)
+    (incident,) = until(lambda: [it for it in smid.status()["incidents"] if len(it["reasons"]) == 2] or None, 20)
+    old, new = smid.nvml.uuid(2), "GPU-00000000-1111-2222-3333-444444444444"
+    smid.stop()
+    smid.tree.reboot()
+    smid.nvml.set(2, remap_failed=0, serial="1650000000NEW", uuid=new)
+    smid.start()
+    (closing,) = until(lambda: smid.events("incident-closed"))
+    smid.run("report", incident["id"], cwd=smid.folder)
+    (page,) = smid.folder.glob("*.html")
+    for text in (page.read_text(), smid.do("explain", incident["id"]), str(closing)):
+        assert "1650000000OLD" in text and old in text
+        assert "1650000000NEW" not in text and new not in text

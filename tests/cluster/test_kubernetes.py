@@ -268,6 +268,18 @@ def test_operators_labels_show_maintenance(fleet, label, value, clause):
     assert bool(clause) == bool(maintenance)
 
 
+@pytest.mark.parametrize("driver", ["gpu.nvidia.com", "compute-domain.nvidia.com"])
+def test_a_node_with_no_gpu_to_advertise_is_known_to_have_moved_to_dra(kube, fleet, driver):
+    name, other = kube.create_node(), kube.create_node()
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": driver, "nodeName": name, "pool": pool, "devices": [{"name": "gpu-0"}]}
+    kube.request("POST", "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": name}, "spec": spec})
+    for node in (name, other):
+        kube.patch_node(node, {"status": {"allocatable": {"nvidia.com/gpu": "0"}}})
+    reports = [KubernetesCluster(fleet.settings(node)).report() for node in (name, other)]
+    assert [(it.advertised_gpus, it.dra) for it in reports] == [(0, driver == "gpu.nvidia.com"), (0, False)]
+
+
 def test_report_works_without_a_watch_and_is_cached(kube, fleet):
     name, tap = kube.create_node(), fleet.tap()
     settings = fleet.settings(name, kubeconfig=tap.kubeconfig)

@@ -67,15 +67,16 @@ class Bench:
         """One reading, and then one every ten seconds for so long."""
         for _ in range(1 + seconds // 10):
             self.clock += 10
-            machine = replace(self.snapshot.machine, uptime=self.clock - self.booted)
+            machine = replace(self.snapshot.machine, boot_id=self.now.boot, uptime=self.clock - self.booted)
             self.health.observe(replace(self.snapshot, machine=machine), self.now)
         failed = [it for all in self.health.judgements.values() for it in all if "check failed" in str(it.unknown)]
         assert not failed
         return self
 
-    def log(self, message, source=Source.KERNEL, seconds=None):
+    def log(self, message, source=Source.KERNEL, seconds=None, backlog=False):
         stamp = self.clock - self.booted if seconds is None else seconds
-        self.health.read(LogRecord(message, None, stamp if source is Source.KERNEL else None, source), self.now)
+        record = LogRecord(message, None, stamp if source is Source.KERNEL else None, source)
+        self.health.read(record, self.now, backlog=backlog)
         return self
 
     def xid(self, gpu, code, text="pid=4711, name=train", **options):

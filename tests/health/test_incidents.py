@@ -153,7 +153,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_only_a_good_reading_clears_a_fault(fault, nothing):
     reading, cause = FAULTS[fault]
-    bench = Bench().set(sensors=(Sensor(id="fan1", kind="fan", ok=True),)).normal()
+    bench = Bench().set(sensors=(Sensor(id="fan1", kind="fan", ok=True),), memory=(MemoryErrors(id="mc0"),)).normal()
     (incident,) = cause(bench).look(60).status.incidents
     bench.set(**{reading: nothing}).look(400)
     assert incident.reason in {it.id: it.reasons for it in bench.status.incidents}.get(incident.id, [])
@@ -166,7 +166,7 @@ def test_one_unknown_field_keeps_its_gpu_from_passing_for_healthy():
 
 
 def test_maintenance_opens_and_closes_nothing_but_the_hosts_own_faults():
-    bench = Bench().normal().xid(1, 48)
+    bench = Bench().set(memory=(MemoryErrors(id="mc0"),)).normal().xid(1, 48)
     bench.health.suspended = "a driver upgrade"
     bench.unload("nvidia").unplug(NICS[0]).set(nvidia=replace(bench.snapshot.nvidia, state=DriverState.CLOSED, gpus=()))
     bench.xid(2, 119).set(memory=(MemoryErrors(id="mc0", uncorrected=1),)).look(600)

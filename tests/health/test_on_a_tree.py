@@ -86,3 +86,27 @@ def test_a_remembered_count_holds_on_its_own_machine_and_not_on_a_clone(smid):
     smid.tree.write("etc/machine-id", "0123456789abcdef" * 2)
     assert smid.json("check")["verdict"] == "healthy"
     assert len(smid.start()["gpus"]) == 7
+
+
+def test_the_bridges_of_an_hgx_b200_are_its_switches_and_no_rails(smid):
+    smid.tree.add_nic("mlx5_0", NIC)
+    for function in range(4):
+        smid.tree.add_nic(f"mlx5_{function + 1}", f"0000:05:00.{function}", rate=100)
+    (smid.tree.path / "sys/bus/pci/devices/0000:05:00.1/vpd").write_bytes(b"\x82\x04\x00CX-7\x90VA\x0bSMDL=SW_MNG\x78")
+    assert found(smid.json("check")) == {("fabric-manager-down", "fabric-manager")}
+    smid.tree.add_service("fabric-manager")
+    assert smid.json("check")["verdict"] == "healthy"
+    smid.configure(expect={"nics": 2})
+    assert found(smid.json("check")) == {("nic-too-few", "")}
+
+
+def test_a_stray_process_is_named_with_its_pid(smid):
+    pod = smid.tree.add_gpu_process("train", "nvidia1", cgroup=smid.tree.add_pod("ml/train-0", smid.nvml.uuid(1)))
+    pid = smid.tree.add_gpu_process("python", "nvidia2", uid=1000)
+    smid.nvml.set(1, pids=[pod])
+    smid.nvml.set(2, pids=[pid])
+    named = f"python (pid {pid}, user 1000)"
+    assert named in " ".join(smid.do("check").split())
+    smid.tree.add_service("kubelet")
+    (incident,) = smid.json("check")["incidents"]
+    assert (incident["subject"], incident["severity"], named in incident["summary"]) == (smid.gpus[2], "degraded", True)

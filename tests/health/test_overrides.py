@@ -74,3 +74,9 @@ def test_a_readings_severity_action_and_wait_can_be_overridden():
 def test_a_wrong_setting_is_named(settings, said):
     with pytest.raises(SmidError, match=said):
         catalog(**settings)
+
+
+def test_a_count_goes_on_across_restarts():
+    bench = Bench(reasons={"xid-31": {"severity": "faulty", "count": 3, "window": "1h"}}).normal()
+    verdicts = [bench.xid(0, 31).look(60).restart().look().verdict for _ in range(3)]
+    assert verdicts == ["healthy", "healthy", "faulty"]

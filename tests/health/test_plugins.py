@@ -111,19 +111,17 @@ def test_a_packages_remediation_repairs_what_its_check_finds(plugged):
     plugged.until("healthy")
 
 
-def test_checks_that_raise_hang_or_flood_read_unknown_and_leave_the_verdict_alone(smid, tmp_path_factory):
+def test_checks_that_raise_hang_or_flood_degrade_the_node_and_say_why(smid, tmp_path_factory):
     project = EXAMPLES["pyproject.toml"].partition("hugepages = ")[0].replace("smid-hugepages", "broken")
     project += "".join(f'{way} = "broken:{way}"\n' for way in WAYS)
     smid.env["PYTHONPATH"] = install(
         tmp_path_factory.mktemp("broken"), {"pyproject.toml": project, "broken.py": BROKEN}
     )
     status = smid.json("check")
-    assert (status["verdict"], status["incidents"]) == ("healthy", [])
-    for check in status["checks"]:
-        if check["name"] in WAYS:
-            assert check["status"] == "unknown", check
-            assert check["detail"] and WAYS[check["name"]] in check["detail"], check
-    assert statuses(status).keys() >= WAYS.keys()
+    assert status["verdict"] == "degraded"
+    summaries = {it["reason"]: it["summary"] for it in status["incidents"]}
+    assert summaries.keys() == {f"{way}-broken" for way in WAYS}
+    assert all(cause in summaries[f"{way}-broken"] for way, cause in WAYS.items())
 
 
 def test_a_sites_pattern_names_its_device_and_ignores_a_quotation():
@@ -161,3 +159,26 @@ def test_a_script_that_fails_hangs_or_floods_neither_raises_nor_clears_anything(
     bench.set(probes=ran("echo slow; exit 1")).look()
     assert bench.set(probes=broken).look(60).found == [("own-warning", "", "degraded")]
     assert bench.set(probes=ran("true")).look().found == []
+
+
+def test_a_script_that_goes_on_failing_to_run_is_degraded_until_it_runs():
+    bench = Bench(scripts=[{"name": "own", "command": ["true"]}]).set(probes=ran("sleep 600", 0.2))
+    assert bench.look(60).found == []
+    assert bench.look(120).found == [("own-broken", "own", "degraded")]
+    assert bench.set(probes=ran("true")).look().found == []
+
+
+def test_a_missing_script_is_named_by_validate_and_its_reason_can_be_overridden(smid):
+    smid.configure(scripts=[{"name": "own", "command": ["/no/such/script"], "interval": 0.2, "timeout": 0.2}])
+    result = smid.run("config", "validate")
+    assert (result.returncode, "script own: /no/such/script" in result.stderr) == (3, True)
+    assert [it["reason"] for it in smid.start("degraded")["incidents"]] == ["own-broken"]
+    smid.stop()
+    smid.configure(state_dir="other", reasons={"own-broken": {"severity": "faulty"}})
+    assert smid.json("check")["verdict"] == "faulty"
+
+
+def test_nhcs_exit_status_can_be_critical(smid):
+    smid.configure(scripts=[{"name": "nhc", "command": ["sh", "-c", "echo ERROR: no /home; exit 1"], "critical": [1]}])
+    (incident,) = smid.json("check")["incidents"]
+    assert (incident["reason"], incident["severity"]) == ("nhc-critical", "faulty")

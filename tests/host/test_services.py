@@ -3,9 +3,11 @@ import pytest
 from smid.checks.services import CHECK
 from smid.host.root import Root
 from smid.host.services import ServiceReader
+from smid.model.gpu import Fabric, FabricState
 from smid.model.reading import UNSUPPORTED
 from smid.model.settings import HostSettings
 from smid.model.snapshot import Service, ServiceName
+from tests.health.bench import Bench
 from tests.lab.tree import Tree
 
 POD = "/kubepods.slice/kubepods-pod1.slice"
@@ -68,10 +70,50 @@ def test_only_the_hosts_own_live_processes_count(tree, program, details, expecte
     assert running(ServiceReader(tree.root)) == expected
 
 
+UNIT = "system.slice/nvidia-fabricmanager.service"
+NAMESAKES = {
+    "pod": {"cgroup": POD, "privileged": False},
+    "privileged pod": {"cgroup": POD},
+    "pod with its own systemd": {"cgroup": f"{POD}/cri-containerd-{'ab' * 32}.scope/{UNIT}"},
+    "docker": {"cgroup": f"/system.slice/docker-{'ab' * 32}.scope", "privileged": False},
+    "user's unit": {"cgroup": f"/user.slice/user-1000.slice/user@1000.service/{UNIT}", "uid": 1000},
+    "job": {"cgroup": "/system.slice/slurmstepd.scope/job_7/step_0/user/task_0", "uid": 500},
+}
+
+
+@pytest.mark.parametrize("containerized", [False, True])
+@pytest.mark.parametrize("namesake", NAMESAKES)
+def test_a_namesake_does_not_hide_a_services_death(tree, namesake, containerized):
+    tree.add_process("nv-fabricmanager", **NAMESAKES[namesake])
+    tree.add_service(FABRIC, containerized=containerized)
+    reader = ServiceReader(tree.root)
+    assert running(reader) == [FABRIC]
+    tree.stop_service(FABRIC)
+    assert running(reader) == []
+
+
+@pytest.mark.parametrize("details", [*NAMESAKES.values(), {"cgroup": "/user.slice/user-0.slice/session-4.scope"}])
+@pytest.mark.parametrize("program", ["nv-fabricmanager", "nvidia-persistenced", "nvlsm", "containerd"])
+def test_a_namesake_that_comes_and_goes_is_never_missed(tree, program, details):
+    reader, bench = ServiceReader(tree.root), Bench().gpus(fabric=Fabric(state=FabricState.COMPLETED))
+    tree.add_service(ServiceName.KUBELET)
+    pid = tree.add_process(program, **details)
+    bench.set(services=reader.read()).look(60)
+    tree.end_process(pid)
+    assert bench.set(services=reader.read()).look(600).said("incident-opened") == []
+
+
+def test_a_platforms_own_privileged_pod_counts_where_the_host_has_no_such_service(tree):
+    tree.add_process("nv-fabricmanager", cgroup=POD, privileged=False)
+    assert running(ServiceReader(tree.root)) == []
+    tree.add_process("nv-fabricmanager", cgroup=POD)
+    assert running(ServiceReader(tree.root)) == [FABRIC]
+
+
 def test_a_masked_unit_is_not_enabled(tree):
     tree.add_service(FABRIC, running=False)
     (tree.path / "etc/systemd/system/nvidia-fabricmanager.service").symlink_to("/dev/null")
-    assert service(tree, FABRIC) == Service(name=FABRIC)
+    assert service(tree, FABRIC) == Service(name=FABRIC, masked=True)
 
 
 def test_of_several_runtimes_the_enabled_one_is_the_unit(tree):

@@ -215,10 +215,12 @@ class Tree:
         self.write(f"{folder}/meminfo", f"Node {number} MemTotal:       {memory >> 10} kB")
         self.write(f"{folder}/cpulist", cpus)
 
-    def add_process(self, program, pid=None, uid=0, state="S", cgroup="/user.slice"):
+    def add_process(self, program, pid=None, uid=0, state="S", cgroup="/user.slice", privileged=True):
         if pid is None:
             pid = self._last_pid = self._last_pid + 1
-        self.write(f"proc/{pid}/status", f"Name:\t{program[:15]}\nState:\t{state}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}")
+        capabilities = "000001ffffffffff" if privileged else "00000000a80425fb"
+        fields = {"Name": program[:15], "State": state, "Uid": "\t".join([str(uid)] * 4), "CapEff": capabilities}
+        self.write(f"proc/{pid}/status", "\n".join(f"{name}:\t{value}" for name, value in fields.items()))
         self.write(f"proc/{pid}/cgroup", f"0::{cgroup}")
         self.write(f"proc/{pid}/comm", program[:15])
         return pid
@@ -268,7 +270,7 @@ class Tree:
             self.write(f"proc/pressure/{name}", "\n".join(rows))
 
     def add_service(self, name, running=True, enabled=True, containerized=False):
-        """Install and start a service, by its ServiceName. In a container it has no unit."""
+        """Install and start a service, by its ServiceName. In the driver container it has no unit."""
         program, unit = _SERVICES[name]
         if not containerized:
             self.write(f"usr/lib/systemd/system/{unit}", f"[Service]\nExecStart=/usr/bin/{program}")
@@ -277,6 +279,9 @@ class Tree:
         if running and name not in self._pids:
             cgroup = f"/kubepods.slice/cri-containerd-{'ab' * 32}.scope" if containerized else f"/system.slice/{unit}"
             self._pids[name] = self.add_process(program, cgroup=cgroup)
+            if containerized:
+                (self.path / "run/nvidia/driver").mkdir(parents=True, exist_ok=True)
+                self.link(f"proc/{self._pids[name]}/root", "run/nvidia/driver")
 
     def stop_service(self, name):
         shutil.rmtree(self.path / f"proc/{self._pids.pop(name)}")
