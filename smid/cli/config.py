@@ -9,6 +9,7 @@ import msgspec
 from ..health.catalog import Catalog
 from ..host.settings_file import DEFAULT_PATH, load_settings
 from ..model.settings import encode_setting
+from ..outputs import urls
 from .common import config_path_option, json_option, print_json
 
 
@@ -32,6 +33,10 @@ def config(config: Path | None, as_json: bool, verb: str) -> None:
         print_json({"valid": True}) if as_json else click.echo(said)
         return
     shown = msgspec.to_builtins(catalog.settings, enc_hook=encode_setting)
+    if alerts := shown["alerts"]:
+        alerts["alertmanager"] = [urls.shown(url) for url in alerts["alertmanager"]]
+    if search := shown["elasticsearch"]:
+        search["url"] = urls.shown(search["url"])
     for check in catalog.known:
         table = msgspec.to_builtins(catalog.settings_of(check), enc_hook=encode_setting)
         shown["checks"][check.name] = shown["checks"].get(check.name, {}) | table

@@ -17,6 +17,7 @@ from ..store.outbox import Outbox
 from .alert_http import Refused, call
 from .alert_news import CLOSED, ESCALATED, OPENED, Feed, News, Repeats
 from .base import Output
+from .urls import shown, split_query, with_query
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
 _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, which must not pass for a cure
@@ -48,7 +49,7 @@ class AlertmanagerOutput(Output):
     ) -> None:
         self.name = name
         super().__init__(outbox)
-        self._url = url.rstrip("/")
+        self._url = url
         self._ca_file = ca_file
         self._clock = clock
         self._feed = Feed(outbox, clock())
@@ -78,15 +79,17 @@ class AlertmanagerOutput(Output):
 
     def _post(self, alerts: list[Alert]) -> None:
         if alerts:
-            call(self._url, f"{self._url}/api/v2/alerts", self._ca_file, alerts)
+            self._call("/api/v2/alerts", alerts)
+
+    def _call(self, path: str, body: object = None) -> bytes:
+        base, query = split_query(self._url)
+        return call(shown(self._url), with_query(base + path, query), self._ca_file, body)
 
     def _left_firing(self, node: str) -> dict[Key, Alert]:
         """What an earlier smid left on the server, so that a fault that a reboot cured is resolved at once."""
         query = urlencode({"filter": ['source="smid"', f'node="{node}"']}, doseq=True)
         with suppress(Refused, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
-            found = msgspec.json.decode(
-                call(self._url, f"{self._url}/api/v2/alerts?{query}", self._ca_file), type=list[Alert]
-            )
+            found = msgspec.json.decode(self._call(f"/api/v2/alerts?{query}"), type=list[Alert])
             return {it.key: it for it in found if it.labels.get("alertname") in _LASTING}
         return {}
 

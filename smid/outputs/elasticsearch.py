@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..model.errors import SmidError
 from ..model.settings import ElasticsearchSettings
 from ..model.status import Status
-from ..model.text import printable
 from ..store.outbox import Outbox
 from .base import Output
-from .elasticsearch_client import address, cause, connect, failure
+from .elasticsearch_client import connect, failure, quoted
 from .elasticsearch_template import index_template, lifecycle
 
 if TYPE_CHECKING:
@@ -93,7 +91,8 @@ class ElasticsearchOutput(Output):
         except NotFoundError:
             pass
         except (BadRequestError, AuthorizationException) as error:
-            log.warning("Elasticsearch refused the retention, and events are sent anyway: %s", printable(cause(error)))
+            why = quoted(self._settings, error)
+            log.warning("Elasticsearch refused the retention, and events are sent anyway: %s", why)
         return installed
 
     def _ship(self, client: "Elasticsearch", batch: list[tuple[int, bytes]]) -> None:
@@ -122,15 +121,15 @@ class ElasticsearchOutput(Output):
         try:
             for (position, body), item in zip(batch, items, strict=True):
                 error = item.get("error", {})
-                reason = printable(str(error.get("reason")), 200)
+                reason = str(error.get("reason"))
                 if item.get("failure_store") == "used":  # a rejection, though it comes as a success
                     self._set_aside(msgspec.json.decode(body), "the server put it in the data stream's failure store")
                 elif item["status"] == 400 and not _SERVERS_FAULT.match(f"{error.get('type')}: {reason}"):
-                    self._set_aside(msgspec.json.decode(body), reason)
+                    self._set_aside(msgspec.json.decode(body), quoted(self._settings, reason))
                 elif item["status"] >= 300 and item["status"] != 409:
                     if item["status"] in (401, 403, 404):
                         self.close()
-                    raise SmidError(f"{address(self._settings)}: answered {item['status']}: {reason}")
+                    raise failure(self._settings, f"answered {item['status']}: {reason}")
                 done = position
         finally:
             if done is not None:

@@ -1,6 +1,7 @@
 """A connection to Elasticsearch, for shipping and for searching, and its failures in words that hold no secret."""
 
 import logging
+import re
 import ssl
 from typing import TYPE_CHECKING, Any
 
@@ -8,18 +9,29 @@ from ..model.errors import SmidError
 from ..model.settings import ElasticsearchSettings
 from ..model.text import printable
 from .secrets import read_secret
+from .urls import hide, shown, split_query, with_query
 
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
 
 _TIMEOUT = 15.0
+_PORTLESS = re.compile(r"^https?://(?:\[[^]]*\]|[^:/?#]+)(?=[/?#]|$)")
 
 
 def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
+    from elastic_transport import Urllib3HttpNode
     from elasticsearch import Elasticsearch
 
-    logging.getLogger("elastic_transport").setLevel(logging.ERROR)  # it would log every try of an outage
-    url = address(settings)
+    for name in ("elastic_transport", "urllib3.connection", "urllib3.connectionpool"):
+        logging.getLogger(name).setLevel(logging.ERROR)  # they would log every try of an outage, with its URL
+    url, query = split_query(address(settings))
+
+    class Node(Urllib3HttpNode):
+        """Adds the URL's query, which the client would drop, to each request."""
+
+        def perform_request(self, method: str, target: str, *more: Any, **named: Any) -> Any:
+            return super().perform_request(method, with_query(target, query), *more, **named)
+
     options: dict[str, Any] = {}
     if settings.api_key_file:
         options["api_key"] = read_secret(settings.api_key_file)
@@ -34,9 +46,9 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
         except OSError as error:
             raise SmidError(f"cannot load the certificates in {settings.ca_file}: {error.strerror}") from None
     try:
-        return Elasticsearch(url, request_timeout=_TIMEOUT, max_retries=0, **options)
-    except ValueError as error:
-        raise SmidError(f"{url} is no address: {printable(str(error), 200)}") from None
+        return Elasticsearch(url, node_class=Node, request_timeout=_TIMEOUT, max_retries=0, **options)
+    except ValueError:
+        raise failure(settings, "this is no address") from None
 
 
 def address(settings: ElasticsearchSettings) -> str:
@@ -51,18 +63,19 @@ def address(settings: ElasticsearchSettings) -> str:
         if not found:
             raise SmidError("elasticsearch.cloud_id is no cloud id; copy it whole from the deployment's page")
         return printable(f"https://{found[0]}:{found[1]}")
-    scheme, _, rest = settings.url.partition("://")
-    host, slash, path = rest.partition("/")
-    if ":" in host.rpartition("]")[2]:
-        return settings.url
-    return f"{scheme}://{host}:{443 if scheme == 'https' else 80}{slash}{path}"
+    return _PORTLESS.sub(rf"\g<0>:{443 if settings.url.startswith('https:') else 80}", settings.url)
 
 
-def failure(settings: ElasticsearchSettings, error: Exception) -> SmidError:
-    return SmidError(f"{address(settings)}: {printable(cause(error), 300)}")
+def failure(settings: ElasticsearchSettings, error: Exception | str) -> SmidError:
+    return SmidError(f"{shown(address(settings))}: {quoted(settings, error)}")
 
 
-def cause(error: Exception) -> str:
+def quoted(settings: ElasticsearchSettings, error: Exception | str) -> str:
+    """The client's or the server's words, fit to be shown."""
+    return printable(hide(error if isinstance(error, str) else _cause(error), settings.url), 300)
+
+
+def _cause(error: Exception) -> str:
     """Never the body of a 401 or of a proxy's page, which may quote the credentials."""
     from elasticsearch import ApiError, SerializationError
 

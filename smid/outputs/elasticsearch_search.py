@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from ..model.errors import SmidError
 from ..model.settings import ElasticsearchSettings
-from .elasticsearch_client import address, connect, failure
+from .elasticsearch_client import connect, failure
 
 MOST_EVENTS = 10_000  # the server's own limit on one answer
 
@@ -44,7 +43,7 @@ def search_events(
     except (ApiError, TransportError) as error:
         raise failure(settings, error) from None
     except (KeyError, TypeError):
-        raise SmidError(f"{address(settings)}: answered, but not as Elasticsearch does") from None
+        raise failure(settings, "answered, but not as Elasticsearch does") from None
 
 
 def _any_of(value: str, *fields: str) -> dict[str, Any]:
