@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..daemon.once import Look, judge_capture
 from ..health.catalog import Catalog
+from ..health.matcher import Matcher
 from ..host.capture import dump_capture, load_capture
 from ..host.scrub import scrub
 from ..host.settings_file import load_settings
@@ -91,9 +92,7 @@ def _prolog(config: Path | None) -> int:
 @json_option
 @click.argument("file", required=False, type=click.Path(readable=False))
 @click.option("-o", "--output", type=click.Path(readable=False), metavar="FILE", help="The same as FILE.")
-@click.option(
-    "--scrub", "scrubbed", is_flag=True, help="Replace serials, UUIDs, and the names of the host and of processes."
-)
+@click.option("--scrub", "scrubbed", is_flag=True, help="Keep only text that is known to be harmless.")
 def snapshot(settings: Settings, as_json: bool, file: str | None, output: str | None, scrubbed: bool) -> None:
     """Save all that the checks read, for `smid check --from`.
 
@@ -101,6 +100,6 @@ def snapshot(settings: Settings, as_json: bool, file: str | None, output: str | 
     """
     if file and output:
         raise SmidError("name the file once: as FILE or with --output")
-    look = Look(Catalog(settings), Records(settings.state_dir).state(), DEADLINE)
-    taken = look.capture(whole_log=True, alone=False)
-    write_file(file or output or "-", dump_capture(scrub(taken) if scrubbed else taken))
+    catalog = Catalog(settings)
+    taken = Look(catalog, Records(settings.state_dir).state(), DEADLINE).capture(whole_log=True, alone=False)
+    write_file(file or output or "-", dump_capture(scrub(taken, Matcher(catalog.known).judge) if scrubbed else taken))

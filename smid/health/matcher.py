@@ -21,11 +21,11 @@ class Matcher:
         self._stems = [rule.stem for _, rule in self._rules if rule.stem]
         self._heading: LogRecord | None = None
         # Rules are pure, and a saved log repeats a few lines.
-        self._judged = lru_cache(maxsize=256)(self._judge)
+        self.judge = lru_cache(maxsize=256)(self._judge)
 
     def match(self, record: LogRecord, driver: str | None) -> list[Result]:
         heading = self._heading.message if self._heading and _follows(record, self._heading) else ""
-        results, is_heading = self._judged(record.message, Context(driver, heading))
+        results, is_heading = self.judge(record.message, driver, heading)
         if is_heading and record.source is Source.KERNEL:
             self._heading = record
         return results
@@ -40,7 +40,9 @@ class Matcher:
                 return start[0]
         return None
 
-    def _judge(self, message: str, context: Context) -> tuple[list[Result], bool]:
+    def _judge(self, message: str, driver: str | None, heading: str) -> tuple[list[Result], bool]:
+        """What the rules make of a message under a heading, and whether it is one itself."""
+        context = Context(driver, heading)
         results: list[Result] = []
         is_heading = False
         for check, rule in self._rules_for(message):

@@ -1,119 +1,65 @@
-"""A capture without the names and numbers that tell whose machine it was."""
+"""A capture with only what is known to be harmless. All other text gets a stand-in, in whichever field it is."""
 
 import hmac
-import re
 import secrets
 import uuid
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from ..model.capture import Capture
-
-_NAMES = {"hostname", "boot_id", "identity", "uuid", "serial", "guid", "cluster_uuid", "mig_uuids"}
-_PROSE = {"detail", "cause", "error", "healthz", "api_path", "unknown"}
-_SHORTEST = 6  # a serial such as "0" must not rewrite every number in the log
-
-_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_GUID = r"[0-9a-fA-F]{4}(?::[0-9a-fA-F]{4}){3}"
-# Each has one group, which holds the part to replace.
-_TELLING = (
-    rf"({_UUID})",
-    rf"(?<![\w:])({_GUID})(?![\w:])",
-    r"(?i:\b(?:serial ?(?:number|no\.?)?|s/n) ?[:=] *|\bserial(?: number)? (?=\w*\d))(\w[\w-]*)",
-    r"(?i:\b(?:\w{0,16}guid|pdi)[:= ]+0x)([0-9a-fA-F]{16})\b",
-    r"(?i:\bhostname (?:set )?to <)([^>\n]{1,255})",
-    # Processes: in an Xid, an audit line, a stack trace, the OOM killer, a hung task, a crash and a memory failure.
-    r"\b(?:name|task)=(?!'?<unknown>)([^,\n]+)",
-    r'\b(?:comm|exe)="([^"\n]+)',
-    r"\b[Cc]omm:? (\S+)",
-    r"\b(?:[Pp]rocess|pid) \d+ \(([^)\n]{1,64})\)",
-    r"\b(?:task|Killing|SIGBUS to) (\S{1,64}):\d+ ",
-    r"^(?:traps: )?([^\s\[]{1,64})\[\d+\]",
-    r"^(\S{1,64}) invoked oom-killer",
-)
+from ..model.gpu import Nvidia
+from .scrub_fields import HARMLESS, HARMLESS_PART
+from .scrub_log import Judge, scrub_log
 
 
-def scrub(capture: Capture) -> Capture:
-    """Equal names stay equal and different ones different, so the result is judged the same."""
-    tree = msgspec.to_builtins(capture)
-    hostname = capture.snapshot.machine.hostname
-    hosts = {hostname, hostname.partition(".")[0]} - {""}
-    names: set[str] = set()
+def scrub(capture: Capture, judge: Judge) -> Capture:
+    """Equal texts stay equal and different ones different, so the result is judged the same."""
+    rest, key = replace(capture, log=[]), secrets.token_bytes(32)  # never saved, so trying every serial finds nothing
+    kept = {""}
 
     def collect(field: str, text: str) -> str:
-        if field in _NAMES and text not in hosts and len(text) >= _SHORTEST:
-            names.update((text, _digits(text)))
+        if field in HARMLESS and HARMLESS[field].fullmatch(text):
+            kept.add(text)
         return text
 
-    _map_text(tree, collect)
-    alias = _Aliases()
-    in_prose = _pattern(names | hosts, _TELLING)
-    # A host called "link" or "79" must not change what a kernel message says.
-    in_log = _pattern(names | {host for host in hosts if not host.isalpha() and not host.isdigit()}, _TELLING)
-    elsewhere = _pattern(names, _TELLING[:2])
+    def change(field: str, text: str) -> str:
+        # What one field shows anyway stays in the others too, or it would no longer compare equal. A host called
+        # "node1" is named after no NUMA node, though.
+        if text in kept and not (text and field == "Machine.hostname"):
+            return text
+        part = HARMLESS_PART[field].search(text) if field in HARMLESS_PART else None
+        return f"{part[0]} {_stand_in(key, text)}" if part else _stand_in(key, text)
 
-    def replace(field: str, text: str) -> str:
-        if field == "holder":
-            kind, _, who = text.partition(" ")
-            return f"{kind} {alias(who)}" if who else alias(text)
-        if field in _NAMES or field == "process":
-            return alias(text)
-        pattern = in_log if field == "message" else in_prose if field in _PROSE else elsewhere
-        return pattern.sub(alias.within, text)
-
-    return msgspec.convert(_map_text(tree, replace), Capture)
+    _map_text(rest, collect)
+    nvidia = capture.snapshot.nvidia
+    log = scrub_log(capture.log, judge, nvidia.driver_version if isinstance(nvidia, Nvidia) else None)
+    scrubbed: Capture = _map_text(rest, change)
+    return replace(scrubbed, log=log)
 
 
-class _Aliases:
-    """Stand-ins of the same shape, from a key that is never saved, so that trying every serial finds nothing."""
-
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
-
-    def __call__(self, name: str) -> str:
-        if not name:
-            return name
-        if match := re.fullmatch(rf"(GPU-|MIG-)?({_UUID})", name):
-            return f"{match[1] or ''}{uuid.UUID(self._digest(match[2])[:32])}"
-        digest = self._digest(name)
-        if re.fullmatch(_GUID, name):
-            return ":".join(digest[place : place + 4] for place in range(0, 16, 4))
-        return digest[:16]
-
-    def within(self, match: re.Match[str]) -> str:
-        start, end = match.span(match.lastindex or 0)
-        text = match.string
-        return text[match.start() : start] + self(text[start:end]) + text[end : match.end()]
-
-    def _digest(self, name: str) -> str:
-        return hmac.digest(self._key, _digits(name).encode(errors="replace"), "sha256").hex()
-
-
-def _digits(name: str) -> str:
-    """A UUID or GUID as bare digits, which is how some messages print it."""
-    return re.sub("[-:]", "", name).lower() if re.fullmatch(f"{_UUID}|{_GUID}", name) else name
-
-
-def _pattern(names: set[str], shapes: tuple[str, ...]) -> re.Pattern[str]:
-    known = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
-    literal = [rf"(?:(?<!\w)|(?<=0x))({known})(?!\w)"] if names else []
-    return re.compile("|".join([*shapes, *literal]), re.MULTILINE)
+def _stand_in(key: bytes, text: str) -> str:
+    """A GPU's UUID still looks like one, and a path like a path."""
+    digest = hmac.digest(key, text.encode(errors="backslashreplace"), "sha256").hex()
+    if text.startswith(("GPU-", "MIG-")):
+        return f"{text[:4]}{uuid.UUID(digest[:32])}"
+    return "/" * text.startswith("/") + digest[:16]
 
 
 def _map_text(node: Any, change: Callable[[str, str], str], field: str = "") -> Any:
-    """Apply `change(field, text)` to every string, so that a field added to the model is covered too."""
+    """Apply `change("Class.field", text)` to every string. A value of a type that is not known here is dropped."""
+    if isinstance(node, Enum | int | float):
+        return node
     if isinstance(node, str):
         return change(field, node)
-    if isinstance(node, list | tuple):
-        return [_map_text(item, change, field) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if field == "identity":
-        return {source: change(field, digest) for source, digest in node.items()}
-    if field == "processes":  # other things have a `name` too
-        return node | {"name": change("process", node["name"])}
-    if field == "unknown":
-        return {change("subject", subject): change(field, cause) for subject, cause in node.items()}
-    return {key: _map_text(value, change, key) for key, value in node.items()}
+    if isinstance(node, Struct):
+        kind = type(node)
+        return kind(**{name: _map_text(it, change, f"{kind.__name__}.{name}") for name, it in asdict(node).items()})
+    if isinstance(node, dict):
+        return {_map_text(key, change, f"{field}.key"): _map_text(it, change, field) for key, it in node.items()}
+    if type(node) in (list, tuple, set, frozenset):
+        return type(node)(_map_text(it, change, field) for it in node)
+    return None

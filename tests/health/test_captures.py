@@ -5,6 +5,7 @@ import pytest
 
 from smid.daemon.once import judge_capture
 from smid.demo.host import GPUS, NICS
+from smid.health.matcher import Matcher
 from smid.host.capture import dump_capture, load_capture
 from smid.host.rdma import RdmaReader, exclusion
 from smid.host.root import Root
@@ -113,7 +114,7 @@ def test_a_snapshot_is_judged_the_same_saved_and_scrubbed():
     bench.port(NICS[3], state="DOWN")
     log = [LogRecord(f"NVRM: Xid (PCI:{GPUS[5][:-2]}): 92, pid=7, name=secret-model, Ch 1")]
     capture = Capture(snapshot=bench.snapshot, baseline=bench.state.baseline, log=log)
-    plain, scrubbed = dump_capture(capture), dump_capture(scrub(capture))
+    plain, scrubbed = dump_capture(capture), dump_capture(scrub(capture, Matcher(catalog().known).judge))
     expected = {("clique-mismatch", GPUS[0]), ("nvlink-down", GPUS[1]), ("port-down", NICS[3]), ("xid-92", GPUS[5])}
     for content in (plain, scrubbed):
         assert {(it.reason, it.pci) for it in judged(content).incidents} == expected

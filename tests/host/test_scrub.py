@@ -1,101 +1,234 @@
+import io
+import itertools
+import json
 import re
 
+import msgspec
 import pytest
+from msgspec import inspect
+from msgspec.structs import replace
 
-from smid.host.capture import dump_capture
+from smid.daemon.once import judge_capture
+from smid.demo.host import GPUS, NICS
+from smid.health.matcher import Matcher
+from smid.host.capture import dump_capture, load_capture
+from smid.host.logfile import SavedLog
 from smid.host.scrub import scrub
-from smid.model.baseline import Baseline, Part
 from smid.model.capture import Capture
-from smid.model.findings import Judgement
-from smid.model.gpu import DriverState, Fabric, FabricState, Gpu, Nvidia
 from smid.model.log import LogRecord
-from smid.model.pci import Kind
-from smid.model.snapshot import Machine, Nic, Npu, Process, Snapshot, Use
+from smid.model.settings import Expected
+from smid.model.snapshot import Disk, DiskSpace, Kubelet, Machine, Process, Sensor, Service, ServiceName, Snapshot, Use
+from tests.health.bench import Bench, catalog
 
-UUIDS = [f"GPU-5eca1e7{n}-1111-2222-3333-444455556666" for n in range(3)]
-CLUSTER, BOOT = "c1a55e70-aaaa-bbbb-cccc-ddddeeeeffff", "b007b007-aaaa-bbbb-cccc-ddddeeeeffff"
-GUID, SERIAL, NPU_SERIAL = "a088:c203:00ab:cdef", "1654922001234", "102398765432X"
-
-
-def capture(*messages, hostname="gpu-17.corp.example"):
-    fabric = Fabric(state=FabricState.COMPLETED, cluster_uuid=CLUSTER, clique=3)
-    gpus = [Gpu(pci=f"0000:1{n}:00.0", uuid=UUIDS[n], index=n, serial=f"{SERIAL}{n}", fabric=fabric) for n in (0, 1)]
-    parts = [
-        Part(gpus[0].id, Kind.GPU, uuid=UUIDS[0], serial=gpus[0].serial),
-        Part(gpus[1].id, Kind.GPU, uuid=UUIDS[2]),
-        Part("nic", Kind.NIC, uuid=GUID),
-        Part("npu", Kind.NPU, uuid=NPU_SERIAL),
-    ]
-    identity = {"machine-id": "feedfacefeedface"}
-    return Capture(
-        snapshot=Snapshot(
-            machine=Machine(hostname=hostname, boot_id=BOOT, identity=identity),
-            nvidia=Nvidia(state=DriverState.OK, gpus=tuple(gpus), detail=f"seen on {hostname}"),
-            nics=(Nic(name="mlx5_0", guid=GUID),),
-            npus=(Npu(pci="0000:c1:00.0", card=0, chip=0, index=0, serial=NPU_SERIAL),),
-            probes={"site": Judgement(judged={UUIDS[0]}, unknown={UUIDS[1]: f"card {NPU_SERIAL} is busy"})},
-        ),
-        baseline=Baseline(identity=identity, parts={part.id: part for part in parts}),
-        log=[LogRecord(message) for message in messages],
-    )
+SITE = {
+    "patterns": [{"name": "nfs", "match": r"nfs: server \S+ not responding"}, {"name": "eth", "match": r"eth\w+: down"}]
+}
 
 
-def test_nothing_that_names_the_machine_is_left():
-    log = (f"NVRM: GPU at PCI:0000:10:00: {UUIDS[0].upper()}", f"gpu-17 lost 0x{GUID.replace(':', '')}")
-    text = dump_capture(scrub(capture(*log))).decode().lower()
-    for secret in ("gpu-17", "corp", "5eca1e7", CLUSTER, BOOT, "00ab:cdef", "a088c203", SERIAL, NPU_SERIAL, "feedface"):
-        assert secret.lower() not in text
+def scrubbed(capture):
+    """As it is read back from its file."""
+    return load_capture(io.BytesIO(dump_capture(scrub(capture, Matcher(catalog(**SITE).known).judge))), "capture")
 
 
-def test_equal_stays_equal_and_different_stays_different():
-    clean = scrub(capture(f"NVRM: GPU at PCI:0000:10:00: {UUIDS[0]}", f"NVRM: GPU Board Serial Number: {SERIAL}0"))
-    snapshot, parts = clean.snapshot, clean.baseline.parts
-    kept, replaced = snapshot.gpus
-    assert (kept.uuid, kept.serial) == (parts[kept.id].uuid, parts[kept.id].serial)
-    assert len({kept.uuid, replaced.uuid, parts[replaced.id].uuid}) == 3
-    assert kept.fabric == replaced.fabric
-    assert (parts["nic"].uuid, parts["npu"].uuid) == (snapshot.nics[0].guid, snapshot.npus[0].serial)
-    assert snapshot.machine.identity == clean.baseline.identity
-    assert [record.message.split()[-1] for record in clean.log] == [kept.uuid, kept.serial]
+def judged(capture):
+    status = judge_capture(catalog(**SITE, expect=msgspec.to_builtins(capture.expected)), capture)
+    incidents = [(it.reason, it.subject, it.severity, it.action) for it in status.incidents]
+    return status.verdict, incidents, [(it.name, it.status) for it in status.checks]
 
 
-def test_two_runs_share_no_stand_in():
-    assert scrub(capture()).snapshot.gpus[0].serial != scrub(capture()).snapshot.gpus[0].serial
+def of_log(*messages):
+    return Capture(snapshot=Snapshot(), log=[LogRecord(it, number) for number, it in enumerate(messages)])
+
+
+def full(kind, text, field=""):
+    """A value with every field that the model has, and each member of every union, so none can be forgotten here."""
+    match kind:
+        case inspect.StrType():
+            return [text(field)]
+        case inspect.StructType():
+            fields = {it.name: full(it.type, text, f"{kind.cls.__name__}.{it.name}") for it in kind.fields}
+            most = max(map(len, fields.values()), default=1)
+            return [kind.cls(**{name: it[n % len(it)] for name, it in fields.items()}) for n in range(most)]
+        case inspect.UnionType():
+            return [value for member in kind.types for value in full(member, text, field)]
+        case inspect.DictType():
+            [key] = full(kind.key_type, text, f"{field}.key")
+            return [{key: value} for value in full(kind.value_type, text, field)]
+        case inspect.CollectionType():
+            collection = {inspect.ListType: list, inspect.SetType: set}.get(type(kind), tuple)
+            return [collection([item]) for item in full(kind.item_type, text, field)]
+        case inspect.EnumType():
+            return [next(iter(kind.cls))]
+        case inspect.LiteralType():
+            return [kind.values[0]]
+    return [{inspect.IntType: 1, inspect.FloatType: 1.0, inspect.BoolType: True, inspect.NoneType: None}[type(kind)]]
+
+
+def fields_that_keep(marker):
+    numbers = itertools.count(100)
+    fields = {}
+
+    def text(field):
+        fields[planted := marker.format(next(numbers))] = field
+        return planted
+
+    captures = full(inspect.type_info(Capture), text)
+    before, after = (b"".join(map(dump_capture, it)).decode() for it in (captures, map(scrubbed, captures)))
+    assert {"Nic.netdevs", "Finding.detail", "Judgement.unknown.key", "LogRecord.message"} <= set(fields.values())
+    assert all(planted in before for planted in fields)
+    return {field for planted, field in fields.items() if planted in after}
 
 
 @pytest.mark.parametrize(
-    "line",
+    "marker",
+    ["10.20.30.{}", "0c:42:a1:9f:0{}", "fe80::e42:a1ff:fe9f:{}", "gpu-{}.corp.example", "/home/alice{}", "x{}@acme"],
+)
+def test_no_field_keeps_an_address_or_a_path(marker):
+    assert fields_that_keep(marker) == set()
+
+
+def test_a_plain_word_stays_only_where_it_names_software():
+    assert fields_that_keep("acme{}") == {
+        *("PciDevice.driver", "Module.name", "Module.used_by", "Baseline.modules", "Expected.modules"),
+        *("Snapshot.probes.key", "Reason.name", "Reason.effect", "Reason.symptom_of"),
+        *("Baseline.services", "Sensor.kind", "Port.counters.key"),
+    }
+
+
+def test_a_field_that_the_model_gains_is_not_kept():
+    class Later(Snapshot, frozen=True):
+        owner: str = "acme"
+        tags: dict[str, tuple[str, ...]] = {}
+        raw: bytes = b"acme"
+        gpu: str = GPUS[0]
+
+    later = Later(pci=Bench().snapshot.pci, tags={"acme": ("acme",)})
+    clean = scrub(Capture(snapshot=later), Matcher([]).judge).snapshot
+    assert "acme" not in repr(clean)
+    assert (clean.tags, clean.gpu) == ({clean.owner: (clean.owner,)}, GPUS[0])
+
+
+def test_stand_ins_agree_within_a_file_and_never_between_two():
+    bench = Bench().normal()
+    capture = Capture(snapshot=bench.snapshot, baseline=bench.state.baseline)
+    one, other = scrubbed(capture), scrubbed(capture)
+    names = [(gpu.uuid, gpu.serial) for gpu in one.snapshot.gpus]
+    assert names == [(one.baseline.parts[id].uuid, one.baseline.parts[id].serial) for id in GPUS]
+    every = [name for it in (capture, one, other) for gpu in it.snapshot.gpus for name in (gpu.uuid, gpu.serial)]
+    assert len(set(every)) == len(every)
+
+
+def test_a_host_named_like_something_harmless_is_not_named():
+    bench = Bench().normal().set(machine=Machine(hostname="node1"))
+    clean = scrubbed(Capture(snapshot=bench.snapshot, baseline=bench.state.baseline))
+    assert "node1" in clean.baseline.numa
+    assert clean.snapshot.machine.hostname != "node1"
+
+
+def test_a_workload_keeps_only_its_kind():
+    holders = ("pod acme/llm-0", "user alice", "job acme")
+    uses = tuple(Use(gpu=GPUS[0], holder=it, processes=(Process(pid=7, name="acme"),)) for it in holders)
+    clean = scrubbed(Capture(snapshot=Snapshot(uses=uses)))
+    assert not re.search("acme|llm|alice", repr(clean))
+    assert [use.holder.split()[0] for use in clean.snapshot.uses] == ["pod", "user", "job"]
+
+
+@pytest.mark.parametrize("healthz", ["ok", "connection refused", "HTTP 500 acme refused", "HTTP 500 acme"])
+def test_faults_of_the_host_keep_their_reasons_and_subjects(healthz):
+    sensors = [Sensor(id=id, kind="fan", ok=True) for id in ("nct6775 fan2", "ipmi PS1 Status", "pmbus 3-0058")]
+    bench = (
+        Bench().set(sensors=tuple(sensors)).normal().unplug(GPUS[2]).port(NICS[1], state="DOWN").unload("nvidia_uvm")
+    )
+    bench.set(
+        sensors=tuple(replace(it, ok=False) for it in sensors),
+        disks=(Disk(id="/var/lib/kubelet", space=DiskSpace(total=1 << 40, free=0)),),
+        services=(Service(name=ServiceName.KUBELET, running=True),),
+        kubelet=Kubelet(healthz=healthz),
+    )
+    capture = Capture(snapshot=bench.snapshot, baseline=bench.state.baseline, expected=Expected(modules=("lustre",)))
+    subjects = {subject for _, subject, _, _ in judged(capture)[1]}
+    assert subjects >= {GPUS[2], NICS[1], "nvidia_uvm", "lustre", "/var/lib/kubelet", *(it.id for it in sensors)}
+    assert judged(scrubbed(capture)) == judged(capture)
+
+
+def test_real_gpus_keep_their_models_and_versions(data):
+    def told(capture):
+        return capture.snapshot.nvidia.driver_version, [(it.pci, it.name, it.vbios) for it in capture.snapshot.gpus]
+
+    for file in (data / "nvidia-smi-xml").rglob("*.xml"):
+        capture = load_capture(io.BytesIO(file.read_bytes()), file.name)
+        assert (told(scrubbed(capture)), judged(scrubbed(capture))) == (told(capture), judged(capture)), file
+
+
+@pytest.mark.parametrize(
+    ("message", "left"),
     [
-        "NVRM: Xid (PCI:0000:10:00): 43, pid=4242, name=SECRET, Ch 00000008",
-        "NVRM: GPU Board Serial Number: SECRET",
-        "CPU: 3 PID: 4242 Comm: SECRET Tainted: P",
-        "Out of memory: Killed process 4242 (SECRET) total-vm:1kB",
-        "Memory failure: 0x1234: Sending SIGBUS to SECRET:4242 due to hardware memory corruption",
-        "MCE: Killing SECRET:4242 due to hardware memory corruption fault at 7f00",
-        "SECRET[4242]: segfault at 0",
+        ("NVRM: Xid (PCI:0000:10:00): 43, pid=4242, name=acme, Ch 00000008", "NVRM: Xid (PCI:0000:10:00): 43"),
+        (
+            "NVRM: Xid (PCI:0000:10:00): 45, pid=4242, name=äcme, Ch 00000008 caused by previous Xid 79",
+            "NVRM: Xid (PCI:0000:10:00): 45, x=0, x=x, x 0 caused by previous Xid 79",
+        ),
+        (
+            "mlx5_core 0000:41:00.0 acme0: poll_health:792:(pid 0): Fatal error 3 detected",
+            "mlx5_core 0000:41:00.0 x: x_x:0:(pid 0): Fatal error 0 detected",
+        ),
+        ("Memory failure: 0x1234: Sending SIGBUS to acme:4242 due to", "Memory failure: 0x0: Sending SIGBUS"),
+        ("nfs: server 10.20.30.40 not responding, still trying", "nfs: server 0.0.0.0 not responding"),
+        ("ethacme: down", "ethx: down"),
+        ("NVRM: GPU Board Serial Number: 1654922001234", None),
+        ("IPv4: martian source 10.20.30.40 from 10.20.30.41, on dev acme0", None),
+        ("infiniband mlx5_0: add_roce_gid GID=fe80:0000:0000:0000:0e42:a1ff:fe9f:0001", None),
+        ("acme[4242]: segfault at 0", None),
     ],
 )
-def test_only_the_name_changes_in_a_log_line(line):
-    message = scrub(capture(line)).log[0].message
-    assert re.fullmatch(re.escape(line).replace("SECRET", "[0-9a-f]{16}"), message)
+def test_a_message_keeps_only_what_a_rule_needs(message, left):
+    assert [it.message for it in scrubbed(of_log(message)).log] == ([left] if left else [])
 
 
-@pytest.mark.parametrize("hostname", ["bus", "79", "GPU"])
-def test_a_host_named_like_a_word_does_not_change_a_fault(hostname):
-    line = "NVRM: Xid (PCI:0000:10:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
-    clean = scrub(capture(line, hostname=hostname))
-    assert clean.log[0].message == line
-    assert clean.snapshot.machine.hostname != hostname
+@pytest.mark.parametrize(
+    "report",
+    [
+        ["INFO: task acme:9 blocked for more than 120 seconds.", " uvm_x+0x1/0x2 [nvidia_uvm]"],
+        ["INFO: task acme:9 blocked for more than 120 seconds.", " </TASK>", " uvm_x+0x1/0x2 [nvidia_uvm]"],
+        ["{1}[Hardware Error]: event severity: info", "EDAC MC0: 1 UE on acme (APEI location: node:0)"],
+        ["{1}[Hardware Error]: event severity: fatal", "EDAC MC0: 1 UE on acme (APEI location: node:0)"],
+        [
+            "pcieport 0000:40:01.1: AER: Uncorrectable (Fatal) error message received from 0000:41:00.0",
+            "nvidia 0000:41:00.0: AER: can't recover (no error_detected callback)",
+        ],
+    ],
+)
+def test_a_heading_keeps_what_the_messages_under_it_need(report):
+    clean = scrubbed(of_log(*report))
+    assert len(clean.log) == 2
+    assert judged(clean) == judged(of_log(*report))
+    assert "acme" not in repr(clean)
 
 
-def test_holders_process_names_and_instances_are_replaced():
-    gpu = Gpu(pci="0000:18:00.0", uuid=UUIDS[0], index=0, name="H100", mig_uuids=(f"MIG-{CLUSTER}",))
-    uses = [Use(gpu=gpu.id, holder=holder) for holder in ("pod acme/llm-0", "pod acme/llm-0", "user alice")]
-    uses.append(Use(gpu=gpu.id, holder="job 4711", processes=(Process(pid=7, name="fold.py"),)))
-    snapshot = Snapshot(nvidia=Nvidia(state=DriverState.OK, gpus=(gpu,)), uses=tuple(uses))
-    scrubbed = scrub(Capture(snapshot=snapshot))
-    assert not re.search(f"acme|llm|alice|job 4711|fold|{CLUSTER}", dump_capture(scrubbed).decode())
-    holders = [use.holder for use in scrubbed.snapshot.uses]
-    assert [holder.split()[0] for holder in holders] == ["pod", "pod", "user", "job"]
-    assert holders[0] == holders[1]
-    assert scrubbed.snapshot.gpus[0].name == "H100"
+def test_every_labelled_and_recorded_message_is_judged_the_same(data):
+    texts = [json.loads(row)["line"] for row in (data / "kernel-lines.jsonl").read_text().splitlines()]
+    texts += [file.read_text() for folder in ("kernel-logs", "field-inputs") for file in (data / folder).rglob("*.log")]
+    severities = set()
+    for text in texts:
+        capture = Capture(snapshot=Snapshot(), log=list(SavedLog(io.BytesIO(text.encode()), catalog().keywords)))
+        clean = scrubbed(capture)
+        assert judged(clean) == judged(capture), text
+        names = set(re.findall(r"name=(\w{4,})", text))
+        assert names.isdisjoint(re.findall(r"\w+", msgspec.json.encode(clean.log).decode())), text
+        severities.update(severity for _, _, severity, _ in judged(clean)[1])
+    assert severities == {"degraded", "faulty"}
+
+
+def test_the_command_keeps_a_sites_findings_and_none_of_their_words(smid):
+    script = {"name": "mounts", "command": ["sh", "-c", "echo acme is at 10.20.30.40; exit 2"], "advice": "Call acme."}
+    smid.configure(scripts=[script], **SITE)
+    smid.tree.add_nic("mlx5_0", NICS[0])
+    smid.tree.kmsg("nfs: server acme not responding")
+    smid.tree.kmsg("acme0: link 0c:42:a1:9f:00:01 has 10.20.30.40")
+    smid.xid(1, 79, "pid=7, name=acme, GPU has fallen off the bus.")
+    found = []
+    for options in ([], ["--scrub"]):
+        smid.do("snapshot", file := smid.folder / "saved.json", *options)
+        assert bool(re.search(r"acme|10\.20\.30|0c:42|gpu-17", file.read_text())) != bool(options)
+        found.append({(it["reason"], it["subject"]) for it in smid.json("check", "--from", file)["incidents"]})
+    assert found == [{("mounts-critical", ""), ("nfs", ""), ("xid-79", smid.gpus[1])}] * 2
