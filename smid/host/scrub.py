@@ -19,7 +19,7 @@ from .scrub_log import Judge, scrub_log
 def scrub(capture: Capture, judge: Judge) -> Capture:
     """Equal texts stay equal and different ones different, so the result is judged the same."""
     rest, key = replace(capture, log=[]), secrets.token_bytes(32)  # never saved, so trying every serial finds nothing
-    kept = {""}
+    kept: set[str] = set()
 
     def collect(field: str, text: str) -> str:
         if field in HARMLESS and HARMLESS[field].fullmatch(text):
@@ -27,9 +27,7 @@ def scrub(capture: Capture, judge: Judge) -> Capture:
         return text
 
     def change(field: str, text: str) -> str:
-        # What one field shows anyway stays in the others too, or it would no longer compare equal. A host called
-        # "node1" is named after no NUMA node, though.
-        if text in kept and not (text and field == "Machine.hostname"):
+        if not text or (field in HARMLESS and text in kept):
             return text
         part = HARMLESS_PART[field].search(text) if field in HARMLESS_PART else None
         return f"{part[0]} {_stand_in(key, text)}" if part else _stand_in(key, text)

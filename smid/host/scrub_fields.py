@@ -1,4 +1,8 @@
-"""The text in a capture that is known to be harmless: by field, and by the shape that it has there."""
+"""What a scrubbed capture keeps of each field of text. Numbers, flags and smid's own enums name nobody, and stay.
+
+A field is `Class.field`, and the keys of a mapping are `Class.field.key`. One that is not listed gets a stand-in, and
+a test asks for it to be put in `_SHAPES` or in `REPLACED`.
+"""
 
 import re
 
@@ -15,13 +19,14 @@ _RDMA = r"(?:mlx[45]_(?:bond_)?|efa_|rxe|siw|irdma|bnxt_re|hfi1_)\d+|(?:ib|roce|
 _SENSOR = r"ipmi [ -~]{1,20}|\w+(?: [\w.:-]+)? fan\d+|\w*(?:ps|pmbus|pfe|fsp|ym2)\w*(?: [\w.:-]+)?"
 _FOLDERS = "var|lib|log|kubelet|containerd|docker|tmp|home|opt|mnt|data|scratch|local|raid|nvme|shared|dev|shm"
 
-# A key of a mapping is `Class.field.key`. Hardware, firmware, drivers or smid itself fill all of these, but for
-# the names of modules and checks, without which a verdict would not say what is wrong.
+# The text stays if it has this shape, or if another of these fields shows it anyway. Hardware, firmware, drivers or
+# smid itself fill all of them, but for the names of modules and checks, without which a verdict would say nothing.
 _SHAPES = {
     "Capture.format": FORMAT,
     "Machine.kernel": rf"\d\.\d+\.\d+(?:-\d+(?:[-._](?:\d+|generic|nvidia|aws|azure|gcp|el\d+|x86|a(?:md|arch|rm)64))*)?",
     "Machine.identity.key Baseline.identity.key": "machine-id|product_uuid",
     "PciDevice.address Hop.address Gpu.pci UnreadGpu.pci Nic.pci Npu.pci Use.gpu Finding.subject": _DEVICE,
+    "Baseline.parts.key Judgement.judged Judgement.first_look Judgement.unknown.key": _DEVICE,
     "NvLink.remote Part.pcie.key": rf"{_DEVICE}|switch|nvml",
     "Part.id Part.name Nic.name Snapshot.excluded": rf"{_DEVICE}|{_RDMA}",
     "PciDevice.model": r"[0-9a-f]{4}:[0-9a-f]{4}",
@@ -43,6 +48,15 @@ _SHAPES = {
     "Kubelet.healthz Kubelet.api_path": "ok|connection refused|timed out",
 }
 HARMLESS = {field: re.compile(shape, re.ASCII) for fields, shape in _SHAPES.items() for field in fields.split()}
+
+# Equal texts get equal stand-ins, so these can still be compared with each other.
+REPLACED = {
+    *("Machine.hostname", "Machine.boot_id", "Machine.identity", "Baseline.identity", "Fabric.cluster_uuid"),
+    *("Gpu.uuid", "Gpu.mig_uuids", "Gpu.serial", "Npu.serial", "Part.uuid", "Part.serial", "Nic.guid", "Nic.netdevs"),
+    *("Use.holder", "Process.name"),
+    *("Unknown.cause", "Nvidia.detail", "Sensor.detail"),
+    *("Judgement.unknown", "Finding.detail", "Reason.summary", "Reason.advice"),
+}
 
 # What stays beside the stand-in, since a check or a reader goes by it.
 HARMLESS_PART = {

@@ -64,7 +64,8 @@ def _least(message: str, effects: list[Callable[[str], object]]) -> str:
     message = first_alike((message[: word.end()] for word in _WORD.finditer(message)), message)
     for word in reversed(list(_WORD.finditer(message))):
         blanks = "0" if word[0].isdigit() else "x0"
-        # A rule may need only a word's start, as of `0x…` or `eth…`.
-        starts = range(word.start(), word.end())
-        message = first_alike((message[:at] + it + message[word.end() :] for at in starts for it in blanks), message)
+        # A rule may need only a word's start, as of `0x…` or `eth…`, or its length, as of a MAC address's.
+        cuts = [(at, size) for at in range(word.start(), word.end()) for size in (1, word.end() - at)]
+        blanked = (message[:at] + blank * size + message[word.end() :] for at, size in cuts for blank in blanks)
+        message = first_alike(blanked, message)
     return message

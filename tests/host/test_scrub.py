@@ -14,15 +14,27 @@ from smid.health.matcher import Matcher
 from smid.host.capture import dump_capture, load_capture
 from smid.host.logfile import SavedLog
 from smid.host.scrub import scrub
+from smid.host.scrub_fields import HARMLESS, REPLACED
 from smid.model.capture import Capture
 from smid.model.log import LogRecord
 from smid.model.settings import Expected
-from smid.model.snapshot import Disk, DiskSpace, Kubelet, Machine, Process, Sensor, Service, ServiceName, Snapshot, Use
+from smid.model.snapshot import (
+    Disk,
+    DiskSpace,
+    Kubelet,
+    Machine,
+    Nic,
+    Process,
+    Sensor,
+    Service,
+    ServiceName,
+    Snapshot,
+    Use,
+)
 from tests.health.bench import Bench, catalog
 
-SITE = {
-    "patterns": [{"name": "nfs", "match": r"nfs: server \S+ not responding"}, {"name": "eth", "match": r"eth\w+: down"}]
-}
+PATTERNS = {"nfs": r"nfs: server \S+ not responding", "eth": r"eth\w+: down", "arp": r"arp: (\w\w:){5}\w\w moved"}
+SITE = {"patterns": [{"name": name, "match": match} for name, match in PATTERNS.items()]}
 
 
 def scrubbed(capture):
@@ -62,6 +74,14 @@ def full(kind, text, field=""):
         case inspect.LiteralType():
             return [kind.values[0]]
     return [{inspect.IntType: 1, inspect.FloatType: 1.0, inspect.BoolType: True, inspect.NoneType: None}[type(kind)]]
+
+
+def test_every_field_of_text_is_listed_as_harmless_or_as_replaced():
+    """A new field goes in one of the two lists in smid/host/scrub_fields.py."""
+    fields = {"Capture.format"}
+    full(inspect.type_info(Capture), lambda field: fields.add(field) or "")
+    assert fields - {"LogRecord.message"} == HARMLESS.keys() | REPLACED
+    assert REPLACED.isdisjoint(HARMLESS)
 
 
 def fields_that_keep(marker):
@@ -105,7 +125,8 @@ def test_a_field_that_the_model_gains_is_not_kept():
     later = Later(pci=Bench().snapshot.pci, tags={"acme": ("acme",)})
     clean = scrub(Capture(snapshot=later), Matcher([]).judge).snapshot
     assert "acme" not in repr(clean)
-    assert (clean.tags, clean.gpu) == ({clean.owner: (clean.owner,)}, GPUS[0])
+    assert clean.tags == {clean.owner: (clean.owner,)}
+    assert clean.gpu != GPUS[0]
 
 
 def test_stand_ins_agree_within_a_file_and_never_between_two():
@@ -118,11 +139,16 @@ def test_stand_ins_agree_within_a_file_and_never_between_two():
     assert len(set(every)) == len(every)
 
 
-def test_a_host_named_like_something_harmless_is_not_named():
-    bench = Bench().normal().set(machine=Machine(hostname="node1"))
+def test_a_name_that_looks_like_something_harmless_is_replaced_too():
+    nic = Nic(name="ibp24s0", netdevs=("ibp24s0",))
+    use = Use(gpu=GPUS[0], holder="job 7", processes=(Process(pid=7, name="nvidia"),))
+    bench = Bench().normal().set(machine=Machine(hostname="node1"), nics=(nic,), uses=(use,))
     clean = scrubbed(Capture(snapshot=bench.snapshot, baseline=bench.state.baseline))
-    assert "node1" in clean.baseline.numa
-    assert clean.snapshot.machine.hostname != "node1"
+    [nic], [use] = clean.snapshot.nics, clean.snapshot.uses
+    assert {"node1", "ibp24s0", "nvidia"} <= {*clean.baseline.numa, nic.name, *clean.baseline.modules}
+    assert {"node1", "ibp24s0", "nvidia"}.isdisjoint(
+        {clean.snapshot.machine.hostname, *nic.netdevs, use.processes[0].name}
+    )
 
 
 def test_a_workload_keeps_only_its_kind():
@@ -175,6 +201,7 @@ def test_real_gpus_keep_their_models_and_versions(data):
         ("Memory failure: 0x1234: Sending SIGBUS to acme:4242 due to", "Memory failure: 0x0: Sending SIGBUS"),
         ("nfs: server 10.20.30.40 not responding, still trying", "nfs: server 0.0.0.0 not responding"),
         ("ethacme: down", "ethx: down"),
+        ("arp: 0c:42:a1:9f:7b:01 moved", "arp: xx:00:xx:xx:xx:00 moved"),
         ("NVRM: GPU Board Serial Number: 1654922001234", None),
         ("IPv4: martian source 10.20.30.40 from 10.20.30.41, on dev acme0", None),
         ("infiniband mlx5_0: add_roce_gid GID=fe80:0000:0000:0000:0e42:a1ff:fe9f:0001", None),
