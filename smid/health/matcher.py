@@ -1,12 +1,11 @@
 """Puts one log's messages, in order, to the rules that read them."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 from ..model.findings import Finding, Recovery
 from ..model.log import LogRecord, Source
 from .check import Check, Context, LogRule
-from .user_text import starts_with_a_name
+from .user_text import could_be_a_name, drivers_words
 
 # How far a report reaches from its heading. A slow console stretches a stack trace over seconds.
 _REPORT_LINES, _REPORT_SECONDS = 200, 5
@@ -45,18 +44,16 @@ class Matcher:
         context = Context(driver, heading)
         results: list[Result] = []
         is_heading = False
-        for check, rule in self._rules_for(message):
-            results += [(check, rule, result) for result in rule.judge(message, context)]
-            is_heading |= bool(rule.heading and rule.heading.match(message))
-        return results, is_heading
-
-    def _rules_for(self, message: str) -> Iterator[tuple[Check, LogRule]]:
-        """smid's own rules read drivers' messages. One that starts with a user's words is none, whatever it says."""
-        for check, rule in self._site_rules if starts_with_a_name(message) else self._rules:
-            for word in rule.keywords:  # `any` would cost more than most rules do
-                if word in message:
-                    yield check, rule
+        words = drivers_words(message)
+        for check, rule in self._site_rules if words is None else self._rules:
+            text = message if words is None or check.advisory else words  # a site's rule masks for itself
+            for keyword in rule.keywords:  # `any` would cost more than most rules do
+                if keyword in text:
+                    if check.advisory or not could_be_a_name(text):
+                        results += [(check, rule, result) for result in rule.judge(text, context)]
+                    is_heading |= bool(rule.heading and rule.heading.match(text))
                     break
+        return results, is_heading
 
 
 def _follows(record: LogRecord, heading: LogRecord) -> bool:

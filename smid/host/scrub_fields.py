@@ -17,13 +17,14 @@ _PHRASE = r"[A-Za-z]+(?::? [A-Za-z]+)*"
 # An RDMA device may be renamed after anything, its GUID included. These are the kernel's names, and udev's by slot.
 _RDMA = r"(?:mlx[45]_(?:bond_)?|efa_|rxe|siw|irdma|bnxt_re|hfi1_)\d+|(?:ib|roce|rdma)(?:[Ppsfo]\d{1,5})+"
 _SENSOR = r"ipmi [ -~]{1,20}|\w+(?: [\w.:-]+)? fan\d+|\w*(?:ps|pmbus|pfe|fsp|ym2)\w*(?: [\w.:-]+)?"
+_FLAVOURS = r"generic|nvidia|aws|azure|gcp|el\d+|x86|amd64|aarch64|arm64"
 _FOLDERS = "var|lib|log|kubelet|containerd|docker|tmp|home|opt|mnt|data|scratch|local|raid|nvme|shared|dev|shm"
 
 # The text stays if it has this shape, or if another of these fields shows it anyway. Hardware, firmware, drivers or
 # smid itself fill all of them, but for the names of modules and checks, without which a verdict would say nothing.
 _SHAPES = {
     "Capture.format": FORMAT,
-    "Machine.kernel": rf"\d\.\d+\.\d+(?:-\d+(?:[-._](?:\d+|generic|nvidia|aws|azure|gcp|el\d+|x86|a(?:md|arch|rm)64))*)?",
+    "Machine.kernel": rf"\d\.\d+\.\d+(?:-\d+(?:[-._](?:\d+|{_FLAVOURS}))*)?",
     "Machine.identity.key Baseline.identity.key": "machine-id|product_uuid",
     "PciDevice.address Hop.address Gpu.pci UnreadGpu.pci Nic.pci Npu.pci Use.gpu Finding.subject": _DEVICE,
     "Baseline.parts.key Judgement.judged Judgement.first_look Judgement.unknown.key": _DEVICE,
