@@ -53,7 +53,7 @@ def scrub_log(log: Iterable[LogRecord], judge: Judge, driver: str | None) -> lis
     return scrubbed[::-1]
 
 
-def _least(message: str, effects: list[Callable[[str], object]]) -> str:
+def _least(message: str, effects: Sequence[Callable[[str], object]]) -> str:
     """The shortest start of the message that has the same effects, with `x` or `0` for each word that can be spared."""
     wanted = [effect(message) for effect in effects]
 
