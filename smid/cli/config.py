@@ -10,6 +10,7 @@ from ..health.catalog import Catalog
 from ..host.settings_file import DEFAULT_PATH, load_settings
 from ..model.settings import encode_setting
 from ..outputs import urls
+from ..outputs.secrets import is_url
 from .common import config_path_option, json_option, print_json
 
 
@@ -35,6 +36,8 @@ def config(config: Path | None, as_json: bool, verb: str) -> None:
     shown = msgspec.to_builtins(catalog.settings, enc_hook=encode_setting)
     if alerts := shown["alerts"]:
         alerts["alertmanager"] = [urls.shown(url) for url in alerts["alertmanager"]]
+        if is_url(Path(alerts["webhook_url_file"] or "")):
+            alerts["webhook_url_file"] = urls.HIDDEN
     if search := shown["elasticsearch"]:
         search["url"] = urls.shown(search["url"])
     for check in catalog.known:

@@ -8,8 +8,15 @@ from ..model.errors import SmidError
 _LONGEST = 16384
 
 
+def is_url(path: Path) -> bool:
+    """Whether the secret itself was put where its file's name belongs."""
+    return not {"http:", "https:"}.isdisjoint(path.parts)
+
+
 def read_secret(path: Path) -> str:
     """A file that does not exist stands for the systemd credential of the same name, if there is one."""
+    if is_url(path):
+        raise SmidError("a URL stands in place of a file's name; put the URL in a file, and name that")
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     try:
         if credentials and not path.exists() and Path(credentials, path.name).exists():

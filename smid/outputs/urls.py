@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote, unquote_plus
 
-_HIDDEN = "…"
+HIDDEN = "…"
 # With an @ further on, what looks like the host may be a user's name, and the port the start of a password.
 _ORIGIN = re.compile(r"https?://(?:\[[\w:.%]+\]|[\w.-]+)(?::\d+)?(?=[/?#][^@]*$|$)")
 
@@ -11,8 +11,8 @@ _ORIGIN = re.compile(r"https?://(?:\[[\w:.%]+\]|[\w.-]+)(?::\d+)?(?=[/?#][^@]*$|
 def shown(url: str) -> str:
     """`https://host:9093/…` for a URL with a path or a query."""
     if not (origin := _ORIGIN.match(url)):
-        return f"{'https' if url.startswith('https:') else 'http'}://{_HIDDEN}"
-    return f"{origin[0]}/{_HIDDEN}" if url[origin.end() :].strip("/") else origin[0]
+        return f"{'https' if url.startswith('https:') else 'http'}://{HIDDEN}"
+    return f"{origin[0]}/{HIDDEN}" if url[origin.end() :].strip("/") else origin[0]
 
 
 def hide(text: str, url: str) -> str:
@@ -24,7 +24,7 @@ def hide(text: str, url: str) -> str:
     if not pieces:
         return text
     # Percent-encoding puts a digit or a letter straight before a piece.
-    return re.sub(rf"(?i)(?:(?<![^\W_])|(?<=%\w\w))(?:{'|'.join(pieces)})(?![^\W_])", _HIDDEN, text)
+    return re.sub(rf"(?i)(?:(?<![^\W_])|(?<=%\w\w))(?:{'|'.join(pieces)})(?![^\W_])", HIDDEN, text)
 
 
 def split_query(url: str) -> tuple[str, str]:

@@ -7,7 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+import tomli_w
 
+from smid.host.settings_file import load_settings
 from smid.model.errors import SmidError
 from smid.model.settings import ElasticsearchSettings
 from smid.outputs.alertmanager import AlertmanagerOutput
@@ -117,16 +119,30 @@ def test_no_answer_to_a_single_event_quotes_the_url(gateway, store, caplog):
     assert "hush" not in f"{failure.value} {caplog.text}"
 
 
-def test_nothing_that_a_failing_daemon_leaves_or_shows_has_a_token(smid, gateway):
+@pytest.mark.parametrize("url", ["https://me:hush@127.0.0.1", "https://127.0.0.1?hush", "127.0.0.1/hush", ["hush"]])
+def test_a_url_that_the_settings_refuse_is_not_quoted(tmp_path, url):
+    for table in ({"alerts": {"alertmanager": [url]}}, {"alerts": {"url": url}}, {"elasticsearch": {"url": url}}):
+        (file := tmp_path / "smid.toml").write_text(tomli_w.dumps(table))
+        with pytest.raises(SmidError) as failure:
+            load_settings(file)
+        assert "hush" not in str(failure.value)
+
+
+@pytest.mark.parametrize("in_its_file", [True, False], ids=["webhook in its file", "webhook in place of its file"])
+def test_nothing_that_a_failing_daemon_leaves_or_shows_has_a_token(smid, gateway, in_its_file):
     gateway.manner, url = "refuses", gateway.url + TAIL
     (smid.folder / "hook").write_text(url)
-    smid.configure(alerts={"alertmanager": [url], "webhook_url_file": "hook"}, elasticsearch={"url": url})
+    alerts = {"alertmanager": [url], "webhook_url_file": "hook" if in_its_file else url}
+    smid.configure(alerts=alerts, elasticsearch={"url": url})
     smid.start()
     smid.xid(0, 79)
     until(lambda: smid.status()["problems"].keys() == {"alertmanager", "elasticsearch", "webhook"})
     smid.do("report", "-o", smid.folder / "report.html")
     results = [smid.run(*it) for it in (["status"], ["status", "--json"], ["config"], ["config", "--json"])]
+    results.append(smid.run("events", "--cluster"))
     smid.stop()
     files = [smid.log, smid.folder / "report.html", *(it for it in (smid.folder / "state").rglob("*") if it.is_file())]
-    assert all(f"{gateway.server_port}" in it.stdout and "hush" not in it.stdout + it.stderr for it in results)
+    assert all(
+        f"{gateway.server_port}" in said and "hush" not in said for said in (it.stdout + it.stderr for it in results)
+    )
     assert [file for file in files if b"hush" in file.read_bytes()] == []
