@@ -80,9 +80,14 @@ _QUOTES_A_VERSION = ("NVRM: API mismatch", "NVRM: has the version ")
 _VERSION = re.compile(r"version \d+(?:\.\d+)+")
 
 
+def starts_with_a_name(message: str) -> bool:
+    """Whether a user chose the first characters, where a driver's message has the driver's name."""
+    return _lead(message) is not None
+
+
 def drivers_words(message: str) -> str | None:
-    """What smid's own rules may read. None if a user chose the start, where a driver would put its own name."""
-    if _lead(message):
+    """What smid's own rules may read. None if the message is no driver's."""
+    if starts_with_a_name(message):
         return None
     if message.startswith(_QUOTES_A_VERSION):
         return " ".join([message[: len(_QUOTES_A_VERSION[0])], *_VERSION.findall(message)])
