@@ -18,7 +18,6 @@ T = TypeVar("T")
 
 _ACCEPT = "If it is meant to be so: smid baseline accept."
 _CAPPED = 0.9  # of the siblings' limit
-_DISPLAY_SERVERS = {"X", "Xorg", "Xwayland", "gnome-shell"}
 
 ECC_OFF = Reason(
     "gpu-ecc-off",
@@ -113,13 +112,12 @@ def strays(seen: Seen) -> Iterator[Finding]:
     for gpu in seen.snapshot.gpus:
         seen.judge(uses, gpu.id)
         outside = [use for use in uses if use.gpu == gpu.id and use.holder.startswith("user ")]
-        if named := [
-            f"{process.name} (pid {process.pid}, {use.holder})"
-            for use in outside
-            for process in use.processes
-            if process.name not in _DISPLAY_SERVERS
-        ]:
-            yield STRAY.on(gpu, listed(named, 3), severity=None if scheduled else Severity.INFO)
+        if named := [f"{it.name}, pid {it.pid}, of {use.holder}" for use in outside for it in use.processes]:
+            yield STRAY.on(
+                gpu,
+                "; ".join(named[:3]) + "; and more" * (len(named) > 3),
+                severity=None if scheduled else Severity.INFO,
+            )
 
 
 RULES = (ecc_mode, power_limit, vbios, mig_layout, strays)

@@ -101,9 +101,9 @@ def remove_folder(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def remove_state(folder: Path, database: str) -> None:
+def remove_state(folder: Path, *names: str) -> None:
     """Only smid's own files, since the settings may name a folder that holds others."""
-    for file in [*folder.glob(f"{database}*"), folder / "lock"]:
+    for file in [*(file for name in names for file in folder.glob(f"{name}*")), folder / "lock"]:
         file.unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()

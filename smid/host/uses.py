@@ -17,6 +17,7 @@ from .pods import Pods
 from .root import Root
 
 _MONITORS = DAEMONS | {"dcgmi", "gpud", "npu-exporter", "npu-smi", "nvidia-smi", "nvidia_gpu_expo", "nvitop", "nvtop"}
+_NO_WORKLOADS = _MONITORS | {"X", "Xorg", "Xwayland", "gnome-shell"}
 _SCAN_EVERY = 60.0
 _UID = re.compile(r"^Uid:\s*(\d+)", re.MULTILINE)
 _MPS_PIPES = "run/nvidia/mps/nvidia.com"  # of NVIDIA's device plugin, with a folder for each resource
@@ -60,7 +61,7 @@ class UseReader:
         for gpu, device in self._devices.items():
             for pid in self._search(device) if device.pids is None else device.pids:
                 name = printable(sysfs.peek(f"{self._proc}/{pid}/comm"), 64)
-                if name and name not in _MONITORS:
+                if name and name not in _NO_WORKLOADS:
                     key = (gpu, pid, name)
                     if owner := self._owners.get(key) or self._confirmed_owner(pid, device):
                         owners[key] = owner

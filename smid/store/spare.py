@@ -9,23 +9,23 @@ import msgspec
 from ..model.baseline import Baseline, Start
 from ..model.state import State
 
-_FILE_NAME = "baseline.json"
+FILE_NAME = "baseline.json"
 
 
 def keep(folder: Path, baseline: bytes) -> None:
-    draft = folder / f"{_FILE_NAME}.new"
+    draft = folder / f"{FILE_NAME}.new"
     with suppress(OSError):  # the database has it
         with draft.open("wb") as file:
             file.write(baseline)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(folder / _FILE_NAME)
+        draft.replace(folder / FILE_NAME)
 
 
 def recover(folder: Path) -> State | None:
     """A state that knows only the hardware. Which of the log's faults were mended is lost, so it starts anew."""
     try:
-        baseline = msgspec.json.decode((folder / _FILE_NAME).read_bytes(), type=Baseline)
+        baseline = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=Baseline)
     except (OSError, ValueError):
         return None
     baseline.since = Start()

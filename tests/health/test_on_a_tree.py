@@ -103,9 +103,10 @@ def test_the_bridges_of_an_hgx_b200_are_its_switches_and_no_rails(smid):
 def test_a_stray_process_is_named_with_its_pid(smid):
     pod = smid.tree.add_gpu_process("train", "nvidia1", cgroup=smid.tree.add_pod("ml/train-0", smid.nvml.uuid(1)))
     pid = smid.tree.add_gpu_process("python", "nvidia2", uid=1000)
+    smid.nvml.set(0, pids=[smid.tree.add_gpu_process("Xorg", "nvidia0")])
     smid.nvml.set(1, pids=[pod])
     smid.nvml.set(2, pids=[pid])
-    named = f"python (pid {pid}, user 1000)"
+    named = f"python, pid {pid}, of user 1000"
     assert named in " ".join(smid.do("check").split())
     smid.tree.add_service("kubelet")
     (incident,) = smid.json("check")["incidents"]
