@@ -1,15 +1,16 @@
 """Are the GPUs all there, and does the driver answer for each?"""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from smid.health.check import Check, rule
+from smid.health.check import Check, Context, LogRule, rule
 from smid.health.seen import Seen
-from smid.model.findings import Action, Finding, Reason, Severity
-from smid.model.gpu import DRIVER, DriverState, GpuError, Nvidia
-from smid.model.pci import Kind
-from smid.model.reading import Unknown, Unsupported
+from smid.model.findings import Action, Clears, Finding, Reason, Severity
+from smid.model.gpu import DRIVER, DriverState, Gpu, GpuError, Nvidia, UnreadGpu
+from smid.model.pci import PCI_PATTERN, Kind, pci_address
+from smid.model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
 
 from .xid_recovery import asking, recovery_action
 
@@ -89,7 +90,16 @@ INTERRUPT = Reason(
     "Reboot. If it stays, check the firmware's interrupt settings.",
     after=15,
 )
-_ERRORS = {GpuError.CORRUPTED_INFOROM: INFOROM, GpuError.INSUFFICIENT_POWER: POWER, GpuError.IRQ_ISSUE: INTERRUPT}
+UNPOWERED = Reason(
+    "nvrm-power-cable",
+    Severity.FAULTY,
+    Action.INSPECT,
+    "The driver will not start the GPU, whose power cables are not all connected.",
+    POWER.advice,
+    clears=Clears.BOOT,
+)
+_REFUSALS = {GpuError.INSUFFICIENT_POWER: POWER, GpuError.IRQ_ISSUE: INTERRUPT}
+_UNPOWERED = re.compile(rf"NVRM: (?:GPU\d+ )?GPU ({PCI_PATTERN}): GPU does not have the necessary power cables")
 
 
 @rule(MISSING, TOO_FEW)
@@ -120,19 +130,27 @@ def presence(seen: Seen) -> Iterator[Finding]:
         yield TOO_FEW.on("", f"{len(present)} of {seen.expected.gpus}")
 
 
-@rule(LOST, UNLISTED)
+def _blame(gpu: UnreadGpu, subject: str) -> Finding:
+    reason = _REFUSALS[gpu.fault] if gpu.fault else LOST
+    return reason.on(subject, f"GPU {gpu.index}: {gpu.error}" if not subject else "" if gpu.fault else gpu.error)
+
+
+@rule(LOST, UNLISTED, *_REFUSALS.values())
 def contact(seen: Seen) -> Iterator[Finding]:
-    """NVML against the bus. A lost GPU may give an error, or just drop out of NVML's count."""
-    answering = {gpu.id for gpu, _ in seen.each_gpu(lambda gpu: True)}
+    """NVML against the bus. A broken GPU may give an error, or just drop out of NVML's count."""
+    answering = set()
+    for gpu, errors in seen.each_gpu(lambda gpu: gpu.errors):
+        answering.add(gpu.id)
+        yield from (_REFUSALS[error].on(gpu) for error in errors if error in _REFUSALS)
     nvidia = seen.snapshot.nvidia
     if not (isinstance(nvidia, Nvidia) and nvidia.state is DriverState.OK):
         return
     devices, parts = seen.snapshot.on_bus(Kind.GPU), seen.baseline.parts
     models = {device.model for device in devices if device.id in answering}
-    lost = [gpu for gpu in nvidia.unread if gpu.lost]
+    broken = [gpu for gpu in nvidia.unread if gpu.lost or gpu.fault]
     named = {gpu.pci for gpu in nvidia.unread}
-    yield from (LOST.on(gpu.pci, gpu.error) for gpu in lost if gpu.pci)
-    nameless = [gpu for gpu in lost if not gpu.pci]
+    yield from (_blame(gpu, gpu.pci) for gpu in broken if gpu.pci)
+    nameless = [gpu for gpu in broken if not gpu.pci]
 
     silent = []
     for device in devices:
@@ -141,18 +159,20 @@ def contact(seen: Seen) -> Iterator[Finding]:
         elif device.id not in answering | named:
             # Another model under another driver, such as an old card for the console, is none of NVML's business.
             foreign = answering and device.driver != "nvidia" and device.model not in models
-            silent += [] if foreign and not parts[device.id].uuid else [device]
-    for device in silent:
-        if len(nameless) == len(silent):
-            yield LOST.on(device, nameless[0].error)
-        elif nvidia.confined or not (answering or nameless or parts[device.id].uuid):
-            seen.need(Unknown("it is on the PCI bus, but NVML does not show it to smid"), device.id)
-        else:
-            yield UNLISTED.on(device)
-    gone = len(seen.baseline.of_kind(Kind.GPU)) > len(devices) > 0
-    if nameless and not silent and not gone:
-        yield LOST.on("", f"GPU {nameless[0].index}: {nameless[0].error}")
-    elif answering:
+            silent += [] if foreign and not parts[device.id].uuid else [device.id]
+    if len(nameless) == len(silent):
+        yield from map(_blame, nameless, sorted(silent))  # NVML counts in the bus's order
+    else:
+        refused = [gpu for gpu in nameless if gpu.fault]
+        for address in silent:
+            # Any of them may be the one with a loose cable, which no reboot mends.
+            if refused or nvidia.confined or not (answering or nameless or parts[address].uuid):
+                seen.need(Unknown("it is on the PCI bus, but NVML does not show it to smid"), address)
+            else:
+                yield UNLISTED.on(address)
+        gone = len(seen.baseline.of_kind(Kind.GPU)) > len(devices) > 0
+        yield from (_blame(gpu, "") for gpu in (refused if silent or gone else nameless))
+    if answering:
         seen.judge(True)
 
 
@@ -179,10 +199,23 @@ def recovery(seen: Seen) -> Iterator[Finding]:
             yield asking(RECOVERY, value).on(gpu, name, severity=severity, action=action)
 
 
-@rule(*_ERRORS.values())
-def errors(seen: Seen) -> Iterator[Finding]:
-    for gpu, found in seen.each_gpu(lambda gpu: gpu.errors):
-        yield from (_ERRORS[error].on(gpu) for error in found if error in _ERRORS)
+@rule(INFOROM)
+def inforom(seen: Seen) -> Iterator[Finding]:
+    def corrupted(gpu: Gpu) -> Reading[bool]:
+        return GpuError.CORRUPTED_INFOROM in gpu.errors or (UNSUPPORTED if gpu.inforom_pending else False)
+
+    yield from (INFOROM.on(gpu) for gpu, found in seen.each_gpu(corrupted) if found)
 
 
-CHECK = Check("gpu", "gpu", rules=(presence, contact, driver, recovery, errors))
+def unpowered(message: str, context: Context) -> Iterator[Finding]:
+    """Such a GPU may drop out of NVML's count, and then only this line shows that a reboot is of no use."""
+    if (match := _UNPOWERED.match(message)) and (pci := pci_address(match[1])):
+        yield UNPOWERED.on(pci)
+
+
+CHECK = Check(
+    "gpu",
+    "gpu",
+    rules=(presence, contact, driver, recovery, inforom),
+    log_rules=(LogRule("power", ("NVRM: ",), unpowered, (UNPOWERED,)),),
+)

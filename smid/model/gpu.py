@@ -1,5 +1,6 @@
 """What NVML says of the driver and of each GPU."""
 
+import re
 from enum import IntFlag, StrEnum
 
 from .pci import Link
@@ -91,6 +92,13 @@ class GpuError(StrEnum):
     IRQ_ISSUE = "interrupt problem"
 
 
+# In smid's words, in NVML's, and in those of nvidia-smi.
+_HANDLE_ERRORS = {
+    GpuError.INSUFFICIENT_POWER: re.compile(r"insufficient(?:ly| external)? power", re.IGNORECASE),
+    GpuError.IRQ_ISSUE: re.compile(r"interrupt (?:problem|request issue)|GPU interrupts", re.IGNORECASE),
+}
+
+
 class Gpu(Value, frozen=True, kw_only=True):
     pci: str
     uuid: str
@@ -100,6 +108,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     vbios: str | None = None
     minor: int | None = None
     errors: tuple[GpuError, ...] = ()
+    inforom_pending: bool = False  # its validation has not ended, so `errors` may lack a corrupted infoROM
     recovery_action: Reading[int] = UNSUPPORTED  # NVML's numbering, which Xid 154 shares
     mig: Reading[bool] = UNSUPPORTED
     mig_profiles: tuple[str, ...] = ()  # one for each instance, such as 3g.40gb
@@ -151,8 +160,13 @@ class UnreadGpu(Value, frozen=True, kw_only=True):
 
     index: int
     error: str
-    lost: bool  # NVML said lost, or gave its unknown error; otherwise smid may just not look
+    lost: bool  # NVML said lost, or gave its unknown error
     pci: str | None = None
+
+    @property
+    def fault(self) -> GpuError | None:
+        """What NVML blames for refusing the handle. With none, and the GPU not lost, smid may just not look."""
+        return next((fault for fault, words in _HANDLE_ERRORS.items() if words.search(self.error)), None)
 
 
 class DriverState(StrEnum):

@@ -129,3 +129,58 @@ def test_lesson_6_each_reading_in_turn_may_be_unsupported():
         assert bench.mend().gpus(**{name: UNSUPPORTED}).look(70).verdict == "healthy", name
     bench.driver(gpus=tuple(replace(it, **dict.fromkeys(readings, UNSUPPORTED)) for it in bench.snapshot.gpus))
     assert (bench.look(400).verdict, bench.check("ecc").status) == ("healthy", "unsupported")
+
+
+def refusing(*errors, without=()):
+    """A host whose GPUs 2, 3 and so on give these errors for a handle, and are not named by NVML."""
+    bench = Bench().normal()
+    unread = tuple(UnreadGpu(index=index, error=error, lost="lost" in error) for index, error in enumerate(errors, 2))
+    silent = {*without, *(gpu.index for gpu in unread)}
+    return bench.driver(gpus=tuple(gpu for gpu in bench.snapshot.gpus if gpu.index not in silent), unread=unread)
+
+
+def asked(bench):
+    return [(incident.reason, incident.subject, incident.action) for incident in bench.status.incidents]
+
+
+@pytest.mark.parametrize(
+    ("error", "reason", "action"),
+    [
+        ("insufficient power", "gpu-power-cable", "inspect"),
+        ("Insufficient External Power", "gpu-power-cable", "inspect"),
+        ("Unable to communicate with GPU because it is insufficiently powered.", "gpu-power-cable", "inspect"),
+        ("interrupt problem", "gpu-interrupt", "reboot"),
+        ("Interrupt Request Issue", "gpu-interrupt", "reboot"),
+    ],
+)
+def test_a_handle_refused_for_a_fault_blames_the_silent_gpu_until_it_answers(error, reason, action):
+    bench = refusing(error).look(30)
+    assert asked(bench) == [(reason, GPUS[2], action)]
+    assert bench.status.incidents[0].reasons == [reason]
+    assert bench.mend().look().verdict == "healthy"
+
+
+def test_each_nameless_gpu_gets_its_own_error():
+    bench = refusing("GPU is lost", "insufficient power").look(30)
+    assert sorted(asked(bench)) == [("gpu-lost", GPUS[2], "reboot"), ("gpu-power-cable", GPUS[3], "inspect")]
+
+
+def test_a_loose_cable_that_cannot_be_placed_blames_no_gpu_and_asks_for_no_reboot():
+    bench = refusing("insufficient power", without=[6]).look(60)
+    assert asked(bench) == [("gpu-power-cable", "", "inspect")]
+    assert bench.mend().look().verdict == "healthy"
+
+
+def test_a_loose_cable_that_only_the_kernel_tells_of_asks_for_no_reboot():
+    line = f"NVRM: GPU {GPUS[2]}: GPU does not have the necessary power cables connected."
+    bench = Bench().hide(2).look().log(line).look(60)
+    assert asked(bench) == [("nvrm-power-cable", GPUS[2], "inspect")]
+    assert bench.status.incidents[0].reasons == ["nvrm-power-cable", "gpu-unlisted"]
+    assert bench.reboot().mend().look().verdict == "healthy"
+
+
+def test_a_corrupted_inforom_stands_while_a_new_validation_runs():
+    bench = Bench().normal().gpu(1, errors=(GpuError.CORRUPTED_INFOROM,)).look()
+    assert bench.mend().gpus(inforom_pending=True).look().found == [("gpu-inforom-corrupted", GPUS[1], "degraded")]
+    assert bench.mend().look().found == []
+    assert bench.gpus(inforom_pending=True).look().verdict == "healthy"

@@ -77,6 +77,9 @@ H100 = {
     "pcie_width": 16,
     "pcie_max_width": 16,
     "pcie_replays": 0,
+    "inforom_corrupted": 0,
+    "cable_loose": None,
+    "interrupts_lost": None,
     "lost": None,
     "hidden": None,
 }

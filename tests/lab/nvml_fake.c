@@ -167,6 +167,14 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     return 0;
 }
 
+/* No call but those for a handle tells of power cables or interrupts. */
+static nvmlReturn_t attach(int gpu, nvmlDevice_t *device) {
+    if (VALUE("cable_loose")) return NVML_ERROR_INSUFFICIENT_POWER;
+    if (VALUE("interrupts_lost")) return NVML_ERROR_IRQ_ISSUE;
+    *device = (nvmlDevice_t)&handles[gpu];
+    return 0;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     pthread_mutex_lock(&lock);
     refresh();
@@ -174,8 +182,17 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     pthread_mutex_unlock(&lock);
     ENTER(gpu);
     if (gpu < 0) return NVML_ERROR_INVALID_ARGUMENT;
-    *device = (nvmlDevice_t)&handles[gpu];
-    return 0;
+    return attach(gpu, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
+    pthread_mutex_lock(&lock);
+    refresh();
+    int gpu;
+    for (unsigned index = 0; (gpu = gpu_at(index)) >= 0 && strcasecmp(VALUE("pci") ?: "", address);) index++;
+    pthread_mutex_unlock(&lock);
+    ENTER(gpu);
+    return gpu < 0 ? NVML_ERROR_NOT_FOUND : attach(gpu, device);
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
@@ -219,6 +236,17 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size) {
 TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor")
+
+/* No call but these two tells of a corrupted infoROM. */
+static nvmlReturn_t inforom(int gpu) { return NEED("inforom_corrupted") ? NVML_ERROR_CORRUPTED_INFOROM : 0; }
+
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) { DEVICE; return inforom(gpu); }
+
+nvmlReturn_t nvmlDeviceGetInforomConfigurationChecksum(nvmlDevice_t device, unsigned *checksum) {
+    DEVICE;
+    *checksum = 0x5a1d;
+    return inforom(gpu);
+}
 
 /* Vitals */
 

@@ -20,8 +20,11 @@ ABSENT = (
     nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
     nv.NVML_ERROR_DEPRECATED,
 )
+# Only the calls for a handle give these.
+HANDLE_FAULTS = (nv.NVML_ERROR_INSUFFICIENT_POWER, nv.NVML_ERROR_IRQ_ISSUE)
 # A handle that gave one of these stays dead until NVML starts again, even if its GPU recovers.
 STALE = (
+    *HANDLE_FAULTS,
     nv.NVML_ERROR_GPU_IS_LOST,
     nv.NVML_ERROR_UNKNOWN,
     nv.NVML_ERROR_UNINITIALIZED,

@@ -32,6 +32,12 @@ def would_be_loaded(root: Root) -> bool:
     return any(peek(str(vendor)) == "0x10de" for vendor in (root / "sys/bus/pci/devices").glob("*/vendor"))
 
 
+def bound_gpus(root: Root) -> list[str]:
+    """The addresses of the devices that the driver has taken, in the bus's order."""
+    top = f"{root.path}/sys/bus/pci/devices"
+    return sorted(pci for pci in names(top) if os.path.realpath(f"{top}/{pci}/driver").endswith("/nvidia"))
+
+
 def operator_libraries(root: Root) -> list[Path]:
     """NVML in the GPU Operator's driver container."""
     if not exists(f"{root.path}/{_OPERATOR_ROOT}"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml as nv
 
-from ...model.gpu import Ecc, Gpu, NvLink, Remap, Retired
+from ...model.gpu import Ecc, Gpu, GpuError, NvLink, Remap, Retired
 from ...model.pci import SPEEDS, Link
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
@@ -41,8 +41,10 @@ class GpuReader:
         self._remotes = Remotes()
         self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
-    def read(self, device: Device, index: int) -> Gpu:
+    def read(self, device: Device, index: int, inforom_corrupted: bool | None) -> Gpu:
         get = device.get
+        if inforom_corrupted:
+            device.errors.add(GpuError.CORRUPTED_INFOROM)
         recovery_action, memory_temperature, limit_offset, link_count, *pcie_bytes = device.fields(_FIELDS)
         memory_temperature = memory_temperature or UNSUPPORTED  # 0 where there is no sensor
         temperature = device.first(
@@ -73,6 +75,7 @@ class GpuReader:
             serial=self._text(device, nv.nvmlDeviceGetSerial),
             vbios=self._text(device, nv.nvmlDeviceGetVbiosVersion),
             minor=value_or(self._constant(device, nv.nvmlDeviceGetMinorNumber), None),
+            inforom_pending=inforom_corrupted is None,
             recovery_action=recovery_action,
             mig=mig,
             mig_profiles=tuple(profile for profile, _ in self._instances),

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pynvml as nv
 
@@ -12,9 +13,10 @@ from ...model.pci import pci_address
 from ...model.text import printable
 from ..root import Root
 from . import driver
-from .calls import STALE, Device, LostError, describe, optional
+from .calls import ABSENT, HANDLE_FAULTS, STALE, Device, LostError, describe, optional
 from .events import XidWatch
 from .gpu import GpuReader
+from .inforom import Inforoms
 from .messages import Answer, Xid
 
 _REFUSALS = {
@@ -27,10 +29,21 @@ _REFUSALS = {
 _GONE = (nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_UNKNOWN)
 
 
+class _Opened(NamedTuple):
+    """What asking for a GPU's handle and identity gave."""
+
+    number: int
+    pci: str | None
+    uuid: str = ""
+    handle: object = None
+    code: int = nv.NVML_SUCCESS
+
+
 class Session:
     def __init__(self, root: Root, on_xid: Callable[[Xid], None]) -> None:
         self._root = root
         self._watch = XidWatch(on_xid)
+        self._inforoms = Inforoms()
         self._open = False
         self._versions: tuple[str | None, str | None, str | None] = (None, None, None)
         self._readers: dict[str, GpuReader] = {}  # by UUID: an index names another GPU once one is hidden
@@ -44,7 +57,9 @@ class Session:
             return Answer(Nvidia(state=DriverState.NO_LIBRARY, detail=printable(str(error))))
         except nv.NVMLError as error:
             return Answer(self._refusal(error.value))
-        found = [self._read_gpu(index) for index in range(count)]
+        opened = self._open_all(count)
+        self._inforoms.refresh({gpu.uuid: gpu.handle for gpu in opened if gpu.uuid})
+        found = [self._read_gpu(gpu) for gpu in opened]
         codes = {code for _, code in found}
         module, library, cuda = self._versions
         nvidia = Nvidia(
@@ -61,6 +76,7 @@ class Session:
     def close(self) -> None:
         if self._open:
             self._watch.stop()
+            self._inforoms.stop()
             optional(nv.nvmlShutdown)
 
     def _start(self) -> None:
@@ -95,31 +111,53 @@ class Session:
             state, detail = _REFUSALS.get(code, (DriverState.FAILED, f"NVML failed: {describe(code)}"))
         return Nvidia(state=state, detail=detail, driver_version=module, library_version=library)
 
-    def _read_gpu(self, index: int) -> tuple[Gpu | UnreadGpu, int]:
-        """The GPU, and the NVML code that says most about its handle."""
+    def _open_all(self, count: int) -> list[_Opened]:
+        opened = [self._identify(index, nv.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+        if not any(gpu.code in HANDLE_FAULTS for gpu in opened):
+            return opened
+        # By index, NVML names no GPU, and may refuse every one for the fault of one. By address it does neither.
+        nameless = [gpu.number for gpu in opened if not gpu.pci]
+        named = {gpu.pci for gpu in opened}
+        retried = [
+            self._identify(0, nv.nvmlDeviceGetHandleByPciBusId, pci)._replace(pci=pci)
+            for pci in driver.bound_gpus(self._root)
+            if pci not in named
+        ]
+        retried = [gpu for gpu in retried if gpu.code not in (nv.NVML_ERROR_NOT_FOUND, *ABSENT)]
+        if len(retried) == len(nameless):
+            for index, gpu in zip(nameless, retried, strict=True):  # NVML counts in the bus's order
+                opened[index] = gpu._replace(number=index)
+        return opened
+
+    def _identify(self, index: int, get_handle: Callable[[Any], object], key: int | str) -> _Opened:
         pci = None
         try:
-            handle = nv.nvmlDeviceGetHandleByIndex(index)
+            handle = get_handle(key)
             try:
                 pci = _address(handle)
             except nv.NVMLError:
                 known = self._readers.get(optional(nv.nvmlDeviceGetUUID, handle))
                 pci = known.pci if known else None
                 raise
-            uuid = printable(nv.nvmlDeviceGetUUID(handle))
+            return _Opened(index, pci, printable(nv.nvmlDeviceGetUUID(handle)), handle)
         except nv.NVMLError as error:
-            return UnreadGpu(index=index, error=describe(error.value), lost=error.value in _GONE, pci=pci), error.value
+            return _Opened(index, pci, code=error.value)
         except UnicodeDecodeError:
-            uuid = ""
+            return _Opened(index, pci)
+
+    def _read_gpu(self, opened: _Opened) -> tuple[Gpu | UnreadGpu, int]:
+        """The GPU, and the NVML code that says most about its handle."""
+        index, pci, uuid, handle, code = opened
         if not (pci and uuid):
-            return UnreadGpu(index=index, error="no readable identity", lost=False, pci=pci), nv.NVML_SUCCESS
+            error = describe(code) if code else "no readable identity"
+            return UnreadGpu(index=index, error=error, lost=code in _GONE, pci=pci), code
 
         if uuid not in self._readers or self._readers[uuid].pci != pci:
             self._readers[uuid] = GpuReader(pci, uuid)
         self._watch.add(handle, pci)
         device = Device(handle)
         try:
-            gpu = self._readers[uuid].read(device, index)
+            gpu = self._readers[uuid].read(device, index, self._inforoms.corrupted.get(uuid))
         except LostError:
             lost = nv.NVML_ERROR_GPU_IS_LOST
             return UnreadGpu(index=index, error=describe(lost), lost=True, pci=pci), lost
