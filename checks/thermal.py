@@ -8,6 +8,7 @@ from smid.health.check import Check, rule
 from smid.health.seen import Seen
 from smid.model.findings import Action, Finding, Reason, Severity
 from smid.model.gpu import ClockEvent, Gpu
+from smid.model.heat import memory_is_nearest
 from smid.model.reading import UNSUPPORTED, Reading, value_or
 
 _NEAR = 2  # °C below the maximum operating temperature, where the driver starts to lower the clocks
@@ -71,10 +72,18 @@ def _heat(temperature: Reading[int], margin: int) -> str:
     return f"{temperature} °C, {left}" if isinstance(temperature, int) else left
 
 
+def _is_the_memorys(gpu: Gpu, margin: int) -> bool:
+    """From Ada on, the GPU's margin is that of its nearest limit, which hot memory lowers beside a cool core."""
+    core, memory = gpu.temperature, gpu.memory_temperature
+    if gpu.memory_temperature_margin != margin or not (isinstance(core, int) and isinstance(memory, int)):
+        return False
+    return memory_is_nearest(margin, core, memory)
+
+
 @rule(GPU_HOT)
 def core_heat(seen: Seen) -> Iterator[Finding]:
     for gpu, margin in seen.each_gpu(lambda gpu: gpu.temperature_margin):
-        if margin <= _NEAR:
+        if margin <= _NEAR and not _is_the_memorys(gpu, margin):
             yield GPU_HOT.on(gpu, _heat(gpu.temperature, margin))
 
 

@@ -135,7 +135,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     temperature: Reading[int] = UNSUPPORTED  # °C
     temperature_margin: Reading[int] = UNSUPPORTED  # °C left below the maximum operating temperature
     memory_temperature: Reading[int] = UNSUPPORTED
-    memory_temperature_margin: Reading[int] = UNSUPPORTED
+    memory_temperature_margin: Reading[int] = UNSUPPORTED  # from Ada on, the least that is left; see `heat`
 
     ecc: Reading[Ecc] = UNSUPPORTED  # unsupported while ECC is off
     remap: Reading[Remap] = UNSUPPORTED

@@ -48,6 +48,7 @@ H100 = {
     "temperature": 34,
     "temperature_max": 87,
     "tlimit": 0,  # where the maximum lies on the T.Limit scale; None for a GPU with absolute thresholds
+    "memory_tlimit": 0,
     "memory_temperature": 40,
     "memory_temperature_max": 95,
     "ecc": 1,

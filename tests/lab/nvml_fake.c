@@ -331,8 +331,9 @@ nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperat
     DEVICE;
     if (type != NVML_TEMPERATURE_THRESHOLD_GPU_MAX && type != NVML_TEMPERATURE_THRESHOLD_MEM_MAX)
         return NVML_ERROR_NOT_SUPPORTED;
-    if (type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX && VALUE("tlimit")) *out = NEED("tlimit");
-    else *out = NEED(type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX ? "temperature_max" : "memory_temperature_max");
+    int core = type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX;
+    if (VALUE("tlimit")) *out = NEED(core ? "tlimit" : "memory_tlimit");
+    else *out = NEED(core ? "temperature_max" : "memory_temperature_max");
     return 0;
 }
 
@@ -340,6 +341,10 @@ nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTempe
     DEVICE;
     VERSION(out->version, nvmlMarginTemperature_v1);
     out->marginTemperature = NEED("temperature_max") - NEED("temperature") + NEED("tlimit");
+    if (number(VALUE("memory_temperature")) && VALUE("memory_tlimit")) { /* the nearest limit counts */
+        int memory = NEED("memory_temperature_max") - NEED("memory_temperature") + NEED("memory_tlimit");
+        if (memory < out->marginTemperature) out->marginTemperature = memory;
+    }
     return 0;
 }
 
@@ -562,6 +567,7 @@ static nvmlReturn_t field(int gpu, nvmlFieldValue_t *out) {
     case NVML_FI_DEV_MEMORY_TEMP: key = "memory_temperature"; break;
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: key = "recovery_action"; break;
     case NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT: key = "tlimit"; break;
+    case NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT: key = VALUE("tlimit") ? "memory_tlimit" : ""; break;
     default: return NVML_ERROR_INVALID_ARGUMENT;
     }
     *wide = -1; /* a reader that ignores the type sees rubbish in the upper half */

@@ -7,6 +7,7 @@ from typing import Any
 import pynvml as nv
 
 from ...model.gpu import Ecc, Gpu, GpuError, NvLink, Remap, Retired
+from ...model.heat import memory_margin
 from ...model.pci import SPEEDS, Link
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
@@ -20,6 +21,7 @@ _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
     (nv.NVML_FI_DEV_MEMORY_TEMP, 0),
     (nv.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT, 0),
+    (nv.NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT, 0),
     (nv.NVML_FI_DEV_NVLINK_LINK_COUNT, 0),
     (nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0),
     (nv.NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0),
@@ -45,12 +47,15 @@ class GpuReader:
         get = device.get
         if inforom_corrupted:
             device.errors.add(GpuError.CORRUPTED_INFOROM)
-        recovery_action, memory_temperature, limit_offset, link_count, *pcie_bytes = device.fields(_FIELDS)
+        recovery_action, memory_temperature, core_offset, memory_offset, link_count, *pcie_bytes = device.fields(
+            _FIELDS
+        )
         memory_temperature = memory_temperature or UNSUPPORTED  # 0 where there is no sensor
         temperature = device.first(
             lambda handle: nv.nvmlDeviceGetTemperatureV(handle, nv.NVML_TEMPERATURE_GPU),
             lambda handle: nv.nvmlDeviceGetTemperature(handle, nv.NVML_TEMPERATURE_GPU),
         )
+        margins = self._margins(device, temperature, memory_temperature, core_offset, memory_offset)
         # Version 2 leaves what the driver reserves out of `used`, as nvidia-smi does.
         memory = device.first(
             lambda handle: nv.nvmlDeviceGetMemoryInfo(handle, nv.nvmlMemory_v2), nv.nvmlDeviceGetMemoryInfo
@@ -103,9 +108,9 @@ class GpuReader:
                 nv.nvmlDeviceGetCurrentClocksEventReasons, nv.nvmlDeviceGetCurrentClocksThrottleReasons
             ),
             temperature=temperature,
-            temperature_margin=self._margin(device, temperature, limit_offset),
+            temperature_margin=margins[0],
             memory_temperature=memory_temperature,
-            memory_temperature_margin=self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX, memory_temperature),
+            memory_temperature_margin=margins[1],
             ecc=_ecc(device),
             remap=derive(_remap, get(nv.nvmlDeviceGetRemappedRows)),
             retired=_retired(device),
@@ -129,21 +134,42 @@ class GpuReader:
     def _text(self, device: Device, function: Callable[..., Any]) -> str | None:
         return printable(value_or(self._constant(device, function), "")) or None
 
-    def _margin(self, device: Device, temperature: Reading[int], offset: Reading[int]) -> Reading[int]:
-        """Older GPUs state their maximum in degrees. T.Limit GPUs count down, and state where on that scale it is."""
-        if not isinstance(offset, int) or offset not in _LIMIT_OFFSETS:
-            absolute = self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, temperature)
-            return offset if isinstance(absolute, Unsupported) and isinstance(offset, Unknown) else absolute
-        margin = device.get(nv.nvmlDeviceGetMarginTemperature)
-        if isinstance(margin, Unsupported):
-            return self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, temperature)
-        return derive(lambda margin: margin - offset, margin)
+    def _margins(
+        self,
+        device: Device,
+        core: Reading[int],
+        memory: Reading[int],
+        core_offset: Reading[int],
+        memory_offset: Reading[int],
+    ) -> tuple[Reading[int], Reading[int]]:
+        """Older GPUs state each maximum in degrees. T.Limit GPUs count down, and state where on that scale each is."""
+        counts_down = any(
+            isinstance(offset, int) and offset in _LIMIT_OFFSETS for offset in (core_offset, memory_offset)
+        )
+        t_limit = device.get(nv.nvmlDeviceGetMarginTemperature) if counts_down else UNSUPPORTED
+
+        def distance(offset: Reading[int]) -> Reading[int]:
+            if isinstance(offset, int) and offset not in _LIMIT_OFFSETS:
+                return UNSUPPORTED
+            return derive(lambda t_limit, offset: t_limit - offset, t_limit, offset)
+
+        of_core = _best(distance(core_offset), self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, core))
+        of_memory = _best(
+            self._below(device, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX, memory),
+            derive(memory_margin, distance(memory_offset), core, memory),
+        )
+        return of_core, UNSUPPORTED if memory is UNSUPPORTED else of_memory
 
     def _below(self, device: Device, threshold: int, temperature: Reading[int]) -> Reading[int]:
         limit = self._constant(device, nv.nvmlDeviceGetTemperatureThreshold, threshold)
         if not isinstance(limit, Unknown) and (missing(limit) or limit not in _ABSOLUTE_LIMITS):
             return UNSUPPORTED
         return derive(lambda limit, temperature: limit - temperature, limit, temperature)
+
+
+def _best(*readings: Reading[int]) -> Reading[int]:
+    """The first value. Without one, unknown outweighs unsupported."""
+    return min(readings, key=lambda reading: (missing(reading), isinstance(reading, Unsupported)))
 
 
 def _watts(milliwatts: int) -> float:
