@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..model.text import printable
+from .jobs import job_in
 from .root import Root
 
 # Patterns of names under dev/.
@@ -110,8 +111,8 @@ def _files(process: Path, wanted: re.Pattern[str]) -> frozenset[str]:
 def owner_of(cgroup: str) -> str:
     if pod := re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]+){4})", cgroup):
         return f"pod {pod[1].replace('_', '-')}"
-    if job := re.search(r"/job_(\d+)", cgroup):
-        return f"job {job[1]}"
+    if job := job_in(cgroup):
+        return f"job {job}"
     units = re.findall(r"[^/\n]+\.(?:service|scope)", cgroup)
     return f"unit {units[-1]}" if units else ""
 

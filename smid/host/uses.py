@@ -70,6 +70,8 @@ class UseReader:
 
         def spelt(owner: str) -> str:
             kind, _, uid = owner.partition(" ")
+            if kind == "job":
+                return f"job {self._jobs.number(uid)}"
             return f"pod {pod_names().get(uid) or printable(uid, 64)}" if kind == "pod" else owner
 
         uses = (Use(gpu=gpu, holder=spelt(owner), processes=tuple(them)) for (gpu, owner), them in found.items())
