@@ -13,12 +13,14 @@ MAX_BYTES = 64 << 20  # a full subnet takes about 25 MiB
 MAX_LINES = 2_000_000
 _LONGEST_LINE = 1024  # a description is at most 64 bytes
 
+# Colours and cursor moves, and a tab as `cat -T`, rsyslog and JSON spell it.
+_TERMINAL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\^I|#011|\\t")
 _DEVICE = r'"(?P<kind>[SHR])-(?P<guid>[0-9a-fA-F]{16})"'
 _PORT_NOTES = r"(?:\[ext \d+\])?\s*(?:\([0-9a-fA-F]+\))?"
 _COMMENT = r'\s*(?:#[^"]*(?:"(?P<description>.*)")?.*)?'
-_OPENS_RECORD = re.compile(r"(?:Switch|Ca|Rt)\s+\d")
+_OPENS_RECORD = re.compile(r'(?:Switch|Ca|Rt)(?:\s+\d|\d+\s*")')  # a terminal's log may have dropped the tab
 _OPENS_PORT = re.compile(r"\[\d+\]\s*(?:[\"(\[]|$)")
-_RECORD = re.compile(rf"\w+\s+\d+\s+{_DEVICE}{_COMMENT}")
+_RECORD = re.compile(rf"[A-Za-z]+\s*\d+\s*{_DEVICE}{_COMMENT}")
 _PORT = re.compile(rf"\[(?P<port>\d{{1,3}})\]{_PORT_NOTES}\s*{_DEVICE}\[(?P<far>\d{{1,3}})\]{_PORT_NOTES}{_COMMENT}")
 
 
@@ -45,7 +47,8 @@ def _lines(stream: BinaryIO) -> Iterator[tuple[int, str]]:
             raise SmidError(f"a dump may hold at most {MAX_BYTES >> 20} MiB and {MAX_LINES:,} lines")
         for line in lines:
             number += 1
-            yield number, " ".join(line[:_LONGEST_LINE].decode(errors="replace").split()).lstrip("> ")
+            text = _TERMINAL.sub(" ", line[:_LONGEST_LINE].decode(errors="replace"))
+            yield number, " ".join(text.split()).lstrip("> ")
 
 
 class _Dump:

@@ -27,8 +27,26 @@ SLURM_LINE = re.compile(r"SwitchName=[a-z0-9-]{1,63} (Nodes=[\w.,\[\]-]+|Switche
         f"[root@ufm ~]# ibnetdiscover\nibwarn: [71] mad_rpc: timeout\n{DUMP}[root@ufm ~]# ".encode(),
         "".join(f"> > {line}\n" for line in DUMP.splitlines()).encode(),
         (DUMP * 2).encode(),
+        f"Switch1# ibnetdiscover\n{DUMP}Switch1# ".replace("\t", "").encode(),
+        re.sub(r"(?m)^([^#\n]*)", lambda before: "".join(before[1].split()), DUMP).encode(),
+        DUMP.replace("\t", "^I").encode(),
+        DUMP.replace("\t", "#011").encode(),
+        DUMP.replace("\t", "\x1b[3C").replace("\n", "\x1b[K\r\n\x1b[0m").encode(),
     ],
-    ids=["windows", "powershell", "gzip", "pasted", "prompts", "quoted", "twice"],
+    ids=[
+        "windows",
+        "powershell",
+        "gzip",
+        "pasted",
+        "prompts",
+        "quoted",
+        "twice",
+        "no-tabs",
+        "no-blanks",
+        "cat",
+        "syslog",
+        "escapes",
+    ],
 )
 def test_a_dump_reads_the_same_however_it_was_saved(saved):
     assert fabric_of(saved) == two_racks().fabric()
