@@ -86,7 +86,7 @@ def fabric(
     api, nodes = None, Inventory()
     if cluster:
         with opened(cluster) as stream:
-            nodes = inventory.from_file(stream, spoken(cluster))
+            nodes = inventory.from_file(stream, spoken(cluster), _note)
     elif in_kubernetes:
         from ..cluster.kube_api import Api
 
@@ -111,6 +111,7 @@ def fabric(
 def _for_scheduler(tree: Fabric, nodes: Inventory, form: str, *, wired: bool) -> str:
     if form == "slurm-block":
         text = slurm.block_conf(tree)
+        _note(slurm.BLOCKS_NEED)
         _note_some([it.name for it in tree.nodes if not it.nvlink_domain], "In no NVLink domain, so in no block")
         return text
     if not tree.leaves:

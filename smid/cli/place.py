@@ -49,7 +49,7 @@ def load_fleet(cluster: str | None, kubeconfig: Path | None, reserve: int) -> "F
     if kubeconfig:
         raise SmidError("give --cluster or --kubeconfig, not both")
     with opened(cluster) as stream:
-        return Fleet(read_cluster(stream, cluster), reserve)
+        return Fleet(read_cluster(stream, cluster, lambda problem: click.echo(problem, err=True)), reserve)
 
 
 @click.command()

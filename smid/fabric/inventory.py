@@ -1,5 +1,7 @@
 """What the cluster knows of its nodes: their names, labels and adapters."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -7,6 +9,7 @@ import msgspec
 
 from ..cluster.base import ClusterError
 from ..model import vitals
+from ..model.cluster_file import check_keys
 from ..model.errors import SmidError
 from ..model.position import LEAF, NVLINK_DOMAIN, SPINE, label_value
 from ..model.text import printable
@@ -71,12 +74,18 @@ def _guids(annotation: str) -> frozenset[str]:
     return frozenset(filter(None, map(guid, found.guids))) if found.version <= vitals.VERSION else frozenset()
 
 
-def from_file(stream: BinaryIO, name: str) -> Inventory:
+def from_file(stream: BinaryIO, name: str, warn: Callable[[str], object]) -> Inventory:
     """The cluster file of `smid place`, in which a node may also list `guids`."""
     if len(data := stream.read(MAX_FILE + 1)) > MAX_FILE:
         raise SmidError(f"{name}: a cluster file may hold at most {MAX_FILE >> 20} MiB")
+    if not data.strip():
+        raise SmidError(f"{name}: the file is empty")
     try:
-        nodes = msgspec.json.decode(data.decode("utf-8-sig"), type=_ClusterFile).nodes
+        text = data.decode(json.detect_encoding(data))
+        check_keys(text, lambda problem: warn(f"{name}: {problem}"))
+        nodes = msgspec.json.decode(text, type=_ClusterFile).nodes
+    except SmidError as error:
+        raise SmidError(f"{name}: {error}") from None
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise SmidError(f"{name} is no cluster file: {printable(str(error), 200)}") from None
     inventory: Inventory = {}

@@ -10,6 +10,7 @@ from ..model.position import label_value
 from .tree import Fabric, natural
 
 _NUMBERED = re.compile(r"(|.*[^0-9])([0-9]{1,9})")
+BLOCKS_NEED = "This file needs Slurm 24.05 or later: 23.11 does not know BlockSizes, and will not start with it."
 
 
 def tree_conf(fabric: Fabric) -> str:
@@ -26,7 +27,7 @@ def block_conf(fabric: Fabric) -> str:
             blocks[label_value(node.nvlink_domain)].append(node.name)
     if not blocks:
         raise SmidError("blocks are NVLink domains, and no node is known to be in one: see --kubeconfig and --cluster")
-    lines = ["# For TopologyPlugin=topology/block. Written by `smid fabric`."]
+    lines = ["# For TopologyPlugin=topology/block, in Slurm 24.05 or later. Written by `smid fabric`."]
     lines += [f"BlockName={domain} Nodes={hostlist(nodes)}" for domain, nodes in blocks.items()]
     lines.append(f"BlockSizes={min(map(len, blocks.values()))}")  # Slurm wants no block smaller than this
     return "\n".join(lines)

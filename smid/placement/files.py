@@ -4,13 +4,14 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Annotated, BinaryIO, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
 
+from ..model.cluster_file import check_keys, unknown_key
 from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.text import printable
@@ -32,7 +33,7 @@ from .values import (
     Topology,
 )
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 MOST_FILE = 64 << 20
 MOST_LINE = 64 << 10
@@ -143,13 +144,15 @@ class _Either(msgspec.Struct):
     release: msgspec.Raw = msgspec.Raw()
 
 
-def read_cluster(stream: BinaryIO, name: str) -> list[Node]:
+def read_cluster(stream: BinaryIO, name: str, warn: Callable[[str], object] = lambda problem: None) -> list[Node]:
     data = stream.read(MOST_FILE + 1)
     try:
         if len(data) > MOST_FILE:
             raise SmidError(f"the file is larger than {MOST_FILE >> 20} MiB")
         if not data.strip():
             raise SmidError("the file is empty")
+        check_depth(data)
+        check_keys(data.decode("utf-8-sig", "replace"), lambda problem: warn(f"{name}: {problem}"))
         entries = _parse(data, _ClusterFile).nodes
         if twice := [node for node, times in Counter(entry.name for entry in entries).items() if times > 1]:
             raise SmidError(f"two nodes are named {printable(twice[0])}")
@@ -186,6 +189,8 @@ def _parse(data: bytes, kind: type[T]) -> T:
     except SmidError as error:
         if (match := re.fullmatch(r"Invalid enum value .*\.(\w+)`", str(error))) and match[1] in _CHOICES:
             raise SmidError(f"{error}; write one of {', '.join(_CHOICES[match[1]])}") from None
+        if match := re.fullmatch(r"Object contains unknown field `(.*)`", str(error)):
+            raise SmidError(unknown_key(match[1], kind.__struct_fields__)) from None
         raise
 
 

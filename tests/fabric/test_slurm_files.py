@@ -48,7 +48,9 @@ def test_each_nvlink_domain_is_a_block_and_a_cluster_file_can_give_guids(tmp_pat
         "BlockName=bc0ffee.1 Nodes=b[1-2]",
         "BlockSizes=2",
     ]
-    assert done.stderr == "In no NVLink domain, so in no block: b3.\n"
+    version, left_out = done.stderr.splitlines()
+    assert "24.05" in version and "24.05" in done.stdout.splitlines()[0]
+    assert left_out == "In no NVLink domain, so in no block: b3."
 
 
 def test_blocks_are_not_made_up_without_nvlink_domains():
