@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint test-unit test-guest bench clean
+.PHONY: setup run test lint test-unit test-guest real-gpu bench clean
 
 setup: .venv/installed
 
@@ -24,6 +24,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy real_gpu
 	@rm -rf build/layers && mkdir -p build/layers && cp -r smid pyproject.toml build/layers && cp -r checks remediations build/layers/smid
 	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo
 
@@ -35,6 +36,10 @@ test-unit: setup
 
 test-guest: setup
 	$(BIN)/pytest -m guest
+
+# Safe on any host with a GPU: see docs/real-gpu.md.
+real-gpu: setup
+	$(BIN)/python -m real_gpu $(ARGS)
 
 # nvitop, a baseline, pins its own NVML binding, so it lives apart.
 build/nvitop/bin/nvitop:

@@ -1,0 +1,1 @@
+"""`make real-gpu`: smid on a real GPU host, held against nvidia-smi."""
