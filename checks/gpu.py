@@ -12,6 +12,7 @@ from smid.model.gpu import DRIVER, DriverState, Gpu, GpuError, Nvidia, UnreadGpu
 from smid.model.pci import PCI_PATTERN, Kind, pci_address
 from smid.model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
 
+from . import gpu_setup
 from .xid_recovery import asking, recovery_action
 
 MISSING = Reason(
@@ -216,6 +217,6 @@ def unpowered(message: str, context: Context) -> Iterator[Finding]:
 CHECK = Check(
     "gpu",
     "gpu",
-    rules=(presence, contact, driver, recovery, inforom),
+    rules=(presence, contact, driver, recovery, inforom, *gpu_setup.RULES),
     log_rules=(LogRule("power", ("NVRM: ",), unpowered, (UNPOWERED,)),),
 )
