@@ -24,7 +24,6 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/mypy real_gpu
 	@rm -rf build/layers && mkdir -p build/layers && cp -r smid pyproject.toml build/layers && cp -r checks remediations build/layers/smid
 	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo
 
