@@ -52,8 +52,10 @@ CORRECTED = Reason(
     repeats=CORRECTED_PER_HOUR,
 )
 
+# Its start alone would fit in a process's name, so the location is needed too.
 _EDAC = re.compile(
-    r"EDAC (?:\w+ )?MC(?P<controller>\d{1,4}): (?:(?P<count>\d{1,9}) )?(?P<kind>[CU]E) (?:.*?\bon (?P<module>[^(]+))?"
+    r"EDAC (?:\w+ )?MC(?P<controller>\d{1,4}): (?:(?P<count>\d{1,9}) )?(?P<kind>[CU]E) "
+    r"(?:.{0,200}?\bon (?P<module>[^(]{1,300}).{0,100}?\([\w ]{1,40}:|page 0x|- no information)"
 )
 _FIRMWARE_RECORD = re.compile(r"(?:\{\d+\})?\[Hardware Error\]: event severity: (?P<severity>\w+)")
 _POISONED = re.compile(

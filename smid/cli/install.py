@@ -11,6 +11,7 @@ from ..host.settings_file import DEFAULT_PATH, load_settings
 from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.text import printable
+from ..store import spare
 from ..store.reader import FILE_NAME
 from .common import config_path_option, confirmed
 
@@ -86,6 +87,6 @@ def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> N
         return
     service.remove_folder(DROP_INS)
     for folder in {settings.state_dir, Settings().state_dir}:  # systemd makes the usual one in any case
-        service.remove_state(folder, FILE_NAME)
+        service.remove_state(folder, FILE_NAME, spare.FILE_NAME)
     service.remove_folder(DEFAULT_PATH.parent)
     click.echo(f"Removed the service{data}.")

@@ -14,6 +14,7 @@ import msgspec
 import urllib3
 
 from .. import __version__
+from ..model import urls
 from ..model.text import printable
 from .base import ClusterError
 
@@ -131,8 +132,8 @@ class Api:
             pool.clear()  # the other idle connections are likely dead too
             if isinstance(error, urllib3.exceptions.SSLError | OSError):
                 self._client = None
-            cause = printable(str(error.__cause__ or error), 200)
-            raise ClusterError(f"cannot reach the API server at {printable(host)}: {cause}") from error
+            cause = printable(urls.hide(str(error.__cause__ or error), host), 200)
+            raise ClusterError(f"cannot reach the API server at {urls.shown(host)}: {cause}") from error
         except ValueError:  # its text would quote the header
             self._client = None
             raise ClusterError("the Kubernetes token or server address holds characters that it must not") from None

@@ -1,12 +1,11 @@
 """Puts one log's messages, in order, to the rules that read them."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
 from ..model.findings import Finding, Recovery
 from ..model.log import LogRecord, Source
 from .check import Check, Context, LogRule
-from .user_text import starts_with_a_name
+from .user_text import could_be_a_name, drivers_words
 
 # How far a report reaches from its heading. A slow console stretches a stack trace over seconds.
 _REPORT_LINES, _REPORT_SECONDS = 200, 5
@@ -21,11 +20,11 @@ class Matcher:
         self._stems = [rule.stem for _, rule in self._rules if rule.stem]
         self._heading: LogRecord | None = None
         # Rules are pure, and a saved log repeats a few lines.
-        self._judged = lru_cache(maxsize=256)(self._judge)
+        self.judge = lru_cache(maxsize=256)(self._judge)
 
     def match(self, record: LogRecord, driver: str | None) -> list[Result]:
         heading = self._heading.message if self._heading and _follows(record, self._heading) else ""
-        results, is_heading = self._judged(record.message, Context(driver, heading))
+        results, is_heading = self.judge(record.message, driver, heading)
         if is_heading and record.source is Source.KERNEL:
             self._heading = record
         return results
@@ -40,21 +39,21 @@ class Matcher:
                 return start[0]
         return None
 
-    def _judge(self, message: str, context: Context) -> tuple[list[Result], bool]:
+    def _judge(self, message: str, driver: str | None, heading: str) -> tuple[list[Result], bool]:
+        """What the rules make of a message under a heading, and whether it is one itself."""
+        context = Context(driver, heading)
         results: list[Result] = []
         is_heading = False
-        for check, rule in self._rules_for(message):
-            results += [(check, rule, result) for result in rule.judge(message, context)]
-            is_heading |= bool(rule.heading and rule.heading.match(message))
-        return results, is_heading
-
-    def _rules_for(self, message: str) -> Iterator[tuple[Check, LogRule]]:
-        """smid's own rules read drivers' messages. One that starts with a user's words is none, whatever it says."""
-        for check, rule in self._site_rules if starts_with_a_name(message) else self._rules:
-            for word in rule.keywords:  # `any` would cost more than most rules do
-                if word in message:
-                    yield check, rule
+        words = drivers_words(message)
+        for check, rule in self._site_rules if words is None else self._rules:
+            text = message if words is None or check.advisory else words  # a site's rule masks for itself
+            for keyword in rule.keywords:  # `any` would cost more than most rules do
+                if keyword in text:
+                    if check.advisory or not could_be_a_name(text):
+                        results += [(check, rule, result) for result in rule.judge(text, context)]
+                    is_heading |= bool(rule.heading and rule.heading.match(text))
                     break
+        return results, is_heading
 
 
 def _follows(record: LogRecord, heading: LogRecord) -> bool:

@@ -167,6 +167,14 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     return 0;
 }
 
+/* No call but those for a handle tells of power cables or interrupts. */
+static nvmlReturn_t attach(int gpu, nvmlDevice_t *device) {
+    if (VALUE("cable_loose")) return NVML_ERROR_INSUFFICIENT_POWER;
+    if (VALUE("interrupts_lost")) return NVML_ERROR_IRQ_ISSUE;
+    *device = (nvmlDevice_t)&handles[gpu];
+    return 0;
+}
+
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
     pthread_mutex_lock(&lock);
     refresh();
@@ -174,8 +182,17 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     pthread_mutex_unlock(&lock);
     ENTER(gpu);
     if (gpu < 0) return NVML_ERROR_INVALID_ARGUMENT;
-    *device = (nvmlDevice_t)&handles[gpu];
-    return 0;
+    return attach(gpu, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *address, nvmlDevice_t *device) {
+    pthread_mutex_lock(&lock);
+    refresh();
+    int gpu;
+    for (unsigned index = 0; (gpu = gpu_at(index)) >= 0 && strcasecmp(VALUE("pci") ?: "", address);) index++;
+    pthread_mutex_unlock(&lock);
+    ENTER(gpu);
+    return gpu < 0 ? NVML_ERROR_NOT_FOUND : attach(gpu, device);
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
@@ -219,6 +236,17 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *out, unsigned size) {
 TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
 GETTER(nvmlDeviceGetMinorNumber, unsigned, "minor")
+
+/* No call but these two tells of a corrupted infoROM. */
+static nvmlReturn_t inforom(int gpu) { return NEED("inforom_corrupted") ? NVML_ERROR_CORRUPTED_INFOROM : 0; }
+
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) { DEVICE; return inforom(gpu); }
+
+nvmlReturn_t nvmlDeviceGetInforomConfigurationChecksum(nvmlDevice_t device, unsigned *checksum) {
+    DEVICE;
+    *checksum = 0x5a1d;
+    return inforom(gpu);
+}
 
 /* Vitals */
 
@@ -303,8 +331,9 @@ nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperat
     DEVICE;
     if (type != NVML_TEMPERATURE_THRESHOLD_GPU_MAX && type != NVML_TEMPERATURE_THRESHOLD_MEM_MAX)
         return NVML_ERROR_NOT_SUPPORTED;
-    if (type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX && VALUE("tlimit")) *out = NEED("tlimit");
-    else *out = NEED(type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX ? "temperature_max" : "memory_temperature_max");
+    int core = type == NVML_TEMPERATURE_THRESHOLD_GPU_MAX;
+    if (VALUE("tlimit")) *out = NEED(core ? "tlimit" : "memory_tlimit");
+    else *out = NEED(core ? "temperature_max" : "memory_temperature_max");
     return 0;
 }
 
@@ -312,6 +341,10 @@ nvmlReturn_t nvmlDeviceGetMarginTemperature(nvmlDevice_t device, nvmlMarginTempe
     DEVICE;
     VERSION(out->version, nvmlMarginTemperature_v1);
     out->marginTemperature = NEED("temperature_max") - NEED("temperature") + NEED("tlimit");
+    if (number(VALUE("memory_temperature")) && VALUE("memory_tlimit")) { /* the nearest limit counts */
+        int memory = NEED("memory_temperature_max") - NEED("memory_temperature") + NEED("memory_tlimit");
+        if (memory < out->marginTemperature) out->marginTemperature = memory;
+    }
     return 0;
 }
 
@@ -534,6 +567,7 @@ static nvmlReturn_t field(int gpu, nvmlFieldValue_t *out) {
     case NVML_FI_DEV_MEMORY_TEMP: key = "memory_temperature"; break;
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: key = "recovery_action"; break;
     case NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT: key = "tlimit"; break;
+    case NVML_FI_DEV_TEMPERATURE_MEM_MAX_TLIMIT: key = VALUE("tlimit") ? "memory_tlimit" : ""; break;
     default: return NVML_ERROR_INVALID_ARGUMENT;
     }
     *wide = -1; /* a reader that ignores the type sees rubbish in the upper half */
