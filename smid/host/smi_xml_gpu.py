@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from xml.etree.ElementTree import Element
 
 from ..model.gpu import ClockEvent, Ecc, Fabric, FabricState, Gpu, GpuError, Remap, Retired
+from ..model.heat import memory_margin
 from ..model.pci import SPEEDS, Link
 from ..model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ..model.text import printable
@@ -228,8 +229,13 @@ def _gpu_margin(gpu: Element) -> Reading[int]:
 
 def _memory_margin(gpu: Element) -> Reading[int]:
     """From Ada and Hopper on, the memory's limit is a point on the whole GPU's scale."""
-    distance, point = _degrees(gpu, "gpu_temp_tlimit"), _degrees(gpu, "gpu_temp_max_mem_tlimit_threshold")
-    relative = (distance - point if isinstance(distance, int) else distance) if isinstance(point, int) else point
+    names = ("gpu_temp_tlimit", "gpu_temp_max_mem_tlimit_threshold", "gpu_temp", "memory_temp")
+    readings = [_degrees(gpu, name) for name in names]
+    match readings:
+        case [int(distance), int(point), int(core), int(memory)]:
+            relative = memory_margin(distance - point, core, memory)
+        case _:
+            relative = next((it for it in readings if isinstance(it, Unknown)), UNSUPPORTED)
     return _first((_margin(gpu, "memory_temp", "gpu_temp_max_mem_threshold"), relative))
 
 

@@ -23,6 +23,10 @@ Attached GPUs                       : 2
 GPU 00000000:1A:00.0
     Product Name                    : Tesla V100
     Product Brand                   : Tesla
+    ECC Errors
+        Volatile
+            Double Bit
+                Total               : 0
     Processes                       : None
 
 GPU 00000000:3B:00.0
@@ -86,7 +90,7 @@ def test_a_recorded_h100_gives_its_readings(h100):
     assert (gpu.utilization, gpu.memory_total, gpu.power, gpu.power_limit) == (0, 81559 << 20, 69.85, 700)
     assert (gpu.sm_clock, gpu.sm_clock_max, gpu.memory_clock, gpu.clock_events) == (345, 1980, 2619, 1)
     assert (gpu.temperature, gpu.temperature_margin) == (41, 46)
-    assert (gpu.memory_temperature, gpu.memory_temperature_margin) == (48, 46)
+    assert (gpu.memory_temperature, gpu.memory_temperature_margin) == (48, 47)
     assert (gpu.ecc, gpu.remap, gpu.recovery_action, gpu.pcie_replays) == (Ecc(), Remap(), 0, 9)
     assert gpu.pcie == Link(speed=32, width=16, max_speed=32, max_width=16)
     assert gpu.fabric == Fabric(state=FabricState.COMPLETED, clique=0)
@@ -107,7 +111,6 @@ def test_a_recorded_h100_gives_its_readings(h100):
         ("Pending Page Blacklist", "Yes", "retirement-pending"),
         ("HW Thermal Slowdown", "Active", "hardware-slowdown"),
         ("HW Power Brake Slowdown", "Active", "power-brake"),
-        ("Memory Max Operating T.Limit Temp", "46 C", "gpu-memory-hot"),
         ("State", "In Progress", "fabric-unregistered"),
         ("Route Unhealthy", "True", "fabric-unhealthy"),
     ],
@@ -116,6 +119,12 @@ def test_a_fault_in_the_text_has_the_reason_that_it_has_in_xml(h100, label, valu
     changed = re.sub(rf"(?m)^( +{label} +: ).*", rf"\g<1>{value}", h100, count=1)
     status = judge_capture(catalog(), load(changed))
     assert [(it.reason, it.pci) for it in status.incidents] == [(reason, "0000:00:09.0")]
+
+
+def test_hot_memory_is_told_from_the_t_limit_fields(h100):
+    hot = re.sub(r"(GPU T.Limit Temp +: )46", r"\g<1>0", h100).replace(": 48 C", ": 95 C")
+    (incident,) = judge_capture(catalog(), load(hot)).incidents
+    assert "gpu-memory-hot" in incident.reasons
 
 
 def test_an_older_layout_is_read():

@@ -91,10 +91,10 @@ def test_absolute_and_relative_limits_both_become_margins():
     old = gpu(temperature=absolute | {"memory_temp": "96 C", "gpu_temp_max_mem_threshold": "95 C"})
     assert (old.temperature_margin, old.memory_temperature_margin) == (5, -1)
     relative = {"gpu_temp_tlimit": "-3 C", "gpu_temp_max_gpu_tlimit_threshold": "0 C"}
-    new = gpu(temperature=relative | {"memory_temp": "50 C", "gpu_temp_max_mem_tlimit_threshold": "2 C"})
-    assert (new.temperature_margin, new.memory_temperature_margin) == (-3, -5)
-    without = gpu(temperature=relative | {"gpu_temp_max_mem_tlimit_threshold": "N/A"})
-    assert (without.temperature_margin, without.memory_temperature_margin) == (-3, UNSUPPORTED)
+    relative["gpu_temp_max_mem_tlimit_threshold"] = "0 C"
+    for core, memory, margin in ((90, 50, 45), (70, 98, -3), (70, "N/A", UNSUPPORTED)):
+        new = gpu(temperature=relative | {"gpu_temp": core, "memory_temp": memory})
+        assert (new.temperature_margin, new.memory_temperature_margin) == (-3, margin)
 
 
 def test_the_fabric_is_read_only_once_it_is_completed():
