@@ -1,14 +1,14 @@
 """GPUs that work, and are not fit for the next job: set up unlike their siblings, or held by a stray process."""
 
 from collections.abc import Callable, Iterator
-from statistics import median_high
 from typing import TypeVar
 
 from smid.health.check import rule
 from smid.health.seen import Seen
+from smid.model.baseline import Setup
 from smid.model.findings import Action, Finding, Reason, Severity
-from smid.model.gpu import Ecc, Gpu
-from smid.model.reading import UNSUPPORTED, Reading, Unknown, value_or
+from smid.model.gpu import Gpu
+from smid.model.reading import value_or
 from smid.model.snapshot import ServiceName
 from smid.model.text import listed
 
@@ -17,7 +17,7 @@ from .siblings import usual
 T = TypeVar("T")
 
 _ACCEPT = "If it is meant to be so: smid baseline accept."
-_CAPPED = 0.9  # of the siblings' limit
+_CAPPED = 0.9  # of the highest limit among its siblings
 
 ECC_OFF = Reason(
     "gpu-ecc-off",
@@ -45,7 +45,7 @@ MIG_LOST = Reason(
     "mig-layout-lost",
     Severity.DEGRADED,
     Action.NONE,
-    "The GPU is in MIG mode and has lost all its instances, so nothing can run on it.",
+    "The GPU has lost all its MIG instances.",
     f"Make them again: a reset or a reboot removes them. {_ACCEPT}",
     after=120,  # a MIG manager removes the old ones before it makes the new
     boot_grace=True,
@@ -61,35 +61,32 @@ STRAY = Reason(
 )
 
 
-def _with_siblings(seen: Seen, pick: Callable[[Gpu], Reading[T]]) -> Iterator[tuple[Gpu, T, list[T]]]:
-    """Each GPU that no person has vouched for, with its value and those of all of its model, its own included."""
-    read = [(gpu, value) for gpu in seen.snapshot.gpus if (value := value_or(pick(gpu), None)) is not None]
+def _with_siblings(seen: Seen, pick: Callable[[Setup], T | None]) -> Iterator[tuple[Gpu, T, list[T]]]:
+    """Each GPU whose value no person has accepted, with the values of all of its model, its own included."""
+    read = [(gpu, value) for gpu in seen.snapshot.gpus if (value := pick(Setup.of(gpu))) is not None]
     for gpu, value in read:
         seen.judge(value, gpu.id)
-        if not seen.baseline.parts[gpu.id].accepted:
+        if value != pick(seen.baseline.parts[gpu.id].accepted_setup):
             yield gpu, value, [theirs for other, theirs in read if other.name == gpu.name]
-
-
-def _ecc_on(gpu: Gpu) -> Reading[bool]:
-    # Under MIG, NVML may give no counts although ECC is on.
-    return UNSUPPORTED if isinstance(gpu.ecc, Unknown) or gpu.mig is True else isinstance(gpu.ecc, Ecc)
 
 
 @rule(ECC_OFF)
 def ecc_mode(seen: Seen) -> Iterator[Finding]:
-    return (ECC_OFF.on(gpu) for gpu, on, others in _with_siblings(seen, _ecc_on) if not on and median_high(others))
+    for gpu, on, modes in _with_siblings(seen, lambda setup: setup.ecc):
+        if any(modes) and not on:
+            yield ECC_OFF.on(gpu)
 
 
 @rule(POWER_CAP)
 def power_limit(seen: Seen) -> Iterator[Finding]:
-    for gpu, limit, limits in _with_siblings(seen, lambda gpu: gpu.power_limit):
-        if limit < _CAPPED * median_high(limits):
-            yield POWER_CAP.on(gpu, f"{limit:.0f} W against {median_high(limits):.0f} W")
+    for gpu, limit, limits in _with_siblings(seen, lambda setup: setup.power_limit):
+        if limit < _CAPPED * max(limits):
+            yield POWER_CAP.on(gpu, f"{limit:.0f} W against {max(limits):.0f} W")
 
 
 @rule(OTHER_VBIOS)
 def vbios(seen: Seen) -> Iterator[Finding]:
-    for gpu, version, versions in _with_siblings(seen, lambda gpu: gpu.vbios or UNSUPPORTED):
+    for gpu, version, versions in _with_siblings(seen, lambda setup: setup.vbios):
         if usual(versions) not in (None, version):
             yield OTHER_VBIOS.on(gpu, f"{version} against {usual(versions)}")
 
@@ -97,11 +94,11 @@ def vbios(seen: Seen) -> Iterator[Finding]:
 @rule(MIG_LOST)
 def mig_layout(seen: Seen) -> Iterator[Finding]:
     for gpu in seen.snapshot.gpus:
-        had = seen.baseline.parts[gpu.id].mig
-        partitioned = seen.judge(gpu.mig, gpu.id) if had else None
-        # A DRA driver makes an instance for each claim.
-        if partitioned and not gpu.mig_profiles and not seen.snapshot.dra:
-            yield MIG_LOST.on(gpu, f"it had {listed(had)}")
+        if isinstance(gpu.mig, bool):
+            seen.judge(True, gpu.id)
+            # A DRA driver makes an instance for each claim.
+            if (had := seen.baseline.parts[gpu.id].mig) and not gpu.mig_profiles and not seen.snapshot.dra:
+                yield MIG_LOST.on(gpu, f"it had {listed(had)}")
 
 
 @rule(STRAY)

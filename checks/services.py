@@ -96,9 +96,11 @@ def running(seen: Seen) -> Iterator[Finding]:
             continue
         # Only the GPUs can show that one of their services is no longer needed.
         in_doubt = blind and service.name is not ServiceName.RUNTIME
-        if service.running or (not in_doubt and (service.name in seen.baseline.services or service.unit)):
+        namesake = service.transient and service.containerized and service.name in seen.baseline.services
+        runs = service.running and not namesake
+        if runs or (not in_doubt and (service.name in seen.baseline.services or service.unit)):
             seen.judge(True, service.id)
-        if not service.running and _needed(seen, service):
+        if not runs and _needed(seen, service):
             yield _REASONS[service.name].on(service, service.unit or "")
 
 

@@ -1,6 +1,5 @@
 """`smid config`."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 import msgspec
 
 from ..health.catalog import Catalog
+from ..host.root import missing_file
 from ..host.settings_file import DEFAULT_PATH, load_settings
 from ..model import urls
 from ..model.errors import SmidError
@@ -28,7 +28,7 @@ def _find_programs(settings: Settings) -> None:
     """The daemon starts without them, since one may be on a filesystem that comes later."""
     commands = {f"script {script.name}": script.command for script in settings.scripts}
     named = commands | {"repair.test": settings.repair.test, "repair.command": settings.repair.command}
-    if missing := [f"{name}: {argv[0]}" for name, argv in named.items() if argv and not shutil.which(argv[0])]:
+    if missing := [f"{name}: {file}" for name, argv in named.items() if argv and (file := missing_file(argv))]:
         raise SmidError(printable(f"not found here, or not executable: {'; '.join(missing)}"))
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.memory import is_cloned
+from ..health.probes import failure
 from ..health.verdicts import status_of
 from ..host.deadline import Reads
 from ..host.kmsg import KernelLog
@@ -30,6 +31,13 @@ from .timekeeping import Clock
 from .wiring import cluster_of
 
 _MOST_RECORDS = 100_000  # far more than the kernel's buffer holds
+
+
+def _judgement(result: Judgement | Unknown, overdue: bool) -> Judgement:
+    """A probe that has not had its whole time may only be slow."""
+    if isinstance(result, Unknown):
+        return failure(result.cause) if overdue else Judgement(unknown={"": result.cause})
+    return result
 
 
 class Look:
@@ -75,11 +83,8 @@ class Look:
             for name, it in probes.items()
         }
         reads |= {"the kernel log": lambda: self._read_log(after, alone, records), "NVML": self._host.close_nvml}
-        results = Reads().run(reads, self._left * 0.8)
-        probed = {
-            name: Judgement(unknown={"": result.cause}) if isinstance(result := results[name], Unknown) else result
-            for name in probes
-        }
+        results = Reads().run(reads, waited := self._left * 0.8)
+        probed = {name: _judgement(results[name], overdue=waited > probe.timeout) for name, probe in probes.items()}
         snapshot = replace(snapshot, kernel_log=results["the kernel log"], probes=probed)
         expected, explained = self._catalog.settings.expect, boot.counters.explained
         return Capture(snapshot=snapshot, baseline=baseline, expected=expected, log=list(records), explained=explained)

@@ -78,6 +78,7 @@ class Health:
             self._retire(old, new, now)
         boot.answered.update(part.uuid for part in memory.parts_present(snapshot).values() if part.uuid)
         self._notice_resets(now)
+        memory.follow_mig(self.state.baseline, snapshot, boot.in_mig_mode)
 
     def observe(self, snapshot: Snapshot, now: Now) -> None:
         self.recognise(snapshot, now)
@@ -154,10 +155,15 @@ class Health:
         message = f"{old.id}: {old.serial or old.uuid} was replaced by {new.serial or new.uuid}"
         fields = {"subject": old.id, "pci": pci_of(old.id), "uuid": new.uuid, "serial": new.serial}
         # The log is read before NVML answers, so what it has said since a boot may be of the new part.
-        logged = [it for _, it in self.ledger.signals() if it.subject == old.id and it.boot == now.boot and it.lines]
+        logged = []
+        for incident, it in self.ledger.signals() if old.uuid not in self._boot(now).answered else ():
+            if it.subject == old.id and it.boot == now.boot and it.lines:
+                logged.append(it)
+                if len(incident.signals) > 1:
+                    incident.signals.remove(it)  # it has no place on the old part's ticket
         self._forget(old.id, "the part was replaced", now)
         self._emit(Event("part-replaced", message, fields | {"old_uuid": old.uuid, "old_serial": old.serial}))
-        for it in () if old.uuid in self._boot(now).answered else logged:
+        for it in logged:
             finding = Finding(it.reason, it.subject, it.detail, it.severity, it.action, it.code)
             self.ledger.add(it.check, finding, now, line=it.lines[-1])
 
@@ -178,6 +184,7 @@ class Health:
     def _start_afresh(self, subject: str, now: Now) -> None:
         boot = self._boot(now)
         boot.counters.forget(subject)
+        boot.in_mig_mode.discard(subject)
         boot.history = [it for it in boot.history if it.finding.subject != subject]
 
     # The kernel log

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..model.baseline import DRIVER_CONTAINER, RDMA_CONTAINER, Baseline
 from ..model.findings import Reason
+from ..model.gpu import DriverState, Nvidia
 from ..model.reading import value_or
 from ..model.snapshot import Snapshot
 from ..model.state import Rebuild
@@ -25,6 +26,22 @@ _DRIVERS = {
 }
 
 
+def _unmounted(snapshot: Snapshot) -> bool:
+    """A driver container's files and services go before its modules do."""
+    nvidia = snapshot.nvidia
+    return isinstance(nvidia, Nvidia) and nvidia.state is not DriverState.CLOSED and not nvidia.containerized
+
+
+def _away(snapshot: Snapshot, baseline: Baseline) -> dict[str, bool]:
+    """Whether each container's driver is away, if that can be told."""
+    if (modules := value_or(snapshot.modules, None)) is None:
+        return {}
+    gone = baseline.modules - {module.name for module in modules}
+    away = {container: bool(gone & driver.modules) for container, driver in _DRIVERS.items()}
+    away[DRIVER_CONTAINER] |= _unmounted(snapshot)
+    return {container: is_away and container in baseline.services for container, is_away in away.items()}
+
+
 class Grace:
     """As of one snapshot. Brings `rebuilds` up to date."""
 
@@ -34,15 +51,16 @@ class Grace:
         self._seconds = seconds
         self._uptime = snapshot.machine.uptime
         self._clock = clock
-        if (modules := value_or(snapshot.modules, None)) is not None:
-            gone = baseline.modules - {module.name for module in modules}
-            for container, driver in _DRIVERS.items():
-                if container in baseline.services and gone & driver.modules:
-                    rebuilds.setdefault(container, Rebuild(clock)).returned = None
-                elif rebuild := rebuilds.get(container):
-                    rebuild.returned = clock if rebuild.returned is None else rebuild.returned
-                    if clock - rebuild.returned >= seconds:
-                        del rebuilds[container]
+        for container, away in _away(snapshot, baseline).items():
+            if away:
+                rebuilds.setdefault(container, Rebuild(clock)).returned = None
+            elif rebuild := rebuilds.get(container):
+                rebuild.returned = clock if rebuild.returned is None else rebuild.returned
+                if clock - rebuild.returned >= seconds:
+                    del rebuilds[container]
+        rebuild = rebuilds.get(DRIVER_CONTAINER)
+        if rebuild and clock - rebuild.began >= _BUILD and snapshot.gpus and _unmounted(snapshot):
+            baseline.services.discard(DRIVER_CONTAINER)  # the host's own driver has taken over
         # Once it is back, links train and services start as they do after a boot.
         self._rebuilt = [
             _DRIVERS[container]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 
-from ..model.baseline import DRIVER_CONTAINER, NVML_LINK, RDMA_CONTAINER, Baseline, Lanes, Part, Start
+from ..model.baseline import DRIVER_CONTAINER, NVML_LINK, RDMA_CONTAINER, Baseline, Lanes, Part, Setup, Start
 from ..model.gpu import Gpu, Nvidia
 from ..model.pci import Kind, Link, PciDevice
 from ..model.reading import Unknown, value_or
@@ -92,12 +92,24 @@ def learn(baseline: Baseline, snapshot: Snapshot, suspects: Set[str]) -> None:
     baseline.sensors.update(sensor.id for sensor in value_or(snapshot.sensors, ()) if sensor.ok)
 
 
+def follow_mig(baseline: Baseline, snapshot: Snapshot, in_mig_mode: set[str]) -> None:
+    """Only a person turns MIG off under a running driver. From Hopper on, a boot or a reload turns it off too."""
+    for gpu in snapshot.gpus:
+        if gpu.mig is True:
+            in_mig_mode.add(gpu.id)
+        elif gpu.mig is False and gpu.id in in_mig_mode:
+            in_mig_mode.remove(gpu.id)
+            baseline.parts[gpu.id].mig = ()
+
+
 def accept(snapshot: Snapshot, since: Start | None) -> Baseline:
     """The host as it is now, which a person says is right."""
     baseline = Baseline(since, accepted=True, identity=dict(snapshot.machine.identity), parts=parts_present(snapshot))
     learn(baseline, snapshot, frozenset())
     for part in baseline.parts.values():
         part.accepted = True
+    for gpu in snapshot.gpus:
+        baseline.parts[gpu.id].accepted_setup = Setup.of(gpu)
     return baseline
 
 
@@ -108,8 +120,6 @@ def _learn_services(baseline: Baseline, snapshot: Snapshot) -> None:
             baseline.enabled[service.id] = baseline.enabled.get(service.id, False) or service.enabled
     if isinstance(snapshot.nvidia, Nvidia) and snapshot.nvidia.containerized:
         baseline.services.add(DRIVER_CONTAINER)
-    elif snapshot.gpus:  # the host's own driver has taken over
-        baseline.services.discard(DRIVER_CONTAINER)
     if value_or(snapshot.operators, Operators()).rdma_container:
         baseline.services.add(RDMA_CONTAINER)
 

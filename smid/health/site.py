@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ..host.root import CommandError, run_command
+from ..host.root import CommandError, missing_file, run_command
 from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Judgement, Reason, Severity
 from ..model.pci import pci_address
@@ -66,6 +66,8 @@ def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
 
 def run_script(script: SiteScript) -> Judgement:
     """Exit status 0 is good, 1 a warning and 2 critical, unless the site says. Anything else is a failure to run."""
+    if file := missing_file(script.command):
+        return failure(f"{file} is missing, or may not be run")
     try:
         finished = run_command(script.command, script.timeout, limit=_SCRIPT_OUTPUT)
     except CommandError as error:

@@ -1,6 +1,8 @@
 """The host's files and commands, wherever its root is mounted."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -12,6 +14,7 @@ from pathlib import Path
 
 MAX_OUTPUT = 1 << 20
 _COMMAND_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_INTERPRETER = re.compile(r"(?:ba|da|k|z)?sh|python[\d.]*|perl|ruby")
 _POLL = 0.25
 
 
@@ -52,6 +55,14 @@ def run_command(
             raise CommandError(f"{argv[0]} did not finish in {timeout:g}s")
         output.seek(0)
         return Finished(process.returncode, output.read(limit).decode(errors="replace"))
+
+
+def missing_file(argv: Sequence[str]) -> str | None:
+    """The program that is not there, or the script that an interpreter is to run. Its complaint would exit 2."""
+    if not shutil.which(argv[0]):
+        return argv[0]
+    script = argv[1] if len(argv) > 1 and _INTERPRETER.fullmatch(Path(argv[0]).name) else ""
+    return script if script.startswith("/") and not os.access(script, os.R_OK) else None
 
 
 class Root:

@@ -38,7 +38,7 @@ _SHAPES = {
     "Nvidia.driver_version Nvidia.library_version Nvidia.cuda_version Nic.firmware": _VERSION,
     "Expected.driver": r"\d+(?:\.\d+){0,2}",
     "Gpu.name Npu.name": _MODEL,
-    "Gpu.vbios": r"[0-9A-F]{2}(?:\.[0-9A-F]{2}){4}",
+    "Gpu.vbios Setup.vbios": r"[0-9A-F]{2}(?:\.[0-9A-F]{2}){4}",
     "Gpu.mig_profiles Part.mig": r"(?:\d+c\.)?\d+g\.\d+gb(?:[+-](?:me|gfx|me\.all))?",
     "UnreadGpu.error Fabric.error Fabric.faults Fabric.limits": _PHRASE,
     "Nic.board": r"[A-Z]{2,3}_?\d{10}",

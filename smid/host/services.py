@@ -55,6 +55,7 @@ class _Process:
     service: ServiceName
     containerized: bool = False
     transient: bool = False
+    docker: bool = False
 
 
 class ServiceReader:
@@ -64,7 +65,6 @@ class ServiceReader:
         self._clock = clock
         self._running: dict[ServiceName, _Process] = {}
         self._ever_ran: set[ServiceName] = set()
-        self._hosts_own: set[ServiceName] = set()  # those that ever ran, and not as transient
         self._units: dict[ServiceName, Service] = {}
         self._due = 0.0
 
@@ -88,29 +88,30 @@ class ServiceReader:
         )
 
     def _scan(self) -> None:
-        processes = list(filter(None, map(self._process, sysfs.numbered(self._proc))))
-        self._hosts_own.update(it.service for it in processes if not it.transient)
+        processes = filter(None, map(self._process, sysfs.numbered(self._proc)))
         self._running, self._units = {}, _installed_units(self._root)
-        for it in sorted(processes, key=lambda it: it.transient):
+        for process in sorted(processes, key=lambda process: process.transient):
+            installed = self._units[process.service]
             # Some platforms run a service in a pod of their own. Where the host has its own, a pod's is a namesake.
-            namesake = it.transient and it.containerized
-            if not (namesake and (self._units[it.service].enabled or it.service in self._hosts_own)):
-                self._running.setdefault(it.service, it)
+            namesake = process.transient and process.containerized
+            beside_the_runtime = process.docker and installed.unit != "docker.service"
+            if not (installed.enabled and (namesake or beside_the_runtime)):
+                self._running.setdefault(process.service, process)
         # One that died is likely to be restarted, and its return should not go unseen for half a minute.
         self._ever_ran.update(self._running)
         self._due = self._clock() + (_SCAN_WHILE_MISSING if self._ever_ran - self._running.keys() else _SCAN_EVERY)
 
     def _process(self, pid: int) -> _Process | None:
         """Anyone can give a process a name, so it counts only where no tenant could have put it."""
-        service = _PROGRAMS.get(sysfs.peek(f"{self._proc}/{pid}/comm")[:_COMM])
-        if service is None:
+        name = sysfs.peek(f"{self._proc}/{pid}/comm")[:_COMM]
+        if (service := _PROGRAMS.get(name)) is None:
             return None
         status, cgroup = sysfs.peek(f"{self._proc}/{pid}/status"), sysfs.peek(f"{self._proc}/{pid}/cgroup")
         owner, containerized = _UID.search(status), bool(_CONTAINER.search(cgroup))
         if owner is None or _DEAD.search(status):
             return None
         if not containerized and any(stem in _UNITS[service] for stem in _SYSTEM_UNIT.findall(cgroup)):
-            return _Process(pid, service)  # a unit may run its service under any account
+            return _Process(pid, service, docker=name == "dockerd")  # a unit may run its service under any account
         if int(owner[1]) >= _FIRST_PERSON or owner_of(cgroup).startswith("job "):
             return None
         if not containerized:

@@ -2,7 +2,9 @@
 
 import msgspec
 
+from .gpu import Ecc, Gpu
 from .pci import Kind
+from .reading import Unknown, value_or
 
 NVML_LINK = "nvml"  # in `Part.pcie`, a GPU's link as NVML reads it; in a virtual machine sysfs shows another
 # In `Baseline.services`, where the GPU Operator or the Network Operator brings the driver.
@@ -14,6 +16,20 @@ class Lanes(msgspec.Struct, frozen=True, omit_defaults=True):
 
     speed: float = 0
     width: int = 0
+
+
+class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What should be alike on a host's GPUs of one model. None where it is not known."""
+
+    ecc: bool | None = None
+    power_limit: float | None = None
+    vbios: str | None = None
+
+    @classmethod
+    def of(cls, gpu: Gpu) -> "Setup":
+        # Under MIG, NVML may give no counts although ECC is on.
+        ecc = None if isinstance(gpu.ecc, Unknown) or gpu.mig is True else isinstance(gpu.ecc, Ecc)
+        return cls(ecc, value_or(gpu.power_limit, None), gpu.vbios)
 
 
 class Part(msgspec.Struct, omit_defaults=True):
@@ -30,6 +46,7 @@ class Part(msgspec.Struct, omit_defaults=True):
     mig: tuple[str, ...] = ()  # the profiles of its instances
     management: bool = False
     accepted: bool = False  # a person vouched for it as it is, so it may differ from its siblings
+    accepted_setup: Setup = Setup()
 
 
 class Start(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -55,7 +55,7 @@ class Counters(msgspec.Struct, omit_defaults=True):
         known = errors if excuses or (old and subject not in self.explained) else self.explained.get(subject, 0)
         self.explained[subject] = min(known, errors)
         for name in excuses:
-            if clock - notes[name].clock > _EXPLAINS_FOR:
+            if name == CLEARED or clock - notes[name].clock > _EXPLAINS_FOR:
                 del notes[name]
         return errors - self.explained[subject]
 

@@ -97,8 +97,8 @@ class Expected(Table, frozen=True):
     ports: Count = 0
     modules: tuple[str, ...] = ()
     cpus: Count = 0
-    memory_gib: Amount = 0
-    port_gbps: Amount = 0
+    memory_gib: Amount = 0.0
+    port_gbps: Amount = 0.0
     driver: Annotated[str, Meta(pattern=r"^\d+(\.\d+){0,2}$")] | None = None
     mounts: Annotated[tuple[HostPath, ...], Meta(max_length=64)] = ()
     free_gib: Annotated[dict[HostPath, Amount], Meta(max_length=64)] = {}

@@ -52,6 +52,7 @@ class ThisBoot(msgspec.Struct, omit_defaults=True):
     repeats: dict[str, dict[str, list[float]]] = {}  # by subject and reason: when a message that needs a count came
     history: list[OldFault] = []
     rebuilds: dict[str, Rebuild] = {}  # by container
+    in_mig_mode: set[str] = set()  # the GPUs seen so since their last reset
     answered: set[str] = set()  # the UUIDs of the parts that were seen
 
 

@@ -46,6 +46,7 @@ class Store:
         self._mutex = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._written: dict[str, bytes] = {}
+        self._spare = b""
         self._outputs: list[str] = []
         self._lock = files.lock(folder)
         state = self._load()
@@ -139,8 +140,9 @@ class Store:
                 "INSERT INTO events (clock, incident, body) VALUES (?, ?, ?)",
                 [(clock, document["smid"].get("incident"), encode(document)) for document in documents],
             )
-        if self._written.get("baseline") != parts["baseline"]:
-            spare.keep(self.path.parent, parts["baseline"])
+        if not state.repair.running and (copy := spare.of(state)) != self._spare:  # a cordon must not wait for it
+            spare.keep(self.path.parent, copy)
+            self._spare = copy
         self._written, self._locked_since = parts, None
 
     def trim(self, limits: StoreSettings, clock: float) -> int:

@@ -1,4 +1,4 @@
-"""A copy of the remembered hardware beside the database. It outlives the database's loss, and proves it."""
+"""A small copy of the state beside the database. It outlives the database's loss, and proves it."""
 
 import os
 from contextlib import suppress
@@ -7,26 +7,40 @@ from pathlib import Path
 import msgspec
 
 from ..model.baseline import Baseline, Start
+from ..model.repair import RepairState
 from ..model.state import State
 
-FILE_NAME = "baseline.json"
+FILE_NAME = "spare.json"
 
 
-def keep(folder: Path, baseline: bytes) -> None:
+class _Spare(msgspec.Struct):
+    baseline: Baseline
+    faulty: bool
+    out_as: str | None
+
+
+def of(state: State) -> bytes:
+    faulty = any(incident.faulty for incident in state.incidents)
+    return msgspec.json.encode(_Spare(state.baseline, faulty, state.repair.out_as))
+
+
+def keep(folder: Path, spare: bytes) -> None:
     draft = folder / f"{FILE_NAME}.new"
     with suppress(OSError):  # the database has it
         with draft.open("wb") as file:
-            file.write(baseline)
+            file.write(spare)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(folder / FILE_NAME)
 
 
 def recover(folder: Path) -> State | None:
-    """A state that knows only the hardware. Which of the log's faults were mended is lost, so it starts anew."""
+    """A state that knows the hardware, and whether the node was out of service."""
     try:
-        baseline = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=Baseline)
+        spare = msgspec.json.decode((folder / FILE_NAME).read_bytes(), type=_Spare)
     except (OSError, ValueError):
         return None
-    baseline.since = Start()
-    return State(baseline=baseline)
+    # The log is read again. On a node that was well, its old faults were mended, and so are history.
+    if not spare.faulty:
+        spare.baseline.since = Start()
+    return State(baseline=spare.baseline, repair=RepairState(out_as=spare.out_as))

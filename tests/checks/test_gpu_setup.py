@@ -47,3 +47,23 @@ def test_mig_may_be_turned_off_or_left_to_dra():
     assert Bench().gpu(1, **LAYOUT).normal().gpu(1, mig=False, mig_profiles=()).look(600).found == []
     bench = Bench().set(operators=Operators(dra=True)).gpu(1, **LAYOUT).normal()
     assert bench.gpu(1, mig_profiles=()).look(600).found == []
+
+
+def test_a_layout_is_missed_where_a_reboot_turns_mig_off():
+    bench = Bench().gpu(1, **LAYOUT).normal().reboot().gpu(1, mig=False, mig_profiles=()).look(600)
+    assert bench.found == [("mig-layout-lost", GPUS[1], "degraded")]
+
+
+@pytest.mark.parametrize("reason", ODD)
+def test_accepting_the_hardware_excuses_no_later_change(reason):
+    bench = alike().normal()
+    bench.health.accept(bench.now)
+    assert bench.gpu(5, **ODD[reason]).look(60).found == [(reason, GPUS[5], "degraded")]
+
+
+@pytest.mark.parametrize("reason", ["gpu-ecc-off", "gpu-power-capped"])
+def test_most_gpus_can_be_the_odd_ones(reason):
+    bench = alike()
+    for gpu in range(7):
+        bench.gpu(gpu, **ODD[reason])
+    assert bench.look(60).found == [(reason, gpu, "degraded") for gpu in GPUS[:7]]

@@ -33,7 +33,7 @@ def test_an_error_in_a_later_boot_counts_though_it_came_before_smid_started():
 def test_a_person_can_clear_an_uncorrectable_error():
     bench = Bench().set(memory=memory()).normal().set(memory=memory(uncorrected=1)).look(10)
     bench.health.clear(bench.state.incidents[0], "a person cleared it", bench.now)
-    assert bench.look(600).restart().look(60).verdict == "healthy"
+    assert bench.look().restart().look(10).verdict == "healthy"
     assert bench.set(memory=memory(uncorrected=2)).look(10).verdict == "faulty"
 
 

@@ -1,6 +1,6 @@
 from smid.demo.host import NICS
 from smid.model.gpu import DriverState, Nvidia
-from smid.model.snapshot import Module, Operators
+from smid.model.snapshot import Module, Operators, Service, ServiceName
 from tests.health.bench import Bench
 
 
@@ -31,6 +31,20 @@ def test_a_driver_container_is_given_time_to_rebuild_on_a_running_node_but_not_f
     assert bench.verdict == "unknown"
     assert bench.mend().look(600).said("incident-opened") == []
     assert without_driver(bench).look(1000).restart().look(900).found == [("nvidia-module-missing", "nvidia", "faulty")]
+
+
+def test_a_driver_containers_fabric_manager_may_end_before_its_modules_go():
+    def manager(running):
+        return (Service(name=ServiceName.FABRIC_MANAGER, running=running, containerized=running),)
+
+    bench = Bench().add_switch().driver(containerized=True).set(services=manager(True)).normal()
+    without_driver(bench.driver(containerized=False).set(services=manager(False)).look(60)).look(300)
+    assert bench.mend().look(600).said("incident-opened") == []
+
+
+def test_a_host_that_has_moved_to_its_own_driver_is_not_waited_for():
+    bench = Bench().driver(containerized=True).normal().driver(containerized=False).look(3600)
+    assert without_driver(bench).look(20).verdict == "faulty"
 
 
 def test_the_network_operator_may_restart_its_driver_and_the_links_train_again():

@@ -128,10 +128,11 @@ def test_the_ticket_of_a_gpu_that_was_swapped_names_the_old_one(smid):
     smid.stop()
     smid.tree.reboot()
     smid.nvml.set(2, remap_failed=0, serial="1650000000NEW", uuid=new)
-    smid.start()
+    smid.xid(2, 119)
+    smid.start("faulty")
     (closing,) = until(lambda: smid.events("incident-closed"))
     smid.run("report", incident["id"], cwd=smid.folder)
     (page,) = smid.folder.glob("*.html")
     for text in (page.read_text(), smid.do("explain", incident["id"]), str(closing)):
         assert "1650000000OLD" in text and old in text
-        assert "1650000000NEW" not in text and new not in text
+        assert "1650000000NEW" not in text and new not in text and "xid-119" not in text

@@ -68,3 +68,20 @@ def test_one_bad_byte_costs_one_event_at_most(smid, place, byte):
     shown = smid.do("events")
     assert ("incident-opened" in shown, "damaged" in shown) == (True, place is not None)
     assert len(smid.do("events", "--json").splitlines()) == count
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_without_its_store_smid_still_knows_whether_an_old_xid_was_mended(smid, mended):
+    smid.configure(mode="cordon")
+    smid.start()
+    smid.xid(0, 95)
+    until(lambda: smid.events("node-cordoned"))
+    if mended:
+        smid.do("clear", smid.status()["incidents"][0]["id"])
+        until(lambda: smid.events("node-released"))
+    smid.stop()
+    smid.tree.set_uptime(1_000_000)
+    DAMAGE["deleted"](smid.folder / "state/smid.db")
+    smid.start("healthy" if mended else "faulty")
+    until(lambda: ("xid-95" in [it["reason"] for it in smid.status()["incidents"]]) is not mended)
+    assert smid.run("check", "--prolog").returncode == (0 if mended else 2)

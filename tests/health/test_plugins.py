@@ -168,8 +168,9 @@ def test_a_script_that_goes_on_failing_to_run_is_degraded_until_it_runs():
     assert bench.set(probes=ran("true")).look().found == []
 
 
-def test_a_missing_script_is_named_by_validate_and_its_reason_can_be_overridden(smid):
-    smid.configure(scripts=[{"name": "own", "command": ["/no/such/script"], "interval": 0.2, "timeout": 0.2}])
+@pytest.mark.parametrize("command", [["/no/such/script"], ["sh", "/no/such/script"]])
+def test_a_missing_script_is_named_by_validate_and_its_reason_can_be_overridden(smid, command):
+    smid.configure(scripts=[{"name": "own", "command": command, "interval": 0.2, "timeout": 0.2}])
     result = smid.run("config", "validate")
     assert (result.returncode, "script own: /no/such/script" in result.stderr) == (3, True)
     assert [it["reason"] for it in smid.start("degraded")["incidents"]] == ["own-broken"]

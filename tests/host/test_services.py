@@ -86,10 +86,16 @@ NAMESAKES = {
 def test_a_namesake_does_not_hide_a_services_death(tree, namesake, containerized):
     tree.add_process("nv-fabricmanager", **NAMESAKES[namesake])
     tree.add_service(FABRIC, containerized=containerized)
-    reader = ServiceReader(tree.root)
-    assert running(reader) == [FABRIC]
+    bench = Bench().add_switch().set(services=ServiceReader(tree.root).read()).normal()
     tree.stop_service(FABRIC)
-    assert running(reader) == []
+    bench.restart().set(services=ServiceReader(tree.root).read())
+    assert bench.look(40).found == [("fabric-manager-down", FABRIC, "faulty")]
+
+
+def test_docker_does_not_hide_the_death_of_containerd(tree):
+    tree.add_service(ServiceName.RUNTIME, running=False)
+    tree.add_process("dockerd", cgroup="/system.slice/docker.service")
+    assert running(ServiceReader(tree.root)) == []
 
 
 @pytest.mark.parametrize("details", [*NAMESAKES.values(), {"cgroup": "/user.slice/user-0.slice/session-4.scope"}])
