@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from smid.daemon.decider import Decider
-from smid.daemon.inputs import Asked, Finished, Input, Logged, LogState, Looked, StoreState, Tick
+from smid.daemon.inputs import Input, LogRead, LogState, OperatorCommand, SnapshotRead, StepFinished, StoreState, Tick
 from smid.health.catalog import Catalog
 from smid.model.clock import Now
 from smid.model.control import AnyRequest
@@ -123,7 +123,7 @@ class Node:
         """A person's command. Returns its answer, or None if there is no daemon to ask."""
         if self.decider is None:
             return None
-        self.post(asked := Asked(request))
+        self.post(asked := OperatorCommand(request))
         return asked.answer.result(0)
 
     def set_store(self, *, works: bool) -> None:
@@ -149,7 +149,7 @@ class Node:
 
     def _log(self, fault: Fault) -> None:
         if fault.line and self.powered and fault in self.host.faults:
-            self.post(Logged([self.host.write(fault.line)]))
+            self.post(LogRead([self.host.write(fault.line)]))
 
     # The daemon
 
@@ -164,7 +164,7 @@ class Node:
         self.post(self.world.scheduler.view(self))
         self.post(LogState(True))
         if unread := self.host.log[state.cursor.sequence or 0 :]:
-            self.post(Logged(unread))
+            self.post(LogRead(unread))
         self.stir(0)
 
     def post(self, input: Input) -> None:
@@ -181,15 +181,15 @@ class Node:
         if effects.save or effects.events:
             self._save()
         self.world.audit.decided(self, input, effects)
-        if isinstance(input, Asked):
+        if isinstance(input, OperatorCommand):
             input.answer.set_result(effects.answer)
         if effects.step:
             self._run(effects.step)
         if effects.cancel:
             self.steps.cancelled = True
-        if isinstance(input, Finished) and input.outcome is Outcome.QUEUED:
+        if isinstance(input, StepFinished) and input.outcome is Outcome.QUEUED:
             return  # standing in line is no news
-        if effects.look:
+        if effects.read_host:
             self.stir(0.2)
         elif any(it.action != "repair-queued" and "incident" in it.fields for it in effects.events):
             self.stir(10)
@@ -207,7 +207,7 @@ class Node:
     def _run(self, step: Step) -> None:
         remedy = self.world.remedies.get(step.name)
         if self._store_problem and (step.name == DRAIN or (remedy and remedy.action)):
-            self.post(Finished(Outcome.WAIT, "the store cannot be written"))
+            self.post(StepFinished(Outcome.WAIT, "the store cannot be written"))
         else:
             self.world.audit.starting(self, step)
             self._timer(0, partial(self._advance, self.steps.run(step)))
@@ -236,10 +236,10 @@ class Node:
             return False
         nvml, poll = not decider.health.suspended, self._poll
         snapshot = self.host.snapshot(self.world.time, nvml=nvml, outage=self.world.scheduler.outage)
-        self._timer(_READING_TIME, partial(self._deliver, decider, Looked(snapshot, self.now.clock), poll))
+        self._timer(_READING_TIME, partial(self._deliver, decider, SnapshotRead(snapshot, self.now.clock), poll))
         return True
 
-    def _deliver(self, decider: Decider, looked: Looked, poll: int) -> None:
+    def _deliver(self, decider: Decider, looked: SnapshotRead, poll: int) -> None:
         self.post(looked)
         state, repair = decider.state, decider.state.repair
         in_hand = repair.claimed or repair.plan or repair.repair_slot or repair.undo or repair.paused_until is not None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from smid.daemon.decider import Effects
-from smid.daemon.inputs import Asked, Finished, Input
+from smid.daemon.inputs import Input, OperatorCommand, StepFinished
 from smid.model.control import Hold, Pause, Repair, Resume, SetMaintenance
 from smid.model.errors import SmidError
 from smid.model.repair import CORDON, DRAIN, RELEASE, SITE_TEST, TAKE_SLOT, Outcome, Step
@@ -94,7 +94,7 @@ class Audit:
 
     def decided(self, node: "Node", input: Input, effects: Effects) -> None:
         account, time = self._accounts[node.name], self._world.time
-        if isinstance(input, Asked) and not isinstance(effects.answer, SmidError):
+        if isinstance(input, OperatorCommand) and not isinstance(effects.answer, SmidError):
             match input.request:
                 case Pause(seconds):
                     account.paused_until = time + seconds
@@ -108,9 +108,9 @@ class Audit:
                     account.by_hand = True
         assert node.decider
         account.by_hand &= node.decider.state.repair.plan is not None
-        if isinstance(input, Finished) and input.outcome is Outcome.QUEUED and account.queued_since is None:
+        if isinstance(input, StepFinished) and input.outcome is Outcome.QUEUED and account.queued_since is None:
             account.queued_since = time
-        if account.queued_since is not None and not node.decider.planner.waiting_for_budget:
+        if account.queued_since is not None and not node.decider.lifecycle.waiting_for_budget:
             self.waits.append(time - account.queued_since)
             account.queued_since = None
 

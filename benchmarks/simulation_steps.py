@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 from smid.cluster.base import ClusterError, OverBudget
-from smid.daemon.inputs import Finished, Remember, Undone
+from smid.daemon.inputs import SaveUndo, StepFinished, Undone
 from smid.model.repair import DRAIN, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
 from smid.repair.remediation import Cancelled, Refused, Skipped, Stop, Wait
 
@@ -13,7 +13,7 @@ from .simulation_host import GPU_LOST, OFF_THE_BUS
 if TYPE_CHECKING:
     from .simulation import Node
 
-Running = Generator[float, None, Finished]
+Running = Generator[float, None, StepFinished]
 Work = Generator[float, None, None]
 
 _REQUEST, _JOB_EXIT, _REMEDY, _SHUTDOWN = 0.5, 60, 30, 15
@@ -34,13 +34,13 @@ class Steps:
         return self._run(step)
 
     def _run(self, step: Step) -> Running:
-        node, end = self._node, Finished(Outcome.DONE, "done")
+        node, end = self._node, StepFinished(Outcome.DONE, "done")
         try:
             yield from self._do(step)
         except Stop as stop:
-            end = Finished(stop.outcome, str(stop))
+            end = StepFinished(stop.outcome, str(stop))
         except ClusterError as error:
-            end = Finished(Outcome.QUEUED if isinstance(error, OverBudget) else Outcome.WAIT, str(error))
+            end = StepFinished(Outcome.QUEUED if isinstance(error, OverBudget) else Outcome.WAIT, str(error))
         for undo in list(node.decider.state.repair.undo) if node.decider else ():
             self.stopped.discard(undo.what)
             node.post(Undone(undo, ""))
@@ -98,7 +98,7 @@ class Steps:
     def _remedy(self, step: Step) -> Work:
         node = self._node
         if step.name in ("reset-gpu", "reload-nvidia"):
-            node.post(Remember(_CLIENTS))
+            node.post(SaveUndo(_CLIENTS))
             if not node.store_works:
                 raise Wait("the store cannot be written")
             self.stopped.add(_CLIENTS.what)

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from ..model.control import GetStatus
 from ..model.errors import SmidError
+from ..model.event_types import EventType
 from ..model.pci import pci_address
 from ..model.settings import Seconds, Settings
 from ..model.status import Status
@@ -29,7 +30,11 @@ from .render import table, when
 Document = dict[str, Any]
 
 _SHOWN = 40
-_NAMING = ("incident-opened", "incident-closed", "node-cordoned")  # shown with the id that `smid explain` takes
+_NAMING = (
+    EventType.INCIDENT_OPENED,
+    EventType.INCIDENT_CLOSED,
+    EventType.NODE_CORDONED,
+)  # shown with the id that `smid explain` takes
 _PAGE = 1000
 _MOST_FROM_CLUSTER = 10_000  # Elasticsearch's own limit for one search
 
@@ -72,7 +77,7 @@ def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = F
     rows.show_header = heading
     for column in rows.columns[:-1]:
         column.no_wrap = True
-    rows.columns[-2].min_width = len("incident-escalated")  # so that rows printed later line up
+    rows.columns[-2].min_width = len(EventType.INCIDENT_ESCALATED)  # so that rows printed later line up
     for document in documents:
         rows.add_row(*_cells(document, ids=ids, nodes=nodes))
     return rows

@@ -8,6 +8,7 @@ import msgspec
 
 from ..model.control import AnyRequest, Clear, Drill, GetStatus, Hold, Pause, Proposal, Repair, Resume, SetMaintenance
 from ..model.errors import SmidError
+from ..model.event_types import EventType
 from ..model.repair import DRAIN, Outcome
 from ..model.settings import Settings
 from ..model.status import Status
@@ -140,7 +141,11 @@ def _watch_repair(records: Records, position: int) -> None:
         for _, body in rows:
             event = msgspec.json.decode(body)
             print(printable(event["message"]))  # click.echo would write past the spinner
-            ended = event["event"]["action"] in ("repair-verified", "repair-cancelled", "repair-stopped")
+            ended = event["event"]["action"] in (
+                EventType.REPAIR_VERIFIED,
+                EventType.REPAIR_CANCELLED,
+                EventType.REPAIR_STOPPED,
+            )
             if ended or event["smid"].get("outcome") not in (None, "started", Outcome.DONE):
                 return
         position = rows[-1][0] if rows else position

@@ -131,7 +131,8 @@ def _check_lines(status: Status) -> list[tuple[str, str | Text]]:
 
 def _own_lines(status: Status) -> list[tuple[str, str | Text]]:
     problems = [("Problem", f"{part}: {problem}") for part, problem in status.problems.items()]
-    return [("Maintenance", status.maintenance), ("Repair", status.repair.summary), *problems]
+    phase = ("Phase", status.repair.phase or "")
+    return [("Maintenance", status.maintenance), phase, ("Repair", status.repair.summary), *problems]
 
 
 def print_incident(out: Console, incident: IncidentReport, status: Status | None = None) -> None:

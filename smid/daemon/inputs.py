@@ -18,7 +18,7 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class Looked:
+class SnapshotRead:
     snapshot: Snapshot
     started: float  # the clock when the reading began
     complete: bool = True
@@ -26,7 +26,7 @@ class Looked:
 
 
 @dataclass(frozen=True)
-class Logged:
+class LogRead:
     records: list[LogRecord]
 
 
@@ -41,7 +41,7 @@ class LogGap:
 
 
 @dataclass(frozen=True)
-class Counted:
+class PluginRan:
     """A plug-in has run."""
 
     name: str
@@ -54,7 +54,7 @@ class StoreState:
 
 
 @dataclass(frozen=True)
-class Finished:
+class StepFinished:
     outcome: Outcome
     said: str
 
@@ -66,18 +66,29 @@ class Undone:
 
 
 @dataclass(frozen=True)
-class Remember:
+class SaveUndo:
     undo: Undo
     answer: Future[object] = field(default_factory=Future)
 
 
 @dataclass(frozen=True)
-class Asked:
+class OperatorCommand:
     request: AnyRequest
     who: str = "root"
     answer: Future[object] = field(default_factory=Future)
 
 
 Input = (
-    Tick | Looked | Logged | LogState | LogGap | Counted | StoreState | NodeView | Finished | Undone | Remember | Asked
+    Tick
+    | SnapshotRead
+    | LogRead
+    | LogState
+    | LogGap
+    | PluginRan
+    | StoreState
+    | NodeView
+    | StepFinished
+    | Undone
+    | SaveUndo
+    | OperatorCommand
 )

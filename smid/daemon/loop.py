@@ -7,20 +7,21 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
+from ..health.baseline import is_cloned
 from ..health.catalog import Catalog
-from ..health.memory import is_cloned
 from ..model.clock import Now
 from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, SetMaintenance
 from ..model.errors import SmidError
 from ..model.event import Event
+from ..model.event_types import EventType
 from ..model.log import Source
 from ..model.repair import CORDON, DRAIN, SITE_TEST, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from .decider import Decider, Effects
-from .inputs import Asked, Finished, Input, Logged, Looked, Remember, StoreState, Tick, Undone
+from .inputs import Input, LogRead, OperatorCommand, SaveUndo, SnapshotRead, StepFinished, StoreState, Tick, Undone
 from .readers import Readers
-from .recorder import Recorder
+from .store_writer import StoreWriter
 from .timekeeping import Clock
 from .wiring import Parts, outputs_of
 
@@ -33,35 +34,37 @@ _BLIND_AFTER = 120
 
 
 class Loop:
-    def __init__(self, catalog: Catalog, recorder: Recorder, make_parts: Callable[[Catalog, State], Parts]) -> None:
+    def __init__(self, catalog: Catalog, writer: StoreWriter, make_parts: Callable[[Catalog, State], Parts]) -> None:
         self.settings = catalog.settings
         self.rebooted = False  # under a running daemon, as only a simulated or made-up host can
-        self._recorder = recorder
+        self._writer = writer
         self._inputs: queue.SimpleQueue[Input] = queue.SimpleQueue()
         self._stop = threading.Event()
-        self._parts = parts = make_parts(catalog, recorder.store.state)
+        self._parts = parts = make_parts(catalog, writer.store.state)
         first = parts.host.snapshot(quick=True)
-        if cloned := is_cloned(recorder.store.state.baseline, first.machine):
-            recorder.store.state = State()
-            self._parts = parts = make_parts(catalog, recorder.store.state)
-        state = recorder.store.state
+        if cloned := is_cloned(writer.store.state.baseline, first.machine):
+            writer.store.state = State()
+            self._parts = parts = make_parts(catalog, writer.store.state)
+        state = writer.store.state
         self._clock = Clock(state.cursor, first.machine.boot_id)
         state.cursor.offset = self._clock.offset
         now = self._clock.now()
         if cloned:
-            self.note(Event("state-discarded", "Discarded remembered hardware and incidents of another machine."))
+            self.note(
+                Event(EventType.STATE_DISCARDED, "Discarded remembered hardware and incidents of another machine.")
+            )
         self._decider = Decider(catalog, parts.remedies, state, now)
         self._readers = Readers(parts.host, catalog, self.post, lambda: self._clock.now().clock)
         reports = Reports(
             remember=self._remember,
             undone=lambda undo, problem: self.post(Undone(undo, problem)),
-            finished=lambda outcome, said: self.post(Finished(outcome, said)),
+            finished=lambda outcome, said: self.post(StepFinished(outcome, said)),
         )
         self._runner = Runner(self.settings, parts.remedies, parts.host, parts.cluster, reports)
-        self._outputs = outputs_of(self.settings, parts.cluster, recorder.store, self._decider.counters)
+        self._outputs = outputs_of(self.settings, parts.cluster, writer.store, self._decider.counters)
         self._unsent = False
         self._last_look = time.monotonic()
-        self._handle(Looked(first, now.clock, complete=False))
+        self._handle(SnapshotRead(first, now.clock, complete=False))
         self.status = self._decider.status(now)
         self._published = 0.0
 
@@ -69,7 +72,7 @@ class Loop:
         self._inputs.put(input)
 
     def note(self, event: Event) -> None:
-        self._recorder.note(event, self.settings, self._clock.now())
+        self._writer.note(event, self.settings, self._clock.now())
 
     @property
     def ready(self) -> bool:
@@ -91,13 +94,13 @@ class Loop:
     def turn(self, longest: float = _TICK) -> None:
         """Take one input, or a tick if none comes."""
         repair = self._decider.state.repair
-        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents or self._recorder.problem
+        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents or self._writer.problem
         try:
             input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
         except queue.Empty:
             input = Tick()
         self._handle(input)
-        news = self._unsent or not isinstance(input, Logged)  # most lines of a storm change nothing that is shown
+        news = self._unsent or not isinstance(input, LogRead)  # most lines of a storm change nothing that is shown
         if (news and self._inputs.empty()) or time.monotonic() - self._published > _PUBLISH_BY:
             self._publish()
 
@@ -109,52 +112,52 @@ class Loop:
 
     def _handle(self, input: Input) -> None:
         decider, now = self._decider, self._clock.now()
-        if isinstance(input, Looked) and input.snapshot.machine.boot_id not in ("", now.boot):
+        if isinstance(input, SnapshotRead) and input.snapshot.machine.boot_id not in ("", now.boot):
             self.rebooted = True
             return
-        if isinstance(input, Asked) and not input.answer.set_running_or_notify_cancel():
+        if isinstance(input, OperatorCommand) and not input.answer.set_running_or_notify_cancel():
             return
-        if isinstance(input, Looked):
+        if isinstance(input, SnapshotRead):
             self._last_look = time.monotonic()
         effects = decider.step(input, now)
         self._record(effects, now)
         self._parts.host.nvml_allowed = not decider.health.suspended
-        if effects.step or isinstance(input, Finished):
+        if effects.step or isinstance(input, StepFinished):
             self._readers.give_way(effects.step is not None and effects.step.name == CORDON)
         if effects.step:
             self._run(effects.step)
         if effects.cancel:
             self._runner.cancel()
         was_eager, self._readers.eager = self._readers.eager, decider.eager
-        if effects.look or (self._readers.eager and not was_eager):  # the reader may have begun its long wait
+        if effects.read_host or (self._readers.eager and not was_eager):  # the reader may have begun its long wait
             self._readers.look()
         match input:
-            case Logged(records) if records[0].source is Source.KERNEL:
+            case LogRead(records) if records[0].source is Source.KERNEL:
                 self._readers.batch_judged()
-            case Looked(complete=True) if not decider.health.suspended:
+            case SnapshotRead(complete=True) if not decider.health.suspended:
                 self._readers.probe(decider.health.snapshot, decider.state)
-            case Remember():
-                input.answer.set_result(not self._recorder.problem)
-            case Asked():
+            case SaveUndo():
+                input.answer.set_result(not self._writer.problem)
+            case OperatorCommand():
                 self._publish()  # so that whoever asked sees the result at once
                 input.answer.set_result(effects.answer)
 
     def _record(self, effects: Effects, now: Now) -> None:
-        problem, self._recorder.context["driver"] = self._recorder.problem, self._decider.flight.driver
-        self._unsent |= self._recorder.record(effects, self._decider.state, self.settings, now)
-        if problem != self._recorder.problem:
-            self.post(StoreState(self._recorder.problem))
+        problem, self._writer.context["driver"] = self._writer.problem, self._decider.health.flight_recorder.driver
+        self._unsent |= self._writer.record(effects, self._decider.state, self.settings, now)
+        if problem != self._writer.problem:
+            self.post(StoreState(self._writer.problem))
 
     def _run(self, step: Step) -> None:
         repair = self._decider.state.repair
         remedy = self._parts.remedies.get(step.name)
-        if self._recorder.problem and (step.name == DRAIN or (remedy and remedy.action)):
-            self.post(Finished(Outcome.WAIT, "the store cannot be written"))
+        if self._writer.problem and (step.name == DRAIN or (remedy and remedy.action)):
+            self.post(StepFinished(Outcome.WAIT, "the store cannot be written"))
         else:
             self._runner.start(step, self._decider.health.snapshot, repair.undo)
 
     def _remember(self, undo: Undo) -> bool:
-        self.post(request := Remember(undo))
+        self.post(request := SaveUndo(undo))
         return bool(request.answer.result(_ANSWER_TIMEOUT))
 
     def _publish(self) -> None:
@@ -162,7 +165,7 @@ class Loop:
         status = self._decider.status(self._clock.now())
         problems = status.problems | {output.name: output.problem for output in self._outputs if output.problem}
         before, self.status = self.status, replace(status, problems=problems, simulated=self._parts.host.simulated)
-        self._recorder.context |= asdict(status.position)
+        self._writer.context |= asdict(status.position)
         if self.ready and (self._unsent or self.status != before):
             self._unsent = False
             for output in self._outputs:
@@ -175,8 +178,8 @@ class Loop:
         if isinstance(request, GetSnapshot):
             return self._decider.health.snapshot
         if isinstance(request, GetRecording):
-            return self._decider.flight.samples
-        self.post(asked := Asked(request, who))
+            return self._decider.health.flight_recorder.samples
+        self.post(asked := OperatorCommand(request, who))
         try:
             answer = asked.answer.result(_ANSWER_TIMEOUT)
         except TimeoutError:

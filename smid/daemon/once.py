@@ -7,9 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ..health.baseline import is_cloned
 from ..health.catalog import Catalog
 from ..health.engine import Health
-from ..health.memory import is_cloned
 from ..health.probes import failure
 from ..health.verdicts import status_of
 from ..host.deadline import Reads
@@ -65,7 +65,9 @@ class Look:
         """The daemon lets go of NVML for maintenance and repairs, and this look must not take it back."""
         maintenance, limit = self.state.maintenance, self._catalog.settings.host.maintenance_limit
         until = maintenance.until if maintenance.why else maintenance.others_since + limit
-        return (maintenance.active if self._now.clock < until else "") or self.state.repair.upsetting(self._now.boot)
+        return (maintenance.active if self._now.clock < until else "") or self.state.repair.suspends_checks(
+            self._now.boot
+        )
 
     def capture(self, *, whole_log: bool, alone: bool) -> Capture:
         """`alone` says that no daemon runs, which could be reading the same pipe."""
@@ -109,7 +111,7 @@ class Look:
 def judge(
     catalog: Catalog, state: State, snapshot: Snapshot, log: list[LogRecord], now: Now, source: str, suspended: str = ""
 ) -> Status:
-    health = Health(catalog, state, lambda event: None, patient=False)
+    health = Health(catalog, state, wait_out_windows=False)
     health.suspended = suspended
     health.recognise(snapshot, now)  # first, so that a line's address resolves to its device
     for record in log:

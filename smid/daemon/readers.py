@@ -23,7 +23,7 @@ from ..model.log import LogRecord
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
 from ..model.state import State
-from .inputs import Counted, Input, LogGap, Logged, LogState, Looked
+from .inputs import Input, LogGap, LogRead, LogState, PluginRan, SnapshotRead
 
 log = logging.getLogger(__name__)
 
@@ -102,12 +102,12 @@ class Readers:
             self._way_is_free.set()
         while not (self._room.acquire(timeout=0.25) or self._stop.is_set()):
             pass
-        self._post(Logged(records))
+        self._post(LogRead(records))
 
     def _follow(self, after: int | None) -> None:
         listener = Listener(
             records=self._post_records,
-            xid=lambda record: self._post(Logged([record])),
+            xid=lambda record: self._post(LogRead([record])),
             log_state=lambda reading: self._post(LogState(reading)),
             gap=lambda lost: self._post(LogGap(lost)),
             changed=self.look,
@@ -125,7 +125,7 @@ class Readers:
             started = self._clock()
             try:
                 snapshot = replace(self._host.snapshot(), probes=dict(self._probed))
-                self._post(Looked(snapshot, started, sequence=self._host.log_cursor))
+                self._post(SnapshotRead(snapshot, started, sequence=self._host.log_cursor))
             except Exception:  # no thread to be had, say; the loop ends the daemon if it lasts
                 log.exception("the host could not be read")
             self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
@@ -149,7 +149,7 @@ class Readers:
         except Exception as error:  # no room for its output, say
             result = failure(str(error))
         if counters.subjects:
-            self._post(Counted(name, counters))
+            self._post(PluginRan(name, counters))
         self._due[name] = time.monotonic() + probe.interval
         del self._overdue[name]
         if result != self._probed[name]:

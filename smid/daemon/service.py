@@ -11,13 +11,15 @@ from ..health.catalog import Catalog
 from ..model.control import AnyRequest
 from ..model.errors import SmidError
 from ..model.event import Event
+from ..model.event_types import EventType
 from ..model.settings import Settings
 from ..model.state import State
+from ..repair.controls import history_was_lost
 from ..store.database import Store
 from .control import ControlServer
 from .inputs import Tick
 from .loop import Loop
-from .recorder import Recorder
+from .store_writer import StoreWriter
 from .systemd import Notifier
 from .wiring import Parts, real_parts
 
@@ -59,18 +61,22 @@ class Service:
         with ExitStack() as held:
             store = Store(settings.state_dir)
             held.callback(store.close)
-            if store.forgot:  # the clock of a new state starts at 0
-                store.state.repair.forgetful_until = float(settings.repair.attempt_window)
+            if store.forgot:
+                history_was_lost(store.state.repair, settings.repair.attempt_window)
             server = ControlServer(settings.socket, self._ask)
             held.callback(server.close)
-            recorder = Recorder(store)
-            self.loop = Loop(self._catalog, recorder, self._make_parts)
+            writer = StoreWriter(store)
+            self.loop = Loop(self._catalog, writer, self._make_parts)
             held.callback(self._shut_down)
             self.loop.note(
-                Event("daemon-started", f"smid {__version__} started in {settings.mode} mode.", {"mode": settings.mode})
+                Event(
+                    EventType.DAEMON_STARTED,
+                    f"smid {__version__} started in {settings.mode} mode.",
+                    {"mode": settings.mode},
+                )
             )
             self.loop.start()
-            self._serve(server, recorder)
+            self._serve(server, writer)
 
     @property
     def _running(self) -> Loop:
@@ -80,7 +86,7 @@ class Service:
     def _ask(self, request: AnyRequest, who: str) -> object:
         return self._running.ask(request, who)
 
-    def _serve(self, server: ControlServer, recorder: Recorder) -> None:
+    def _serve(self, server: ControlServer, writer: StoreWriter) -> None:
         announced = False
         while not self._stopping:
             loop = self._running
@@ -94,7 +100,7 @@ class Service:
                 self._notifier.send("READY=1")
             if loop.rebooted or (self._reloading and not loop.repairing and self._take_new_settings()):
                 loop.stop()
-                fresh = Loop(self._catalog, recorder, self._make_parts)
+                fresh = Loop(self._catalog, writer, self._make_parts)
                 fresh.status, self.loop = loop.status, fresh
                 fresh.start()
 
@@ -105,14 +111,16 @@ class Service:
             if (catalog.settings.state_dir, catalog.settings.socket) != (old.state_dir, old.socket):
                 raise SmidError("a new state_dir or socket needs a restart")
         except SmidError as error:
-            self._running.note(Event("settings-rejected", f"Keeping the old settings: {error}", alert=True))
+            self._running.note(Event(EventType.SETTINGS_REJECTED, f"Keeping the old settings: {error}"))
             self._wake()
             return False
         self._catalog, mode = catalog, catalog.settings.mode
-        self._running.note(Event("settings-reloaded", f"Reloaded the settings; the mode is {mode}.", {"mode": mode}))
+        self._running.note(
+            Event(EventType.SETTINGS_RELOADED, f"Reloaded the settings; the mode is {mode}.", {"mode": mode})
+        )
         return True
 
     def _shut_down(self) -> None:
         self._notifier.send("STOPPING=1")
-        self._running.note(Event("daemon-stopped", "smid stopped."))
+        self._running.note(Event(EventType.DAEMON_STOPPED, "smid stopped."))
         self._running.stop()

@@ -12,7 +12,7 @@ from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Reason, Severity
 from ..model.incident import Signal
 from ..model.settings import Settings, decode_setting
-from . import forgotten
+from . import own_reasons
 from .check import Check, CheckSettings
 from .plugins import PluginSettings, plugin_check, plugin_reasons
 from .site import LATCHES, pattern_check, script_check
@@ -73,7 +73,7 @@ class Catalog:
     def reason(self, name: str) -> Reason:
         """As its check defines it."""
         reasons = {reason.name: reason for check in self.known for reason in check.reasons}
-        reasons[forgotten.FORGOTTEN.name] = forgotten.FORGOTTEN
+        reasons |= {reason.name: reason for reason in own_reasons.REASONS}
         for check in self.known:
             if found := reasons.get(name) or (check.reason_named and check.reason_named(name)):
                 return found
@@ -92,7 +92,7 @@ class Catalog:
         """False once the settings turn off the signal's check, or make its reason a mere event."""
         override = self.settings.reasons.get(signal.reason.name)
         ignored = override is not None and override.severity is Severity.INFO
-        return not ignored and signal.check in (forgotten.CHECK, *(check.name for check in self.checks))
+        return not ignored and signal.check in (own_reasons.CHECK, *(check.name for check in self.checks))
 
     def has_site_severity(self, reason: Reason) -> bool:
         """Whether the site has said how grave the reason is, or from which count. That word then stands."""

@@ -1,6 +1,5 @@
 """Runs the checks over what was read, and decides when a finding counts and when it is over."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,7 +8,8 @@ from ..model.baseline import Baseline, Part
 from ..model.clock import Now
 from ..model.counters import Note
 from ..model.event import Event
-from ..model.findings import Clears, Finding, Judgement, Recovery, Severity
+from ..model.event_types import EventType
+from ..model.findings import Clears, Finding, Judgement, Reason, Recovery, Severity
 from ..model.gpu import DRIVER, Nvidia
 from ..model.incident import Incident, Signal
 from ..model.log import LogRecord
@@ -18,15 +18,16 @@ from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
 from ..model.state import OldFault, State, ThisBoot
 from ..model.text import span
-from . import history, memory, proof
+from . import baseline as remembered
+from . import history, resets
 from .catalog import Catalog
 from .check import Check
+from .flight_recorder import FlightRecorder
 from .grace import Grace
-from .judging import Key, Round, key_of
-from .ledger import Ledger
-from .logged import Logged, device_meant, tempered
+from .incidents import Changes, Incidents
+from .kernel_log import LogFindings, capped_severity, device_meant
 from .matcher import Matcher
-from .occurrences import notice
+from .readings import Key, Round, key_of
 
 
 @dataclass
@@ -39,23 +40,28 @@ class Waiting:
 
 
 class Health:
-    """Changes `state` in place and does no I/O. Without `patient`, no window is waited out."""
+    """Changes `state` in place and does no I/O. Without `wait_out_windows`, no window is waited out."""
 
-    def __init__(self, catalog: Catalog, state: State, emit: Callable[[Event], None], *, patient: bool = True) -> None:
+    def __init__(self, catalog: Catalog, state: State, *, wait_out_windows: bool = True) -> None:
         self.catalog = catalog
         self.state = state
-        self.ledger = Ledger(state, catalog.settings.node_name, emit)
+        self.flight_recorder = FlightRecorder()
+        self.incidents = Incidents(state, catalog.settings.node_name, self.flight_recorder)
         self.snapshot = Snapshot()
         self.judgements: dict[str, list[Judgement]] = {}  # of the last snapshot, by check
         self.waiting: dict[Key, Waiting] = {}
         self.suspended = ""  # why the checks that work on the drivers would upset are resting
-        self._emit = emit
-        self._patient = patient
+        self._booted_at: float | None = None  # the clock
+        self._wait_out_windows = wait_out_windows
         self._matcher = Matcher(catalog.checks)
-        self._logged = Logged(catalog, self._matcher, self.ledger, emit)
+        self._log = LogFindings(catalog, self._matcher, self.incidents)
         self._noted: set[Key] = set()
-        for _, signal in self.ledger.signals():
+        for _, signal in self.incidents.signals():
             signal.good_since = None  # nobody was watching meanwhile
+
+    def take_changes(self) -> Changes:
+        changes, self.incidents.changes = self.incidents.changes, Changes()
+        return changes
 
     def rests(self, check: Check) -> bool:
         return bool(self.suspended) and check.suspendable
@@ -73,14 +79,18 @@ class Health:
         self._drop_excluded(now)
         if self.suspended:
             boot.counters.skip()  # work on the drivers drops links and leaves errors behind
+            for part in self.state.baseline.parts.values() if self.state.maintenance.active else ():
+                part.mig = ()  # whoever works on the host may lay MIG out anew
             return
-        for old, new in memory.recognise(self.state.baseline, snapshot):
+        for old, new in remembered.recognise(self.state.baseline, snapshot):
             self._retire(old, new, now)
-        boot.answered.update(part.uuid for part in memory.parts_present(snapshot).values() if part.uuid)
+        boot.answered.update(part.uuid for part in remembered.parts_present(snapshot).values() if part.uuid)
         self._notice_resets(now)
-        memory.follow_mig(self.state.baseline, snapshot, boot.in_mig_mode)
+        remembered.follow_mig(self.state.baseline, snapshot, boot.in_mig_mode)
 
     def observe(self, snapshot: Snapshot, now: Now) -> None:
+        self._booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
+        self.flight_recorder.record(snapshot, self.incidents.open, now.clock)
         self.recognise(snapshot, now)
         boot, baseline = self._boot(now), self.state.baseline
         grace = Grace(self.catalog.settings.host.boot_grace, boot.rebuilds, snapshot, baseline, now.clock)
@@ -89,11 +99,11 @@ class Health:
         self.judgements = {check.name: [results.judge(check, rule) for rule in check.rules] for check in awake}
         self._weigh(results.found, grace, now)
         counted = [finding for key, finding in results.found.items() if key not in self.waiting]
-        history.confirm(boot.history, counted, self.ledger, now)
+        history.confirm(boot.history, counted, self.incidents, now)
         self._clear(results.good - results.found.keys(), now)
         if not self.suspended:
-            suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.ledger.signals()}
-            memory.learn(baseline, snapshot, suspects)
+            suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.incidents.signals()}
+            remembered.learn(baseline, snapshot, suspects)
 
     def _weigh(self, found: dict[Key, Finding], grace: Grace, now: Now) -> None:
         waited, self.waiting = self.waiting, {}
@@ -103,29 +113,29 @@ class Health:
             if finding.severity is Severity.INFO:
                 self._noted.add(key)
                 if key not in noted:
-                    self._emit(notice(check, finding))
+                    self.incidents.emit(Event.of_finding(check, finding))
                 continue
             since = waited[key].since if key in waited else now.clock
             excuse = grace.excuse(reason, since)
-            early = self._patient and now.clock - since < reason.after
-            if excuse or (early and not self.ledger.find(check, finding)):
+            early = self._wait_out_windows and now.clock - since < reason.after
+            if excuse or (early and not self.incidents.find(check, finding)):
                 self.waiting[key] = Waiting(finding, since, excuse)
             else:
-                self.ledger.add(check, finding, now)
+                self.incidents.add(check, finding, now, first_sign=since)
 
     def _clear(self, good: set[Key], now: Now) -> None:
-        for incident, signal in self.ledger.signals():
+        for incident, signal in self.incidents.signals():
             if signal.reason.clears is not Clears.READING and (why := self._unlatched(signal, now)):
-                self.ledger.remove(incident, signal, why, now)
-        for incident, signal in self.ledger.signals():
+                self.incidents.remove(incident, signal, why, now)
+        for incident, signal in self.incidents.signals():
             if signal.reason.clears is not Clears.READING:
                 continue
             if key_of(signal) not in good:
                 signal.good_since = None
             else:
                 signal.good_since = now.clock if signal.good_since is None else signal.good_since
-                if not self._patient or now.clock - signal.good_since >= signal.reason.steady:
-                    self.ledger.remove(incident, signal, "it reads good again", now)
+                if not self._wait_out_windows or now.clock - signal.good_since >= signal.reason.steady:
+                    self.incidents.remove(incident, signal, "it reads good again", now)
 
     def _unlatched(self, signal: Signal, now: Now) -> str:
         """Why a latched signal is over, if it is."""
@@ -135,18 +145,20 @@ class Health:
         why = "the host has rebooted" if signal.boot != now.boot else signal.recovered
         if not why and clears is Clears.QUIET and now.clock - signal.last >= signal.reason.steady:
             why = f"it has not come again for {span(signal.reason.steady)}"
-        return why if why and proof.answers(signal.subject, self.snapshot, self.state.baseline) else ""
+        return why if why and resets.answers(signal.subject, self.snapshot, self.state.baseline) else ""
 
     def _notice_resets(self, now: Now) -> None:
         gpus = {gpu.id: gpu for gpu in self.snapshot.gpus}
-        for incident in list(self.ledger.incidents):
-            self.ledger.identify(incident, now)
+        for incident in list(self.incidents.open):
+            self.incidents.identify(incident, now)
             if gpu := gpus.get(incident.lead.subject):
                 # A boot lowers them too, and a fault may have come again since.
-                marks = {f"{now.boot} {gpu.id} {name}": value for name, value in proof.wear(gpu).items()}
-                if any(value < incident.wear.get(name, 0) for name, value in marks.items()):
+                marks = {f"{now.boot} {gpu.id} {name}": value for name, value in resets.reset_counters(gpu).items()}
+                if any(value < incident.reset_counters.get(name, 0) for name, value in marks.items()):
                     self.recover(Recovery(gpu.id, reset=True), now)
-                incident.wear = {key: it for key, it in incident.wear.items() if key.startswith(now.boot)} | marks
+                incident.reset_counters = {
+                    key: it for key, it in incident.reset_counters.items() if key.startswith(now.boot)
+                } | marks
 
     def _retire(self, old: Part, new: Part | None, now: Now) -> None:
         if new is None:
@@ -156,30 +168,32 @@ class Health:
         fields = {"subject": old.id, "pci": pci_of(old.id), "uuid": new.uuid, "serial": new.serial}
         # The log is read before NVML answers, so what it has said since a boot may be of the new part.
         logged = []
-        for incident, it in self.ledger.signals() if old.uuid not in self._boot(now).answered else ():
+        for incident, it in self.incidents.signals() if old.uuid not in self._boot(now).answered else ():
             if it.subject == old.id and it.boot == now.boot and it.lines:
                 logged.append(it)
                 if len(incident.signals) > 1:
                     incident.signals.remove(it)  # it has no place on the old part's ticket
         self._forget(old.id, "the part was replaced", now)
-        self._emit(Event("part-replaced", message, fields | {"old_uuid": old.uuid, "old_serial": old.serial}))
+        self.incidents.emit(
+            Event(EventType.PART_REPLACED, message, fields | {"old_uuid": old.uuid, "old_serial": old.serial})
+        )
         for it in logged:
             finding = Finding(it.reason, it.subject, it.detail, it.severity, it.action, it.code)
-            self.ledger.add(it.check, finding, now, line=it.lines[-1])
+            self.incidents.add(it.check, finding, now, line=it.lines[-1])
 
     def _drop_excluded(self, now: Now) -> None:
         for subject in self.snapshot.excluded:
             self.state.baseline.parts.pop(subject, None)
             self._forget(subject, "the settings exclude the device", now)
-        for incident, signal in self.ledger.signals():
+        for incident, signal in self.incidents.signals():
             if not self.catalog.counts(signal):
-                self.ledger.remove(incident, signal, "the settings turn it off", now)
+                self.incidents.remove(incident, signal, "the settings turn it off", now)
 
     def _forget(self, subject: str, why: str, now: Now) -> None:
         self._start_afresh(subject, now)
-        for incident, signal in self.ledger.signals():
+        for incident, signal in self.incidents.signals():
             if signal.subject == subject:
-                self.ledger.remove(incident, signal, why, now)
+                self.incidents.remove(incident, signal, why, now)
 
     def _start_afresh(self, subject: str, now: Now) -> None:
         boot = self._boot(now)
@@ -195,11 +209,11 @@ class Health:
         `backlog` says that the log held it when smid began to read.
         """
         age = history.age_of(record, self.state.baseline, self.snapshot.machine.boot_id) if backlog else None
-        if not backlog and self._logged.count_repeat(record, now):
+        if not backlog and self._log.count_repeat(record, now):
             return False
         nvidia = self.snapshot.nvidia
         driver = nvidia.driver_version if isinstance(nvidia, Nvidia) else None
-        before = [len(incident.signals) for incident in self.ledger.incidents]
+        before = [len(incident.signals) for incident in self.incidents.open]
         recovered = False
         for check, rule, result in self._matcher.match(record, driver):
             subject = device_meant(result.subject, self.snapshot, self.state.baseline)
@@ -211,18 +225,21 @@ class Health:
                 if rule.weigh and not self.catalog.has_site_severity(finding.reason):
                     finding = rule.weigh(finding, self.snapshot)
                 self.count(check, finding, record, now, age)
-        return recovered or before != [len(incident.signals) for incident in self.ledger.incidents]
+        return recovered or before != [len(incident.signals) for incident in self.incidents.open]
 
     def count(self, check: Check, finding: Finding, record: LogRecord, now: Now, age: float | None = None) -> Finding:
         """Count one occurrence, which is history if it has an `age`. Returns the finding as it was weighed."""
         boot = self._boot(now)
         boot.counters.note(finding.subject, finding.reason.name, Note(now.clock, history=age is not None))
-        finding, new = self._logged.weigh(finding, record, boot, now)
-        finding = tempered(finding, self.snapshot, self.state.baseline)
+        finding, new = self._log.weigh(finding, record, boot, now)
+        finding = capped_severity(finding, self.snapshot, self.state.baseline)
         if age is not None and finding.severity is not Severity.INFO:
-            history.keep(boot.history, OldFault(check.name, finding, record.message, age, now.clock), self._emit)
+            history.keep(
+                boot.history, OldFault(check.name, finding, record.message, age, now.clock), self.incidents.emit
+            )
         else:
-            self._logged.keep(check.name, finding, record, now, new=new, resting=self.rests(check))
+            at = None if self._booted_at is None or record.seconds is None else self._booted_at + record.seconds
+            self._log.keep(check.name, finding, record, now, new=new, resting=self.rests(check), logged_at=at)
         return finding
 
     def recover(self, recovery: Recovery, now: Now) -> None:
@@ -230,11 +247,11 @@ class Health:
         gpus = {part.id for part in baseline.of_kind(Kind.GPU)}
         behind_the_driver = {DRIVER, *gpus, *(part.id for part in baseline.of_kind(Kind.NVSWITCH))}
         subjects = {recovery.subject} if recovery.subject else behind_the_driver
-        for incident, signal in self.ledger.signals():
+        for incident, signal in self.incidents.signals():
             if signal.subject in subjects and signal.reason.name in recovery.withdraws:
-                self.ledger.remove(incident, signal, "the driver took it back", now)
+                self.incidents.remove(incident, signal, "the driver took it back", now)
             elif signal.subject in subjects and recovery.reset:
-                incident.wear = {}  # or the next reading would show this same reset again, and excuse a relapse
+                incident.reset_counters = {}  # or the next snapshot would show this reset again, and excuse a relapse
                 # What the driver or a switch said of this GPU's failure goes with it. Another GPU needs its own reset.
                 symptoms = [it for it in incident.signals if it.subject not in gpus and incident.explains(it)]
                 for mended in (signal, *symptoms):
@@ -244,7 +261,7 @@ class Health:
             self._start_afresh(subject, now)
 
     def flush(self, now: Now, everything: bool = False) -> None:
-        self._logged.flush(now, everything)
+        self._log.flush(now, everything)
 
     # People and reboots
 
@@ -252,16 +269,21 @@ class Health:
         for signal in incident.signals:
             self._boot(now).counters.clear(signal.subject, now.clock)
             self._boot(now).repeats.pop(signal.subject, None)
-        self.ledger.close(incident, why, now)
+        self.incidents.close(incident, why, now)
+
+    def withdraw(self, reasons: tuple[Reason, ...], why: str, now: Now) -> None:
+        for incident, signal in self.incidents.signals():
+            if any(signal.reason.name == reason.name for reason in reasons):
+                self.incidents.remove(incident, signal, why, now)
 
     def accept(self, now: Now) -> Baseline:
         """Take the host as it is now for normal. What is still wrong by that measure is found again."""
         old = self.state.baseline
-        self.state.baseline = memory.accept(self.snapshot, old.since)
+        self.state.baseline = remembered.accept(self.snapshot, old.since)
         for subject in old.parts.keys() - self.state.baseline.parts.keys():
             self._forget(subject, "a person accepted that the part is gone", now)
-        for incident, signal in self.ledger.signals():
+        for incident, signal in self.incidents.signals():
             again = Round(self.catalog, self.state, self.snapshot, False, now.clock)
             if signal.reason.clears is Clears.READING and not again.may_find(signal):
-                self.ledger.remove(incident, signal, "a person accepted the hardware as it is", now)
+                self.incidents.remove(incident, signal, "a person accepted the hardware as it is", now)
         return self.state.baseline

@@ -11,8 +11,7 @@ from ..model.findings import Action, Finding, Severity
 from ..model.log import LogRecord
 from ..model.state import OldFault
 from ..model.text import printable, span
-from .ledger import Ledger
-from .occurrences import notice
+from .incidents import Incidents
 
 _FRESH = 3600  # seconds before the first start, within which a line counts as any other
 _CONFIRMED_WITHIN = 600  # seconds for which the first readings may wait out their windows
@@ -40,13 +39,13 @@ def keep(history: list[OldFault], fault: OldFault, emit: Callable[[Event], None]
     if len(history) < _MOST and (fault.finding.reason.name, fault.finding.subject) not in alike:
         fault.line = printable(fault.line)
         history.append(fault)
-        emit(notice(fault.check, shown(fault), line=fault.line))
+        emit(Event.of_finding(fault.check, shown(fault), line=fault.line))
 
 
-def confirm(history: list[OldFault], found: list[Finding], ledger: Ledger, now: Now) -> None:
+def confirm(history: list[OldFault], found: list[Finding], incidents: Incidents, now: Now) -> None:
     """A device that reads faulty as soon as smid looks has not got over what was logged of it."""
     broken = {it.subject for it in found if it.severity is Severity.FAULTY and it.subject}
     for fault in list(history):
         if fault.finding.subject in broken and now.clock - fault.clock <= _CONFIRMED_WITHIN:
             history.remove(fault)
-            ledger.add(fault.check, fault.finding, now, line=fault.line)
+            incidents.add(fault.check, fault.finding, now, line=fault.line)

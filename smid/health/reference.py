@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..model.findings import Clears, Reason, Severity
 from ..model.settings import Settings
 from ..model.text import span
-from . import forgotten
+from . import own_reasons
 from .catalog import Catalog
 
 _INTRODUCTION = """\
@@ -54,7 +54,7 @@ def _rows(reasons: tuple[Reason, ...]) -> Iterator[str]:
 
 def page() -> str:
     reasons = {check.name: check.reasons for check in Catalog(Settings()).known if not check.advisory}
-    reasons[forgotten.CHECK] = (forgotten.FORGOTTEN,)
+    reasons[own_reasons.CHECK] = own_reasons.REASONS
     sections = ["\n".join([f"## {name}", "", _HEADER, *_rows(its), ""]) for name, its in reasons.items()]
     return "\n".join([_INTRODUCTION, *sections])
 

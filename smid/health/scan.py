@@ -69,7 +69,7 @@ class _Groups:
     def of(self, subject: str) -> Health:
         if subject not in self._of:
             if len(self._of) % _GROUP == 0:
-                self.all.append(Health(self._catalog, State(), lambda event: None, patient=False))
+                self.all.append(Health(self._catalog, State(), wait_out_windows=False))
             self._of[subject] = self.all[-1]
         return self._of[subject]
 
@@ -88,7 +88,7 @@ class _Judge:
 
     @property
     def incidents(self) -> list[IncidentReport]:
-        logged = [incident.report() for health in self._groups.all for incident in health.ledger.incidents]
+        logged = [incident.report() for health in self._groups.all for incident in health.incidents.open]
         return [*logged, *self._of_readings.values()]
 
     def read(self, record: Message, driver: str | None) -> None:
@@ -105,11 +105,11 @@ class _Judge:
             health = self._groups.of(result.subject or DRIVER)
             if isinstance(result, Recovery):
                 health.recover(result, now)
-                health.ledger.closed.clear()
             else:
                 found = health.count(check, result, record, now)
                 faulty |= found.severity is Severity.FAULTY
                 self._note(line, rule.kind, found)
+            health.take_changes()  # or they would pile up
         if not results and (why := self._shapes.why_skipped(record, driver)):
             self._skip(line, why, record.message)
         elif results and not faulty and (record.cut or hides_an_xid(record.message)):
@@ -122,13 +122,13 @@ class _Judge:
         except SmidError as error:
             self._skip(line, "nvidia-smi's text, which could not be read", str(error))
             return
-        health = Health(self._catalog, State(), lambda event: None, patient=False)
+        health = Health(self._catalog, State(), wait_out_windows=False)
         health.observe(snapshot, Now(f"{self._name}:{line}", 0, snapshot.time))
         status = status_of(health, "file")
         self.gpus.update(gpu.pci for gpu in status.gpus)
         for report in status.incidents:
             self._of_readings.setdefault((report.reason, report.subject), report)
-        for _, it in health.ledger.signals():
+        for _, it in health.incidents.signals():
             self._note(line, "nvidia-smi", Finding(it.reason, it.subject, it.detail, it.severity, it.action, it.code))
         for check in status.checks:
             if check.status is Verdict.UNKNOWN and not check.advisory:

@@ -1,10 +1,10 @@
 """Allocated is not used: each GPU's smoothed load, who holds it, and how long they have left it idle."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..model.event import Event
+from ..model.event_types import EventType
 from ..model.gpu import Gpu
 from ..model.pci import pci_of
 from ..model.reading import Reading, Unknown, value_or
@@ -49,13 +49,14 @@ def _loads(device: Gpu | Npu) -> dict[str, float | None]:
 
 
 class Usages:
-    def __init__(self, idle_after: float, emit: Callable[[Event], None]) -> None:
+    def __init__(self, idle_after: float) -> None:
         self.by_id: dict[str, Usage] = {}
         self._idle_after = idle_after
-        self._emit = emit
         self._clock = -math.inf
 
-    def update(self, snapshot: Snapshot, clock: float) -> None:
+    def update(self, snapshot: Snapshot, clock: float) -> list[Event]:
+        """Returns an event for each GPU that has now been idle for too long."""
+        events = []
         weight, self._clock = 1 - math.exp((self._clock - clock) / _SMOOTHING), clock
         answered = {device.id: device for device in snapshot.accelerators}
         held = {use.gpu for use in value_or(snapshot.uses, ())}  # a GPU that is lost is still held
@@ -78,12 +79,14 @@ class Usages:
                 usage.idle_since = usage.idle_seconds = None
             usage.holders = holders
             if idle:
-                self._count_idle(id, usage, clock)
+                usage.idle_since = clock if usage.idle_since is None else usage.idle_since
+                if (seconds := clock - usage.idle_since) >= self._idle_after:
+                    if usage.idle_seconds is None:
+                        events.append(_idle_event(id, holders, seconds))
+                    usage.idle_seconds = int(seconds)
+        return events
 
-    def _count_idle(self, id: str, usage: Usage, clock: float) -> None:
-        usage.idle_since = clock if usage.idle_since is None else usage.idle_since
-        if (seconds := clock - usage.idle_since) >= self._idle_after:
-            if usage.idle_seconds is None:
-                message = f"{id}: held by {listed(usage.holders)}, and idle for {span(seconds)}."
-                self._emit(Event("gpu-idle", message, {"subject": id, "pci": pci_of(id), "workloads": usage.holders}))
-            usage.idle_seconds = int(seconds)
+
+def _idle_event(id: str, holders: list[str], seconds: float) -> Event:
+    message = f"{id}: held by {listed(holders)}, and idle for {span(seconds)}."
+    return Event(EventType.GPU_IDLE, message, {"subject": id, "pci": pci_of(id), "workloads": holders})

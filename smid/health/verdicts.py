@@ -24,13 +24,13 @@ def verdict_of(health: Health) -> Verdict:
 
 def _verdict(health: Health, checks: list[CheckStatus]) -> Verdict:
     counted = [it.status for it in checks if not (it.advisory and it.status is Verdict.UNKNOWN)]
-    return worst([Verdict.HEALTHY, *counted, *(it.lead.severity.verdict for it in health.ledger.incidents)])
+    return worst([Verdict.HEALTHY, *counted, *(it.lead.severity.verdict for it in health.incidents.open)])
 
 
 def status_of(health: Health, source: str) -> Status:
     settings, nvidia = health.catalog.settings, value_or(health.snapshot.nvidia, None)
     checks = [_check_status(health, check) for check in health.catalog.checks]
-    reports = [incident.report() for incident in health.ledger.incidents]
+    reports = [incident.report() for incident in health.incidents.open]
     return Status(
         verdict=_verdict(health, checks),
         source=source,
@@ -61,7 +61,7 @@ def _check_status(health: Health, check: Check) -> CheckStatus:
         kernel_log = health.snapshot.kernel_log
         causes += [kernel_log.cause] if isinstance(kernel_log, Unknown) else []
         looked = not isinstance(kernel_log, Unsupported)
-    verdicts = [signal.severity.verdict for _, signal in health.ledger.signals() if signal.check == check.name]
+    verdicts = [signal.severity.verdict for _, signal in health.incidents.signals() if signal.check == check.name]
     verdicts += [Verdict.UNKNOWN] * bool(causes) + [Verdict.HEALTHY] * looked
     findings = [finding for judgement in judgements for finding in judgement.findings]
     findings += [history.shown(fault) for fault in health.state.this_boot.history if fault.check == check.name]
@@ -83,7 +83,7 @@ def _has_gpus(health: Health) -> bool:
 def _gpu_statuses(health: Health) -> list[GpuStatus]:
     snapshot = health.snapshot
     blamed: dict[str, list[Verdict]] = {}
-    for incident, signal in health.ledger.signals():
+    for incident, signal in health.incidents.signals():
         if signal.reason.effect or not incident.explains(signal):
             blamed.setdefault(signal.subject, []).append(signal.severity.verdict)
     for check in health.catalog.checks:

@@ -10,12 +10,11 @@ from ..model.reading import value_or
 from ..model.snapshot import Snapshot
 from ..model.state import State
 from ..model.status import GpuStatus, Status
-from ..model.vitals import GpuVitals, Vitals
+from ..model.vitals import RECENT, GpuVitals, Vitals
 from .labels import inventory_labels
 from .topology import has_local_nic, link_groups, numa_nodes
 from .usage import Usage, Usages
 
-RECENT = 30 * 86400
 _THROTTLED = int(  # a power cap is normal
     ClockEvent.HW_SLOWDOWN
     | ClockEvent.SW_THERMAL_SLOWDOWN

@@ -7,19 +7,29 @@ import msgspec
 
 from .. import __version__
 from .clock import timestamp
+from .event_types import EventType, Urgency
+from .findings import Finding
 from .incident import Incident
+from .pci import pci_of
+from .text import printable
 
 ECS_VERSION = "8.11.0"
 
 
 class Event(msgspec.Struct, frozen=True):
-    action: str  # docs/events.md lists them
+    action: EventType
     message: str
     fields: dict[str, Any] = {}  # smid's own, published under `smid`
-    alert: bool = False  # a person should know
+    calm: bool = False  # this is the case that its type names in `unless`
+
+    @property
+    def alert(self) -> bool:
+        return self.action.urgency is not Urgency.RECORD and not self.calm
 
     @classmethod
-    def about(cls, incident: Incident, action: str, message: str, *, alert: bool = False, **fields: Any) -> "Event":
+    def about(
+        cls, incident: Incident, action: EventType, message: str, *, calm: bool = False, **fields: Any
+    ) -> "Event":
         report, lead = incident.report(), incident.lead
         facts = {
             "incident": incident.id,
@@ -35,7 +45,23 @@ class Event(msgspec.Struct, frozen=True):
             "firmware": incident.firmware,
             "workloads": incident.workloads,
         }
-        return cls(action, message, facts | fields, alert)
+        return cls(action, message, facts | fields, calm)
+
+    @classmethod
+    def of_finding(cls, check: str, finding: Finding, count: int = 1, line: str = "") -> "Event":
+        """The event for a finding that opens no incident."""
+        fields = {
+            "check": check,
+            "reason": finding.reason.name,
+            "subject": finding.subject,
+            "pci": pci_of(finding.subject),
+            "severity": "info",
+            "action": finding.action,
+            "code": finding.code,
+            "count": count,
+            "lines": [printable(line)] if line else [],
+        }
+        return cls(EventType.FINDING, finding.headline + (f" {count:,} more times." if count > 1 else ""), fields)
 
     def document(self, node: str, wall: float, context: dict[str, Any] | None = None) -> dict[str, Any]:
         """The event as it is stored, printed and indexed. Each call makes a new id."""

@@ -59,7 +59,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     clock: float = 0  # when it opened
     detected_in: float | None = None  # seconds since its first sign
     isolated_in: float | None = None  # seconds from its opening to the cordon
-    wear: dict[str, int] = {}  # readings of its GPU that only a reset lowers
+    reset_counters: dict[str, int] = msgspec.field(default_factory=dict, name="wear")  # its GPU's; a reset lowers them
     closed: float | None = None
     resolution: str = ""
     merged_into: str | None = None  # the incident that it turned out to be a symptom of

@@ -10,6 +10,23 @@ TAKE_SLOT, GIVE_SLOT, DRAIN, IDLE, SITE_TEST = "take-slot", "give-slot", "drain"
 RESTORE = "restore"  # replay what a repair left to undo
 
 
+class Phase(StrEnum):
+    """Where the node is in its life cycle."""
+
+    IN_SERVICE = "in-service"
+    CORDONING = "cordoning"
+    CORDONED = "cordoned"
+    PREPARING = "preparing"  # can the remedy run here, and for a mild fault, is the node idle?
+    AWAITING_SLOT = "awaiting-slot"
+    DRAINING = "draining"
+    REPAIRING = "repairing"
+    VERIFYING = "verifying"
+    TESTING = "testing"
+    SETTLING = "settling"
+    RELEASING = "releasing"
+    HELD = "held"
+
+
 class Outcome(StrEnum):
     DONE = "done"
     WAIT = "wait"  # not now: the node is busy, or the scheduler is out of reach
@@ -76,11 +93,11 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person
     held_by_hand: bool = False
-    forgetful_until: float | None = None  # the record of attempts was lost, so none may be added to it
+    history_lost_until: float | None = msgspec.field(default=None, name="forgetful_until")  # no attempt until then
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release
 
-    def upsetting(self, boot: str) -> str:
+    def suspends_checks(self, boot: str) -> str:
         """Why the checks would only see smid's own work: it has the driver in pieces, or the host going down."""
         plan = self.plan
         if plan is None or plan.boot != boot or not self.attempts or plan.remedy == DRAIN:

@@ -5,6 +5,7 @@ import msgspec
 from .findings import Verdict
 from .incident import IncidentReport
 from .position import Position
+from .repair import Phase
 from .settings import Mode
 from .vitals import Vitals
 
@@ -41,6 +42,7 @@ class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class RepairStatus(msgspec.Struct, frozen=True, kw_only=True):
+    phase: Phase | None = None  # only a daemon knows it
     summary: str = ""  # what smid is doing, or why it holds back
     out_of_service: bool = False  # by smid's decision
     waiting_for_budget: bool = False

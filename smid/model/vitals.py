@@ -10,6 +10,8 @@ from .findings import Verdict
 ANNOTATION = "smid.io/vitals"
 VERSION = 1
 
+RECENT = 30 * 86400  # seconds for which a fault is told to the scorer
+
 
 class GpuVitals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A GPU or an NPU chip. Loads are smoothed percentages; what cannot be read is None."""

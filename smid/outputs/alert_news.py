@@ -8,13 +8,11 @@ from typing import Any
 
 import msgspec
 
+from ..model.event_types import EventType, Urgency, urgency_of
 from ..model.status import Status
 from ..store.database import StoreError
 from ..store.outbox import Outbox
 
-OPENED, ESCALATED, CLOSED = "incident-opened", "incident-escalated", "incident-closed"
-# smid is dealing with these by itself. If it cannot, `repair-stopped` or `node-held` follows.
-_ROUTINE = ("node-cordoned", "repair-step", "repair-verified")
 _BATCH = 10_000
 _STALE = 86400
 _BEFORE_ENABLING = 60
@@ -27,6 +25,7 @@ class News:
     message: str
     time: float
     fields: dict[str, Any]
+    urgency: Urgency = Urgency.NOTICE
 
     @property
     def incident(self) -> str:
@@ -74,10 +73,12 @@ class Feed:
 
 def _news_of(document: dict[str, Any]) -> News | None:
     action, fields = document["event"]["action"], document["smid"]
-    urgent = document["event"]["kind"] == "alert" and action not in _ROUTINE
-    if not (urgent or action in (OPENED, CLOSED)):
+    urgency = urgency_of(action, document["event"]["kind"])
+    if urgency in (Urgency.RECORD, Urgency.ROUTINE) and action != EventType.INCIDENT_CLOSED:
         return None
-    return News(action, document["message"], datetime.fromisoformat(document["@timestamp"]).timestamp(), fields)
+    return News(
+        action, document["message"], datetime.fromisoformat(document["@timestamp"]).timestamp(), fields, urgency
+    )
 
 
 class Repeats:

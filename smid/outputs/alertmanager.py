@@ -10,13 +10,14 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ..model.clock import timestamp
+from ..model.event_types import EventType, Urgency
 from ..model.findings import Severity, Verdict
 from ..model.status import Status
 from ..model.text import headline, listed, printable
 from ..model.urls import shown, split_query, with_query
 from ..store.outbox import Outbox
 from .alert_http import Refused, call
-from .alert_news import CLOSED, ESCALATED, OPENED, Feed, News, Repeats
+from .alert_news import Feed, News, Repeats
 from .base import Output
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
@@ -25,7 +26,6 @@ _SKEW = 30.0  # the server ignores an earlier end that still lies ahead by its o
 _NOTICE_LIFE = 900.0
 _DRILL_LIFE = 300.0  # a drill is over at once, but an alert that ends within `group_wait` reaches nobody
 _LASTING = ("SmidIncident", "SmidNodeHeld", "SmidWaitingForBudget", "SmidStoreFailing")
-_IN_STATUS = (OPENED, ESCALATED, CLOSED, "node-held", "repair-stopped", "repair-queued")
 
 Key = frozenset[tuple[str, str]]
 
@@ -135,11 +135,11 @@ def _lasting(status: Status) -> Iterator[Alert]:
 
 
 def _passing(news: News, status: Status, now: float) -> Iterator[Alert]:
-    if news.drill and news.action == OPENED:
+    if news.drill and news.action == EventType.INCIDENT_OPENED:
         labels = {"drill": "true", "incident": news.incident}
         grave = news.fields.get("severity") == Severity.FAULTY
         yield _timed(_alert("SmidDrill", status, grave, labels, summary=news.message), now, _DRILL_LIFE)
-    elif news.action not in _IN_STATUS:
+    elif news.urgency is Urgency.NOTICE:
         alert = _alert(
             "SmidNotice", status, False, {"event": news.action}, summary=news.message, incident=news.incident
         )

@@ -123,7 +123,7 @@ def _worth_showing(document: Object) -> bool:
 
 def _event(document: Object, node: Object) -> Object:
     name, action = node["metadata"]["name"], document["event"]["action"]
-    bad_news = document["event"]["kind"] == "alert" or action == "incident-opened"
+    bad_news = document["event"]["kind"] == "alert"
     return {
         "metadata": {"name": f"smid.{document['event']['id']}"},
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},

@@ -2,11 +2,16 @@
 
 from datetime import UTC, datetime
 
+from ..model.event_types import EventType
 from ..model.text import listed
-from .alert_news import CLOSED, ESCALATED, OPENED, News, Repeats
+from .alert_news import News, Repeats
 
 _LATE = 300  # seconds after which a line says when it happened
-_TITLES = {OPENED: "Opened", ESCALATED: "Escalated", CLOSED: "Closed"}
+_TITLES: dict[str, str] = {
+    EventType.INCIDENT_OPENED: "Opened",
+    EventType.INCIDENT_ESCALATED: "Escalated",
+    EventType.INCIDENT_CLOSED: "Closed",
+}
 
 Key = tuple[str, ...]
 
@@ -27,8 +32,10 @@ class Damper:
 
     def _line(self, news: News, now: float) -> str:
         if news.drill:
-            return f"{news.message} ({'over' if news.action == CLOSED else 'a test; nothing is wrong'})"
-        if news.action == CLOSED:
+            return (
+                f"{news.message} ({'over' if news.action == EventType.INCIDENT_CLOSED else 'a test; nothing is wrong'})"
+            )
+        if news.action == EventType.INCIDENT_CLOSED:
             if key := self._quiet.pop(news.incident, None):
                 self._muted[key] = news
                 return ""
@@ -39,17 +46,17 @@ class Damper:
             self._quiet.pop(news.incident, None)  # whoever hears this should hear its end
             return _worded(news, now)
         told, self._muted[key] = key in self._muted, None
-        if news.action == OPENED:
+        if news.action == EventType.INCIDENT_OPENED:
             self._quiet[news.incident] = key
         return "" if told else f"Keeps coming back, so muted until it calms down. {_worded(news, now)}"
 
 
 def _worded(news: News, now: float) -> str:
     title = _TITLES.get(news.action, "Needs a person")
-    if news.action in (OPENED, ESCALATED):
+    if news.action in (EventType.INCIDENT_OPENED, EventType.INCIDENT_ESCALATED):
         title += f", {news.fields.get('severity')}"
     facts = [f"incident {news.incident}"] if news.incident else []
-    if news.action != CLOSED and (workloads := news.fields.get("workloads")):
+    if news.action != EventType.INCIDENT_CLOSED and (workloads := news.fields.get("workloads")):
         facts.append(f"hit {listed(workloads, 3)}")
     if now - news.time > _LATE:
         facts.append(f"at {datetime.fromtimestamp(news.time, UTC):%Y-%m-%d %H:%M} UTC")

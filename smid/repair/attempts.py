@@ -1,32 +1,30 @@
-"""One repair at a time: choosing it, going through its steps, and proving it."""
+"""One repair at a time: going through its steps, and proving it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+from ..model.event_types import EventType
 from ..model.findings import Action, Recovery, Severity, rank
-from ..model.incident import Incident, Signal
-from ..model.repair import CORDON, DRAIN, IDLE, Attempt, Outcome, Plan, Step
+from ..model.repair import CORDON, DRAIN, IDLE, Attempt, Outcome, Plan, Step, Target
 from ..model.settings import Settings
 from ..model.state import State
 from ..model.text import listed, span
 from . import ladder
-from .guards import Situation
-from .journal import Journal
+from .events import RepairEvents
 from .remediation import Remediation
+from .situation import Situation
 
 _REBOOT_WAIT = 900  # seconds for a host to go down once asked; services can be slow to stop
 _KEPT = 30 * 86400
 
 
 class Attempts:
-    def __init__(self, settings: Settings, remedies: Mapping[str, Remediation], state: State, journal: Journal) -> None:
+    def __init__(
+        self, settings: Settings, remedies: Mapping[str, Remediation], state: State, events: RepairEvents
+    ) -> None:
         self._settings = settings
         self._remedies = remedies
         self._state = state
-        self._journal = journal
-
-    def is_disruptive(self, plan: Plan) -> bool:
-        remedy = self._remedies.get(plan.remedy)
-        return plan.remedy == DRAIN or remedy is None or remedy.disruptive
+        self._events = events
 
     def tidy(self, situation: Situation) -> None:
         repair, alive = self._state.repair, {incident.id for incident in situation.incidents}
@@ -35,34 +33,9 @@ class Attempts:
         oldest = situation.now.clock - max(_KEPT, self._settings.repair.attempt_window)
         repair.attempts = [it for it in repair.attempts if it.clock > oldest or it.target.incident in alive]
 
-    def wanted(self, situation: Situation) -> Iterator[tuple[Plan, Signal]]:
-        """The next plan for each incident that has one, gravest first. Guards are not asked here."""
-        repair = self._state.repair
-        leads = [
-            (incident, incident.gravest(live))
-            for incident in situation.incidents
-            if incident.id not in repair.overruled
-            and (live := [it for it in incident.signals if situation.is_live(it)])
-        ]
-        leads.sort(key=lambda pair: (rank(pair[1].severity), rank(pair[1].action)), reverse=True)
-        for incident, signal in leads:
-            if not ladder.is_repairable(signal):
-                continue
-            if incident.id not in repair.stuck and (plan := self._next_plan(incident, signal, situation)):
-                yield plan, signal
-            if signal.severity is Severity.FAULTY and incident.id in repair.stuck:
-                return  # a person will want the node as it is
-
-    def _next_plan(self, incident: Incident, signal: Signal, situation: Situation) -> Plan | None:
-        repair, faulty = self._state.repair, signal.severity is Severity.FAULTY
-        target = ladder.target_of(incident, signal, self._state.baseline, self._settings)
-        for remedy in ladder.rungs(signal.action, target, self._remedies, self._settings):
-            if not ladder.is_spent(remedy, target, repair, self._settings, signal.first, situation.now.clock):
-                return ladder.plan_for(remedy, target, faulty=faulty)
-        # A dead service harms no running job, so it is no reason to evict one.
-        if faulty and signal.action is not Action.RESTART_SERVICE:
-            return ladder.evacuation(target)
-        return Plan(remedy="", target=target, steps=[])
+    def hold(self, why: str, target: Target | None) -> None:
+        self._state.repair.held = why
+        self._events.add(EventType.NODE_HELD, f"Held for a person: {why}.", target)
 
     def give_up(self, plan: Plan, why: str = "") -> None:
         repair, target = self._state.repair, plan.target
@@ -74,43 +47,50 @@ class Attempts:
             why = f"{listed(dict.fromkeys(tried))} did not cure it" if tried and not inspect else why
         if target.incident:
             repair.stuck[target.incident] = why
-        self._journal.tell("repair-stopped", f"Left to a person: {why}.", target, alert=True, tried=tried)
+        self._events.add(EventType.REPAIR_STOPPED, f"Left to a person: {why}.", target, tried=tried)
 
     def begin(self, plan: Plan) -> None:
         self._state.repair.plan = plan
         steps = ladder.spelled_out(plan)
         if plan.by_hand or IDLE not in steps:  # a plan that waits for an idle node is made over and over
             who = "A person asked for" if plan.by_hand else "Starting"
-            self._journal.tell("repair-started", f"{who}: {', '.join(steps)}.", plan.target, steps=steps)
+            self._events.add(EventType.REPAIR_STARTED, f"{who}: {', '.join(steps)}.", plan.target, steps=steps)
 
     def abandon(self, why: str) -> None:
         """A repair that has acted is still seen through to its proof."""
         repair = self._state.repair
         if repair.plan and repair.plan.acted is None and not repair.running:
-            self._journal.tell("repair-cancelled", f"Cancelled {repair.plan.remedy}: {why}.", repair.plan.target)
+            self._events.add(EventType.REPAIR_CANCELLED, f"Cancelled {repair.plan.remedy}: {why}.", repair.plan.target)
             repair.plan = None
 
-    def acts(self, step: Step) -> bool:
+    def is_remedy(self, step: Step) -> bool:
         """Whether this is the remedy itself, rather than a step around it."""
         plan = self._state.repair.plan
         return plan is not None and step.name == plan.remedy != DRAIN and not step.preflight
 
     def starting(self, step: Step, situation: Situation) -> None:
         repair = self._state.repair
-        if repair.plan and self.acts(step):
+        if repair.plan and self.is_remedy(step):
             repair.plan.boot = situation.now.boot
-            disruptive = self.is_disruptive(repair.plan)
+            disruptive = ladder.is_disruptive(repair.plan, self._remedies)
             repair.attempts.append(
                 Attempt(remedy=step.name, target=step.target, disruptive=disruptive, clock=situation.now.clock)
             )
-            self._journal.tell("repair-step", f"Running {step.name}.", step.target, step=step.name, outcome="started")
+            self._events.add(
+                EventType.REPAIR_STEP,
+                f"Running {step.name}.",
+                step.target,
+                calm=True,
+                step=step.name,
+                outcome="started",
+            )
 
     def finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> Recovery | None:
         """Move the plan on. Returns what the step has reset."""
         repair, plan = self._state.repair, self._state.repair.plan
         if plan is None or not plan.steps or plan.steps[0] != step:
             return None
-        acted = self.acts(step)
+        acted = self.is_remedy(step)
         if acted and outcome in (Outcome.WAIT, Outcome.QUEUED, Outcome.SKIPPED):
             repair.attempts.pop()  # nothing was changed
         elif acted and outcome is not Outcome.DONE:
@@ -121,9 +101,9 @@ class Attempts:
                 repair.plan = None
             return None
         if not (outcome is Outcome.DONE and (step.preflight or step.name in (CORDON, IDLE))):
-            alert = outcome is Outcome.FAILED
+            calm = outcome is not Outcome.FAILED
             message = f"{step.name}: {said}." if outcome is Outcome.DONE else f"{step.name} {outcome}: {said}."
-            self._journal.tell("repair-step", message, step.target, alert=alert, step=step.name, outcome=outcome)
+            self._events.add(EventType.REPAIR_STEP, message, step.target, calm=calm, step=step.name, outcome=outcome)
         if outcome is Outcome.DONE:
             return self._advance(plan, acted, situation)
         repair.plan = None
@@ -148,15 +128,15 @@ class Attempts:
         """smid stopped while `step` ran. If that could have been the step's own doing, its proof decides."""
         plan = self._state.repair.plan
         remedy = self._remedies.get(step.name)
-        if plan and self.acts(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):
+        if plan and self.is_remedy(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):
             plan.steps, plan.acted = [], situation.now.clock
         else:
             self.finished(step, Outcome.CANCELLED, "smid stopped while it ran", situation)
 
-    def verify(self, plan: Plan, acted: float, situation: Situation) -> str:
+    def verify(self, plan: Plan, situation: Situation) -> str:
         """End the plan once its fault is gone, or its time is up. Returns what it waits for."""
         now, target, remedy = situation.now, plan.target, self._remedies.get(plan.remedy)
-        rebooted = now.boot != plan.boot
+        rebooted, acted = now.boot != plan.boot, plan.acted or 0.0
         if remedy and remedy.resets == "host" and not rebooted:
             if now.clock - acted < _REBOOT_WAIT:
                 return "Waiting for the host to reboot."
@@ -172,11 +152,11 @@ class Attempts:
                 and signal.subject == target.subject
             )
         ]
-        if situation.looked is not None and situation.looked > acted:
+        if situation.read_at is not None and situation.read_at > acted:
             if not left:
                 return self._conclude(plan, "")
             patience = self._settings.repair.verify_timeout + max(signal.reason.steady for signal in left)
-            if situation.looked - acted > patience + self._settings.host.boot_grace * rebooted:
+            if situation.read_at - acted > patience + self._settings.host.boot_grace * rebooted:
                 return self._conclude(plan, f"{left[0].reason.name} is still there")
         return f"Checking whether {plan.remedy} worked."
 
@@ -187,7 +167,7 @@ class Attempts:
         for attempt in repair.attempts:
             attempt.outcome = attempt.outcome or outcome
         message = f"{plan.remedy} did not work: {failure}." if failure else f"{plan.remedy} worked."
-        self._journal.tell(
-            "repair-verified", message, plan.target, alert=bool(failure), step=plan.remedy, outcome=outcome
+        self._events.add(
+            EventType.REPAIR_VERIFIED, message, plan.target, calm=not failure, step=plan.remedy, outcome=outcome
         )
         return ""

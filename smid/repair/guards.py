@@ -1,83 +1,156 @@
-"""Every reason for smid to hold back, each as the clause that it tells a person. An empty one means go ahead."""
+"""Every reason not to act, in one ordered table. Each gives the clause that smid tells a person, or nothing."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from ..model.clock import Now
-from ..model.findings import Clears
-from ..model.incident import Incident, Signal
-from ..model.node import NodeView
 from ..model.repair import Plan, RepairState
 from ..model.settings import Mode, Settings
 from ..model.text import span
+from .ladder import is_disruptive
+from .remediation import Remediation
+from .situation import Situation
+
+
+class Act(Enum):
+    """What a guard can stop."""
+
+    ANYTHING = auto()
+    ANSWER_INCIDENT = auto()  # cordon or repair for one incident
+    CORDON = auto()
+    PREFLIGHT = auto()  # in a dry run
+    REPAIR = auto()  # asked before a plan is made, before each of its steps, and while each runs
+    BEGIN_REPAIR = auto()  # by smid's own decision
+    ATTEMPT = auto()  # ever again, until a person says so
+    ATTEMPT_NOW = auto()
+    TEST = auto()
+    RELEASE = auto()
 
 
 @dataclass
-class Situation:
-    """All that a decision about the node rests on, besides its own state."""
+class _Case:
+    settings: Settings
+    repair: RepairState
+    situation: Situation
+    plan: Plan | None
+    disruptive: bool
+    incident: str
 
-    now: Now
-    incidents: list[Incident]
-    node: NodeView | None  # None until the scheduler has answered or failed to
-    looked: float | None  # the clock when the last complete reading began; None before the first
-    sound: bool  # that reading found the node fit for work, and nothing faulty is waiting out a window
-    maintenance: str
-    store_works: bool
-
-    def is_live(self, signal: Signal) -> bool:
-        """Whether it is known to hold now. What merely has not been disproved never starts a repair."""
-        if self.looked is None or signal.boot != self.now.boot or signal.recovered:
-            return False
-        return signal.reason.clears is not Clears.READING or signal.last >= self.looked
+    @property
+    def by_hand(self) -> bool:
+        return self.plan is not None and self.plan.by_hand
 
 
-def against_any_action(state: RepairState, situation: Situation) -> str:
-    if state.held_by_hand:
-        return state.held
-    if state.paused_until is not None:
-        return f"smid is paused for another {span(state.paused_until - situation.now.clock)}"
-    if situation.node and situation.node.switched_off:
-        return "the cluster-wide switch smid-pause is set"
-    return ""
+def _held_by_hand(case: _Case) -> str:
+    return case.repair.held if case.repair.held_by_hand else ""
 
 
-def against_plan(plan: Plan, disruptive: bool, state: RepairState, situation: Situation, settings: Settings) -> str:
-    """Asked before a plan is made, before each of its steps, and while each runs."""
-    node = situation.node
-    if stopped := against_any_action(state, situation):
-        return stopped
-    if settings.mode is Mode.OBSERVE or (settings.mode is Mode.CORDON and not plan.by_hand):
-        return f"the mode is {settings.mode}"
-    if situation.maintenance:
-        return f"maintenance is under way: {situation.maintenance}"
-    if not situation.store_works:
-        return "the store cannot be written"
-    if node is None or (node.problem and (disruptive or not is_local(plan, situation))):
-        return "the scheduler is out of reach"
-    if node.theirs and not plan.by_hand:
-        return "someone else has taken the node out of service"
-    if disruptive and not (settings.kubernetes or settings.slurm or settings.repair.standalone):
+def _paused(case: _Case) -> str:
+    until = case.repair.paused_until
+    return "" if until is None else f"smid is paused for another {span(until - case.situation.now.clock)}"
+
+
+def _switched_off(case: _Case) -> str:
+    return "the cluster-wide switch smid-pause is set" if case.situation.node.switched_off else ""
+
+
+def _overruled(case: _Case) -> str:
+    return "a person put the node back" if case.incident in case.repair.overruled else ""
+
+
+def _mode(case: _Case) -> str:
+    mode = case.settings.mode
+    forbidden = mode is Mode.OBSERVE or (mode is Mode.CORDON and case.plan is not None and not case.by_hand)
+    return f"the mode is {mode}" if forbidden else ""
+
+
+def _maintenance(case: _Case) -> str:
+    why = case.situation.maintenance
+    return f"maintenance is under way: {why}" if why else ""
+
+
+def _store_fails(case: _Case) -> str:
+    return "" if case.situation.store_works else "the store cannot be written"
+
+
+def _scheduler_away(case: _Case) -> str:
+    situation = case.situation
+    if not situation.node.problem:
+        return ""
+    # A kubelet that fails its own health check is dead whatever the control plane does.
+    local = case.plan is not None and any(
+        signal.reason.local and signal.subject == case.plan.target.subject and situation.is_live(signal)
+        for incident in situation.incidents
+        for signal in incident.signals
+    )
+    return "" if local and situation.node_asked and not case.disruptive else "the scheduler is out of reach"
+
+
+def _cordoned_by_others(case: _Case) -> str:
+    return "someone else has taken the node out of service" if case.situation.node.theirs and not case.by_hand else ""
+
+
+def _no_shared_budget(case: _Case) -> str:
+    settings = case.settings
+    if case.disruptive and not (settings.kubernetes or settings.slurm or settings.repair.standalone):
         return "there is no scheduler to share a budget with, and repair.standalone is not set"
     return ""
 
 
-def is_local(plan: Plan, situation: Situation) -> bool:
-    """A kubelet that fails its own health check is dead whatever the control plane does."""
-    return any(
-        signal.reason.local and signal.subject == plan.target.subject and situation.is_live(signal)
-        for incident in situation.incidents
-        for signal in incident.signals
-    )
+def _held(case: _Case) -> str:
+    return case.repair.held
 
 
-def against_another_attempt(state: RepairState, situation: Situation, settings: Settings) -> str:
+def _history_lost(case: _Case) -> str:
+    until = case.repair.history_lost_until
+    lost = case.disruptive and until is not None and case.situation.now.clock < until
+    return "the record of earlier repairs was lost" if lost else ""
+
+
+def _attempts_exhausted(case: _Case) -> str:
     """The limit that makes a loop of disruptive repairs impossible."""
-    repair, clock = settings.repair, situation.now.clock
-    if state.forgetful_until is not None and clock < state.forgetful_until:
-        return "the record of earlier repairs was lost"
-    recent = sum(it.disruptive and clock - it.clock < repair.attempt_window for it in state.attempts)
-    return f"it has had {recent} repairs in {span(repair.attempt_window)}" if recent >= repair.attempts else ""
+    window, clock = case.settings.repair.attempt_window, case.situation.now.clock
+    recent = sum(attempt.disruptive and clock - attempt.clock < window for attempt in case.repair.attempts)
+    exhausted = case.disruptive and recent >= case.settings.repair.attempts
+    return f"it has had {recent} repairs in {span(window)}" if exhausted else ""
 
 
-def against_haste(state: RepairState, situation: Situation, settings: Settings) -> str:
-    left = state.attempts[-1].clock + settings.repair.cooldown - situation.now.clock if state.attempts else 0
+def _cooldown(case: _Case) -> str:
+    attempts = case.repair.attempts
+    left = attempts[-1].clock + case.settings.repair.cooldown - case.situation.now.clock if attempts else 0
     return f"the last repair has {span(left)} left to cool down" if left > 0 else ""
+
+
+_ALL_STEPS = {Act.ANYTHING, Act.CORDON, Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.RELEASE}
+
+# The first that objects is the one that a person is told.
+_GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
+    (_held_by_hand, _ALL_STEPS),
+    (_paused, _ALL_STEPS),
+    (_switched_off, _ALL_STEPS),
+    (_overruled, {Act.ANSWER_INCIDENT}),
+    (_mode, {Act.CORDON, Act.REPAIR}),
+    (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST}),
+    (_store_fails, {Act.REPAIR}),
+    (_scheduler_away, {Act.CORDON, Act.REPAIR, Act.RELEASE}),
+    (_cordoned_by_others, {Act.REPAIR}),
+    (_no_shared_budget, {Act.REPAIR}),
+    (_held, {Act.BEGIN_REPAIR}),
+    (_history_lost, {Act.ATTEMPT}),
+    (_attempts_exhausted, {Act.ATTEMPT}),
+    (_cooldown, {Act.ATTEMPT_NOW}),
+)
+_OF_ACT = {act: [guard for guard, stops in _GUARDS if act in stops] for act in Act}
+
+
+class Guards:
+    def __init__(self, settings: Settings, remedies: Mapping[str, Remediation], repair: RepairState) -> None:
+        self._settings = settings
+        self._remedies = remedies
+        self._repair = repair
+
+    def against(self, act: Act, situation: Situation, plan: Plan | None = None, incident: str = "") -> str:
+        """Why smid must not do this now. Empty means go ahead."""
+        disruptive = plan is not None and is_disruptive(plan, self._remedies)
+        case = _Case(self._settings, self._repair, situation, plan, disruptive, incident)
+        return next(filter(None, (guard(case) for guard in _OF_ACT[act])), "")

@@ -44,6 +44,11 @@ def is_repairable(signal: Signal) -> bool:
     return signal.severity is Severity.FAULTY or signal.action is not Action.INSPECT
 
 
+def is_disruptive(plan: Plan, remedies: Mapping[str, Remediation]) -> bool:
+    remedy = remedies.get(plan.remedy)
+    return plan.remedy == DRAIN or remedy is None or remedy.disruptive
+
+
 def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation], settings: Settings) -> list[Remediation]:
     """Every remedy that could help, from the mildest that `action` asks for."""
     if action is Action.INSPECT:
@@ -84,7 +89,7 @@ def _same_object(attempt: Attempt, target: Target, remedy: Remediation) -> bool:
 def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool = False) -> Plan:
     """Only a faulty node, or a person's order, may cost anyone their work. Otherwise the repair waits for idleness."""
     if not remedy.disruptive:
-        names = [CORDON] * faulty
+        names = [CORDON] if faulty else []
     elif faulty or by_hand:
         names = [CORDON, TAKE_SLOT, DRAIN]
     else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..model.repair import IDLE, Plan
 from ..model.settings import Settings
-from .guards import Situation
+from .situation import Situation
 
 _FIRST_RETRY, _SLOWEST_RETRY, _IDLE_RETRY = 1.0, 20.0, 60.0
 _YIELDED_RETRY = 1800.0  # for a repair that can wait, and found the budget spent
@@ -29,7 +29,7 @@ class Pacing:
 
     def follow(self, situation: Situation) -> None:
         clock, node = situation.now.clock, situation.node
-        outage = bool(node and node.problem) or not situation.store_works
+        outage = (situation.node_asked and bool(node.problem)) or not situation.store_works
         if self._outage and not outage:
             self._calm_until = clock + self._jittered(self._settings.repair.outage_wait)
             self._retries.clear()
@@ -37,9 +37,9 @@ class Pacing:
             self._calm_until = max(self._calm_until, clock)
         self._outage, self._maintenance = outage, bool(situation.maintenance)
 
-    def judged_afresh(self, situation: Situation) -> bool:
+    def read_afresh(self, situation: Situation) -> bool:
         """Whether the host has been read since the last maintenance, and since the calm after the last outage."""
-        return situation.looked is not None and situation.looked >= self._calm_until and not situation.maintenance
+        return situation.read_at is not None and situation.read_at >= self._calm_until and not situation.maintenance
 
     def calming(self, situation: Situation) -> bool:
         return situation.now.clock < self._calm_until

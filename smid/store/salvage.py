@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ..model.event import Event
+from ..model.event_types import EventType
 
 
 class _Header(msgspec.Struct):
@@ -55,6 +56,8 @@ def salvaged(bodies: list[bytes]) -> list[bytes]:
 
 def _stand_in(body: bytes, neighbour: _Document | None) -> bytes:
     node, wall = (neighbour.host.name, neighbour.time.timestamp()) if neighbour else (socket.gethostname(), time.time())
-    document = Event("event-damaged", "An event of about this time is damaged in the store.").document(node, wall)
+    document = Event(EventType.EVENT_DAMAGED, "An event of about this time is damaged in the store.").document(
+        node, wall
+    )
     document["event"]["id"] = str(uuid.uuid5(uuid.NAMESPACE_OID, body.hex()))  # sent twice, it is still one
     return msgspec.json.encode(document)

@@ -5,7 +5,7 @@ import gc
 from msgspec.structs import replace
 
 from smid.daemon.decider import Decider
-from smid.daemon.inputs import Finished, Logged, LogState, Looked
+from smid.daemon.inputs import LogRead, LogState, SnapshotRead, StepFinished
 from smid.daemon.recorder import Recorder
 from smid.demo.host import GPUS, SimulatedHost, healthy_gpu
 from smid.health.catalog import Catalog
@@ -36,7 +36,7 @@ def test_objects_and_disk_stay_flat(tmp_path, caplog):
         recorder.record(effects, store.state, settings, now)
         if effects.step:
             feed(NodeView(uid="n", ours=effects.step.name == "cordon"), clock)
-            feed(Finished(Outcome.DONE, ""), clock)
+            feed(StepFinished(Outcome.DONE, ""), clock)
 
     def footprint():
         gc.collect()
@@ -50,8 +50,8 @@ def test_objects_and_disk_stay_flat(tmp_path, caplog):
         clock, gpu = tick * STRIDE, tick // 72 % 8
         host.gpus[gpu] = replace(healthy_gpu(gpu), ecc=Ecc(volatile_corrected=tick), remap=Remap(failed=tick % 72 == 9))
         uses = (Use(gpu=GPUS[gpu], holder=f"job {tick}"),)
-        feed(Looked(replace(host.snapshot(), time=clock, uses=uses), clock), clock)
-        feed(Logged([LogRecord(f"NVRM: Xid (PCI:{GPUS[tick % 8][:-2]}): 13, pid={tick}, name=job", tick)]), clock)
+        feed(SnapshotRead(replace(host.snapshot(), time=clock, uses=uses), clock), clock)
+        feed(LogRead([LogRecord(f"NVRM: Xid (PCI:{GPUS[tick % 8][:-2]}): 13, pid={tick}, name=job", tick)]), clock)
         decider.status(Now("boot", clock, 0))
         if clock in (10 * DAY, 30 * DAY):
             marks.append(footprint())

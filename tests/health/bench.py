@@ -43,7 +43,7 @@ class Bench:
 
     def __init__(self, **settings):
         self.catalog = catalog(**settings)
-        self.state, self.events = State(), []
+        self.state, self._events, self.health = State(), [], None
         self.clock, self.booted, self.boot = 0.0, -100_000.0, 1
         self.healthy = replace(SimulatedHost().snapshot(), machine=Machine(boot_id="boot"), kernel_log=True)
         self.snapshot = self.healthy
@@ -55,8 +55,9 @@ class Bench:
 
     def restart(self):
         """Only what the store keeps survives."""
+        self._events = self.events if self.health else []
         self.state = msgspec.json.decode(msgspec.json.encode(self.state), type=State)
-        self.health = Health(self.catalog, self.state, self.events.append)
+        self.health = Health(self.catalog, self.state)
         return self
 
     def reboot(self):
@@ -144,6 +145,11 @@ class Bench:
         return self.set(modules=tuple(it for it in self.snapshot.modules if it.name not in names))
 
     # What smid makes of it
+
+    @property
+    def events(self):
+        self._events += self.health.take_changes().events
+        return self._events
 
     @property
     def status(self):

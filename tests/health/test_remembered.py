@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from smid.demo.host import GPUS, NICS
-from smid.health.memory import is_cloned
+from smid.health.baseline import is_cloned
 from smid.model.gpu import Remap
 from smid.model.snapshot import Machine
 from tests.health.bench import Bench, links
@@ -48,7 +48,7 @@ def test_accepting_ends_what_was_deliberate_and_no_real_fault():
     assert set(bench.found) == real
     assert set(bench.restart().look(600).found) == real
     assert ("nvlink-down", GPUS[1]) in [
-        (it.reason.name, it.subject) for _, it in bench.gpu(1, nvlinks=links(11)).look(20).health.ledger.signals()
+        (it.reason.name, it.subject) for _, it in bench.gpu(1, nvlinks=links(11)).look(20).health.incidents.signals()
     ]
 
 

@@ -31,7 +31,7 @@ def outcome(settings, lines, one_by_one):
         if one_by_one:
             bench.health.flush(bench.now)
     bench.health.flush(bench.now, everything=True)
-    signals = [(it.reason.name, it.subject, it.count, it.detail) for _, it in bench.health.ledger.signals()]
+    signals = [(it.reason.name, it.subject, it.count, it.detail) for _, it in bench.health.incidents.signals()]
     return signals, [(event.action, event.fields.get("reason"), event.fields.get("count")) for event in bench.events]
 
 

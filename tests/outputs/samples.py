@@ -5,6 +5,7 @@ import time
 import pytest
 
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.findings import Action, Severity, Verdict
 from smid.model.incident import IncidentReport
 from smid.model.settings import Mode
@@ -37,7 +38,7 @@ def status_of(verdict="healthy", checks=None, **fields):
 
 def record(store, *events, age=0):
     """Stores the events (a string is a plain one), and returns their ids."""
-    events = [Event("finding", event) if isinstance(event, str) else event for event in events]
+    events = [Event(EventType.FINDING, event) if isinstance(event, str) else event for event in events]
     documents = [event.document("n", time.time() - age) for event in events]
     store.save(store.state, [], documents)
     return [document["event"]["id"] for document in documents]

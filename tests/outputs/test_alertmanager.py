@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from smid.model.clock import timestamp
 from smid.model.errors import SmidError
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.findings import Severity
 from smid.model.position import Position
 from smid.model.status import RepairStatus
@@ -116,9 +117,9 @@ def test_a_flapping_fault_is_resolved_once_it_has_calmed_down(alertmanagers, sto
 
 
 def test_what_needs_a_person_fires_and_the_past_does_not(alertmanagers, store):
-    record(store, Event("maintenance-expired", "long ago", alert=True), age=3600)
+    record(store, Event(EventType.MAINTENANCE_EXPIRED, "long ago"), age=3600)
     output = output_of(store, (server := alertmanagers()).url)
-    record(store, *[Event("store-corrupt", "corrupt", alert=True)] * 50, Event("node-cordoned", "routine", alert=True))
+    record(store, *[Event(EventType.STORE_CORRUPT, "corrupt")] * 50, Event(EventType.NODE_CORDONED, "routine"))
     output.converge(status_of(repair=RepairStatus(held=True, waiting_for_budget=True), problems={"store": "full"}))
     assert names(server) == ["SmidNodeHeld", "SmidNotice", "SmidStoreFailing", "SmidWaitingForBudget"]
     output.converge(status_of(repair=RepairStatus(held=True, held_by_hand=True)))

@@ -12,6 +12,7 @@ import pytest
 
 from smid.model.errors import SmidError
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.settings import ElasticsearchSettings
 from smid.outputs.elasticsearch import REJECTED_FILE, ElasticsearchOutput
 from smid.outputs.elasticsearch_client import address
@@ -46,7 +47,7 @@ def indexed(search, stream, query=None):
 
 def test_events_reach_a_data_stream_with_explicit_mappings(search, store, stream):
     fields = {"pci": "0000:18:00.0", "code": 79, "lines": ["GPU has fallen off the bus"], "extra": "2024-01-01"}
-    ids = record(store, Event("incident-opened", "lost", fields), *["more"] * 600)
+    ids = record(store, Event(EventType.INCIDENT_OPENED, "lost", fields), *["more"] * 600)
     output_of(store, search.url, stream).converge(STATUS)
     assert (indexed(search, stream), backlog(store)) == (sorted(ids), 0)
     assert search.request("GET", f"/_data_stream/{stream}")["data_streams"]
@@ -77,7 +78,7 @@ def test_an_outage_loses_nothing(search, store, stream):
 
 
 def test_a_rejected_event_is_set_aside_counted_and_passed(search, store, stream, tmp_path):
-    first, bad, last = record(store, "one", Event("finding", "bad", {"code": "no number"}), "three")
+    first, bad, last = record(store, "one", Event(EventType.FINDING, "bad", {"code": "no number"}), "three")
     settings, counters = ElasticsearchSettings(url=search.url, data_stream=stream), Counter()
     ElasticsearchOutput(settings, Outbox(store, "elasticsearch"), tmp_path, counters).converge(STATUS)
     assert (indexed(search, stream), backlog(store)) == (sorted([first, last]), 0)
@@ -101,8 +102,8 @@ def find(settings, limit=100, **filters):
 
 def test_a_search_filters_by_exact_terms_and_gives_the_newest_in_order(search, store, stream):
     gpu = {"pci": "0000:18:00.0", "uuid": "GPU-1", "serial": "165", "reason": "xid-79", "incident": "a1"}
-    record(store, Event("incident-opened", "old", gpu), age=7200)
-    record(store, Event("incident-updated", "new", gpu | {"signal": "gpu-lost"}), *"abc")
+    record(store, Event(EventType.INCIDENT_OPENED, "old", gpu), age=7200)
+    record(store, Event(EventType.INCIDENT_UPDATED, "new", gpu | {"signal": "gpu-lost"}), *"abc")
     output_of(store, search.url, stream).converge(STATUS)
     indexed(search, stream)
     settings, hour_ago = ElasticsearchSettings(url=search.url, data_stream=stream), time.time() - 3600
@@ -253,7 +254,7 @@ def test_tls_trusts_only_the_given_ca(secured, store, key):
 def test_a_webhook_is_reached_only_through_a_trusted_certificate(secured, store, key, ca, failure):
     key.write_text(secured.url)
     output = WebhookOutput(key, getattr(secured, ca), Outbox(store, "webhook"))
-    record(store, Event("store-corrupt", "corrupt", alert=True))
+    record(store, Event(EventType.STORE_CORRUPT, "corrupt"))
     with pytest.raises(SmidError, match=failure):
         output.converge(STATUS)
 

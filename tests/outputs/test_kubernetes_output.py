@@ -5,6 +5,7 @@ import pytest
 
 from smid.cluster.base import ClusterError
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.findings import Verdict
 from smid.model.status import CheckStatus
 from smid.outputs.kubernetes import KubernetesOutput
@@ -88,8 +89,8 @@ def test_notable_recent_events_show_once_in_describe(kube, fleet, store):
     tap = fleet.tap()
     agent = fleet.start(kubeconfig=tap.kubeconfig)
     output = output_of(agent, store)
-    record(store, Event("incident-opened", "stale"), age=7200)
-    record(store, "routine", Event("node-cordoned", "taken out"), Event("store-full", "alerting", alert=True))
+    record(store, Event(EventType.INCIDENT_OPENED, "stale"), age=7200)
+    record(store, "routine", Event(EventType.NODE_CORDONED, "taken out"), Event("store-full", "alerting"))
     tap.once("POST", "/events", "lose")
     with pytest.raises(ClusterError):
         output.converge(FAULTY)
@@ -103,7 +104,7 @@ def test_a_refused_label_blocks_neither_conditions_nor_events(kube, fleet, store
     tap = fleet.tap()
     agent = fleet.start(kubeconfig=tap.kubeconfig)
     tap.meddle = lambda method, path: 403 if method == "PATCH" and path.endswith(f"nodes/{agent.name}") else None
-    record(store, Event("repair-started", "started"))
+    record(store, Event(EventType.REPAIR_STARTED, "started"))
     with pytest.raises(ClusterError, match="403"):
         output_of(agent, store).converge(FAULTY)
     assert conditions(kube, agent.name)["SmidGpuHealthy"] == "False"
@@ -129,7 +130,7 @@ def test_the_shipped_rbac_rules_are_enough_for_everything(kube, fleet, store):
     agent.cluster.take_repair_slot()
     agent.cluster.workloads(evict=True)
     assert kube.finish_evicted(pods) == ["train"]
-    record(store, Event("node-cordoned", "taken out"))
+    record(store, Event(EventType.NODE_CORDONED, "taken out"))
     output_of(agent, store).converge(FAULTY)
     assert (label(kube, name), messages(kube, name)) == ("faulty", ["taken out"])
     agent.cluster.release()

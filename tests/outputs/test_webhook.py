@@ -8,6 +8,7 @@ import pytest
 
 from smid.model.errors import SmidError
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.position import Position
 from smid.outputs.webhook import WebhookOutput
 from smid.store.outbox import Outbox
@@ -20,7 +21,7 @@ STATUS = status_of(position=Position("su1", "s1", "rack.1"))
 
 def event(action, incident="a1", subject="gpu0", message="lost", **fields):
     facts = {"incident": incident, "subject": subject, "reason": "xid-79", "severity": "faulty"}
-    return Event(action, message, facts | fields, alert=action != "incident-closed")
+    return Event(EventType(action), message, facts | fields)
 
 
 class Chat:

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from smid.model.event import Event
+from smid.model.event_types import EventType
 from smid.model.settings import Seconds, StoreSettings
 from smid.model.state import State
 from smid.store.database import Store, StoreError
@@ -21,7 +22,7 @@ def store(tmp_path):
 
 def add(store, count, clock=0, size=10):
     store.state.cursor.clock = clock
-    store.save(store.state, [], [Event("finding", "x" * size).document("n", 0) for _ in range(count)])
+    store.save(store.state, [], [Event(EventType.FINDING, "x" * size).document("n", 0) for _ in range(count)])
 
 
 def test_it_is_versioned_from_the_first_table(store):

@@ -1,4 +1,4 @@
-"""What a snapshot shows of a device whose fault is latched."""
+"""What a snapshot shows of a reset: that one has happened, and that the device answers again."""
 
 from ..model.baseline import Baseline
 from ..model.gpu import RESET_ACTIONS, Ecc, Gpu, GpuError, Remap
@@ -7,7 +7,7 @@ from ..model.reading import Unknown, value_or
 from ..model.snapshot import Snapshot
 
 
-def wear(gpu: Gpu) -> dict[str, int]:
+def reset_counters(gpu: Gpu) -> dict[str, int]:
     """Readings that only a reset lowers. NVML has no other way to tell that someone did one."""
     marks = {}
     if isinstance(gpu.ecc, Ecc):

@@ -1,32 +1,33 @@
-"""The record of what smid would do, if its mode or a guard allowed it."""
+"""Records what smid would do, if its mode or a guard allowed it."""
 
 import re
 
+from ..model.event_types import EventType
 from ..model.findings import Severity
 from ..model.incident import Incident, Signal
 from ..model.repair import CORDON, DRAIN, Outcome, Plan, Step
 from ..model.settings import Mode, Settings
 from ..model.state import State
-from . import guards, ladder
-from .guards import Situation
-from .journal import Journal
+from . import ladder
+from .events import RepairEvents
+from .guards import Act, Guards
+from .situation import Situation
 
 
-class Withheld:
-    def __init__(self, settings: Settings, state: State, journal: Journal) -> None:
+class DryRun:
+    def __init__(self, settings: Settings, state: State, guards: Guards, events: RepairEvents) -> None:
         self._settings = settings
         self._state = state
-        self._journal = journal
+        self._guards = guards
+        self._events = events
         self._asked: set[tuple[str, str, str]] = set()  # (incident, remedy, subject)
 
     def preflight(self, plan: Plan, situation: Situation) -> Step | None:
         """In the modes that repair nothing, the record must still pass over the rungs that this host cannot do."""
         alive = {incident.id for incident in situation.incidents}
-        self._asked = {it for it in self._asked if it[0] in alive}
-        if self._settings.mode is Mode.REPAIR or situation.maintenance:
-            return None
+        self._asked = {question for question in self._asked if question[0] in alive}
         asked = (plan.target.incident, plan.remedy, plan.target.subject) in self._asked
-        if asked or guards.against_any_action(self._state.repair, situation):
+        if asked or self._settings.mode is Mode.REPAIR or self._guards.against(Act.PREFLIGHT, situation):
             return None
         return next((step for step in plan.steps if step.preflight), None)
 
@@ -35,21 +36,23 @@ class Withheld:
         if outcome in (Outcome.SKIPPED, Outcome.FAILED):
             ladder.pass_over(step.name, step.target, self._state.repair)
         elif outcome is Outcome.REFUSED:
-            message = f"{step.name} would be refused: {said}."
-            self._journal.once(f"{step.name} refused", "repair-step", message, step.target, step=step.name)
+            topic, message = f"{step.name} refused", f"{step.name} would be refused: {said}."
+            self._events.add_once(topic, EventType.REPAIR_STEP, message, step.target, calm=True, step=step.name)
 
-    def plan(self, plan: Plan, signal: Signal, objection: str) -> str:
-        steps = ladder.spelled_out(plan) or [CORDON] * (signal.severity is Severity.FAULTY)
+    def record_plan(self, plan: Plan, signal: Signal, objection: str) -> str:
+        steps = ladder.spelled_out(plan)
+        if not steps and signal.severity is Severity.FAULTY:
+            steps = [CORDON]
         steps = [step for step in steps if step != CORDON or not self._state.repair.claimed]
         then = "then leave it to a person" if plan.remedy in ("", DRAIN) else "then verify and release"
         message = f"Would {', '.join([*steps, then])}; but {objection}."
-        topic = re.split(r"\d", objection)[0]  # a pause counts down
-        mode = self._settings.mode
-        self._journal.once(f"{plan.remedy} {topic}", "repair-withheld", message, plan.target, steps=steps, mode=mode)
+        cause = re.split(r"\d", objection)[0]  # a pause counts down
+        topic, mode = f"{plan.remedy} {cause}", self._settings.mode
+        self._events.add_once(topic, EventType.REPAIR_WITHHELD, message, plan.target, steps=steps, mode=mode)
         return message
 
-    def cordon(self, incident: Incident) -> str:
+    def record_cordon(self, incident: Incident) -> str:
         message = "Would cordon, then release once it is over; but the mode is observe."
         target = ladder.target_of(incident, incident.lead, self._state.baseline, self._settings)
-        self._journal.once(CORDON, "repair-withheld", message, target, steps=[CORDON], mode=Mode.OBSERVE)
+        self._events.add_once(CORDON, EventType.REPAIR_WITHHELD, message, target, steps=[CORDON], mode=Mode.OBSERVE)
         return message

@@ -1,49 +1,68 @@
 """The open incidents: which signals belong together, and the events of their opening and closing."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..model.clock import Now
 from ..model.event import Event
+from ..model.event_types import EventType
 from ..model.findings import Clears, Finding, Severity, rank
 from ..model.incident import Incident, Signal
 from ..model.pci import pci_of
 from ..model.state import State
 from ..model.text import headline, printable
+from ..model.vitals import RECENT
+from .flight_recorder import FlightRecorder
 
 _TOGETHER = 120  # seconds within which two signals on one device are taken to share a cause
 _LINES_KEPT = 5
+_MOST_FAULTS = 100
 
 
-class Ledger:
-    def __init__(self, state: State, node: str, emit: Callable[[Event], None]) -> None:
+@dataclass
+class Changes:
+    """What health has changed since it was last asked."""
+
+    events: list[Event] = field(default_factory=list)
+    closed: list[Incident] = field(default_factory=list)
+    turned_faulty: list[str] = field(default_factory=list)  # the ids of incidents that had only degraded the node
+
+
+class Incidents:
+    def __init__(self, state: State, node: str, flight_recorder: FlightRecorder) -> None:
+        self.changes = Changes()
         self._state = state
         self._node = node
-        self.emit = emit
+        self._flight_recorder = flight_recorder
         self._opened = 0
-        self.closed: list[Incident] = []  # until the store has taken them
-        self.annotate: Callable[[Incident], None] = lambda incident: None  # adds to a new one what only a daemon knows
         for incident, signal in self.signals():
             if signal.subject == incident.lead.subject and not signal.uuid:  # format 1 kept it with the incident alone
                 signal.uuid, signal.serial = incident.uuid, incident.serial
 
     @property
-    def incidents(self) -> list[Incident]:
+    def open(self) -> list[Incident]:
         return self._state.incidents
+
+    def emit(self, event: Event) -> None:
+        self.changes.events.append(event)
 
     def signals(self) -> Iterator[tuple[Incident, Signal]]:
         """Safe to remove signals while going through them."""
-        return iter([(incident, signal) for incident in self.incidents for signal in incident.signals])
+        return iter([(incident, signal) for incident in self.open for signal in incident.signals])
 
     def find(self, check: str, finding: Finding) -> tuple[Incident, Signal] | None:
-        for incident in self.incidents:
+        for incident in self.open:
             for it in incident.signals:
                 if it.subject == finding.subject and it.reason.name == finding.reason.name and it.check == check:
                     return incident, it
         return None
 
-    def add(self, check: str, finding: Finding, now: Now, *, line: str = "", count: int = 0) -> None:
-        """Record a finding that counts. `count` is how many new occurrences it stands for."""
+    def add(
+        self, check: str, finding: Finding, now: Now, *, line: str = "", count: int = 0, first_sign: float | None = None
+    ) -> None:
+        """Record a finding that counts. It stands for `count` new occurrences, and showed at the clock `first_sign`."""
         lines = [printable(line)] if line else []
         if known := self.find(check, finding):
             self._renew(*known, finding, now, lines, count)
@@ -63,26 +82,27 @@ class Ledger:
             lines=lines,
         )
         self._name_part(signal)
-        if incident := next((it for it in self.incidents if _belongs(signal, it)), None):
+        if incident := next((it for it in self.open if _belongs(signal, it)), None):
             before = _gravity(incident)
             incident.signals.append(signal)
             self._announce(incident, signal, before)
         else:
-            incident = self._open(signal, now)
+            incident = self._begin(signal, now, first_sign)
         self._absorb_symptoms(incident, now)
 
-    def _open(self, signal: Signal, now: Now) -> Incident:
+    def _begin(self, signal: Signal, now: Now, first_sign: float | None) -> Incident:
         self._opened += 1
         seed = f"{self._node} {now.boot} {now.clock} {self._opened} {signal.subject}"
         incident = Incident(
             id=hashlib.sha256(seed.encode()).hexdigest()[:10], opened=now.wall, clock=now.clock, signals=[signal]
         )
-        self.incidents.append(incident)
+        self.open.append(incident)
         _follow_lead(incident)
-        self.annotate(incident)
+        self._flight_recorder.annotate(incident)
+        incident.detected_in = 0.0 if first_sign is None else round(max(0.0, now.clock - first_sign), 3)
         message = headline(signal.subject, signal.summary)
-        facts = {"lines": signal.lines, "detect_seconds": incident.detected_in}
-        self.emit(Event.about(incident, "incident-opened", message, alert=True, **facts))
+        facts: dict[str, Any] = {"lines": signal.lines, "detect_seconds": incident.detected_in}
+        self.emit(Event.about(incident, EventType.INCIDENT_OPENED, message, **facts))
         return incident
 
     def identify(self, incident: Incident, now: Now) -> None:
@@ -113,15 +133,14 @@ class Ledger:
 
     def _announce(self, incident: Incident, signal: Signal, before: tuple[int, int]) -> None:
         worse = _gravity(incident) > before
-        if _gravity(incident)[0] > before[0] and incident.id in self._state.repair.overruled:
-            self._state.repair.overruled.remove(incident.id)  # the person put back a node that was only degraded by it
+        if _gravity(incident)[0] > before[0]:
+            self.changes.turned_faulty.append(incident.id)
         _follow_lead(incident)
         self.emit(
             Event.about(
                 incident,
-                "incident-escalated" if worse else "incident-updated",
+                EventType.INCIDENT_ESCALATED if worse else EventType.INCIDENT_UPDATED,
                 headline(signal.subject, signal.summary),
-                alert=worse,
                 signal=signal.reason.name,
                 lines=signal.lines,
             )
@@ -129,7 +148,7 @@ class Ledger:
 
     def _absorb_symptoms(self, cause: Incident, now: Now) -> None:
         """A dying GPU's siblings often complain first."""
-        for other in [it for it in self.incidents if it is not cause]:
+        for other in [it for it in self.open if it is not cause]:
             if all(cause.explains(it) and now.clock - it.first <= _TOGETHER for it in other.signals):
                 cause.signals += other.signals
                 other.merged_into = cause.id
@@ -143,17 +162,20 @@ class Ledger:
         incident.past.append(signal)
         _follow_lead(incident)
         message = headline(signal.subject, f"{signal.reason.name} is over: {why}.")
-        self.emit(Event.about(incident, "incident-updated", message, signal=signal.reason.name))
+        self.emit(Event.about(incident, EventType.INCIDENT_UPDATED, message, signal=signal.reason.name))
 
     def close(self, incident: Incident, why: str, now: Now) -> None:
-        self._state.incidents = [other for other in self.incidents if other is not incident]
+        self._state.incidents = [other for other in self.open if other is not incident]
         incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda it: it.first), []
         _follow_lead(incident)
         incident.closed, incident.resolution = now.wall, why
-        self.closed.append(incident)
+        self.changes.closed.append(incident)
+        if incident.faulty and not incident.merged_into:  # the scorer avoids a node that has just failed
+            recent = [fault for fault in self._state.faults if now.clock - fault[0] < RECENT]
+            self._state.faults = [*recent, (now.clock, now.wall)][-_MOST_FAULTS:]
         message = headline(incident.lead.subject, f"The incident of {incident.lead.reason.name} is closed: {why}.")
         lasted = round(now.clock - incident.clock, 3)
-        self.emit(Event.about(incident, "incident-closed", message, recover_seconds=lasted))
+        self.emit(Event.about(incident, EventType.INCIDENT_CLOSED, message, recover_seconds=lasted))
 
 
 def _follow_lead(incident: Incident) -> None:

@@ -1,6 +1,8 @@
 """What the kernel log says, weighed: which device a line means, and whether it makes an incident or an event."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -14,9 +16,13 @@ from ..model.reading import value_or
 from ..model.snapshot import Snapshot
 from ..model.state import ThisBoot
 from .catalog import Catalog
-from .ledger import Ledger
+from .incidents import Incidents
 from .matcher import Matcher
-from .occurrences import Occurrences, reaches
+
+_SAME_XID = 5  # seconds within which NVML's event and the kernel's line may be the same Xid
+_FOLD = 60  # seconds for which repeats become one event
+
+Key = tuple[str, str]  # reason, subject
 
 
 def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
@@ -31,7 +37,7 @@ def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
     return below[0] if len(below) == 1 else subject
 
 
-def tempered(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Finding:
+def capped_severity(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Finding:
     """Virtual functions and management NICs carry no job's traffic of their own, so they never cordon."""
     part = baseline.parts.get(finding.subject)
     if part is None and any(it.id == finding.subject and it.virtual_function for it in value_or(snapshot.pci, ())):
@@ -41,15 +47,66 @@ def tempered(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Findin
     return finding
 
 
-class Logged:
+def _reaches(count: int, window: float, times: list[float], new: int, at: float) -> bool:
+    """Add `new` occurrences to `times`, and say whether they make the count within the window."""
+    times += [at] * min(new, count)
+    while times and (len(times) > count or abs(at - times[0]) > window):
+        del times[0]
+    return len(times) >= count
+
+
+@dataclass
+class _Fold:
+    check: str
+    finding: Finding
+    since: float
+    repeats: int = 0
+
+
+class _Occurrences:
+    def __init__(self) -> None:
+        self._sources: dict[Key, tuple[float, Counter[Source]]] = {}
+        self._folds: dict[Key, _Fold] = {}
+
+    def is_new(self, finding: Finding, record: LogRecord, clock: float) -> bool:
+        """False for the second report of something that the other source has told already."""
+        key = finding.reason.name, finding.subject
+        last, told = self._sources.get(key) or (clock, Counter())
+        if clock - last > _SAME_XID:
+            told.clear()
+        self._sources[key] = clock, told
+        most = max(told.values(), default=0)
+        told[record.source] += 1
+        return told[record.source] > most
+
+    def fold(self, check: str, finding: Finding, line: str, clock: float) -> Event | None:
+        """The first of a kind is an event at once. Repeats wait for `flush`."""
+        key = finding.reason.name, finding.subject
+        if fold := self._folds.get(key):
+            fold.repeats += 1
+            return None
+        self._folds[key] = _Fold(check, finding, clock)
+        return Event.of_finding(check, finding, line=line)
+
+    def flush(self, clock: float, everything: bool = False) -> Iterator[Event]:
+        for key, fold in list(self._folds.items()):
+            if everything or clock - fold.since >= _FOLD:
+                if fold.repeats:
+                    yield Event.of_finding(fold.check, fold.finding, fold.repeats)
+                    fold.since, fold.repeats = clock, 0
+                else:
+                    del self._folds[key]
+        self._sources = {key: told for key, told in self._sources.items() if clock - told[0] <= _SAME_XID}
+
+
+class LogFindings:
     """Counts the log's findings by the site's overrides, and records each as a signal or as an event."""
 
-    def __init__(self, catalog: Catalog, matcher: Matcher, ledger: Ledger, emit: Callable[[Event], None]) -> None:
+    def __init__(self, catalog: Catalog, matcher: Matcher, incidents: Incidents) -> None:
         self._catalog = catalog
         self._matcher = matcher
-        self._ledger = ledger
-        self._emit = emit
-        self._occurrences = Occurrences()
+        self._incidents = incidents
+        self._occurrences = _Occurrences()
         self._storms: dict[str, tuple[str, Finding]] = {}  # by stem: the mere events since the last flush
 
     def weigh(self, finding: Finding, record: LogRecord, boot: ThisBoot, now: Now) -> tuple[Finding, bool]:
@@ -62,17 +119,27 @@ class Logged:
             at = now.clock if record.seconds is None else record.seconds
             repeats = boot.repeats.setdefault(finding.subject, {})
             times = repeats.setdefault(f"{finding.reason.name} {record.source}", [])
-            if not reaches(count, window, times, finding.times, at):
+            if not _reaches(count, window, times, finding.times, at):
                 return replace(finding, severity=Severity.INFO), new
         return self._catalog.overridden(finding, logged=True), new
 
-    def keep(self, check: str, finding: Finding, record: LogRecord, now: Now, *, new: bool, resting: bool) -> None:
+    def keep(
+        self,
+        check: str,
+        finding: Finding,
+        record: LogRecord,
+        now: Now,
+        *,
+        new: bool,
+        resting: bool,
+        logged_at: float | None,
+    ) -> None:
         line = record.message if record.source is Source.KERNEL else ""
         if finding.severity is not Severity.INFO and not resting:
-            self._ledger.add(check, finding, now, line=line, count=int(new))
+            self._incidents.add(check, finding, now, line=line, count=int(new), first_sign=logged_at)
         elif new:
             if event := self._occurrences.fold(check, finding, line, now.clock):
-                self._emit(event)
+                self._incidents.emit(event)
             if self._catalog.threshold(finding.reason)[0] == 1 and (stem := self._matcher.stem(line)):
                 self._storms[stem] = check, finding
 
@@ -88,4 +155,4 @@ class Logged:
     def flush(self, now: Now, everything: bool) -> None:
         self._storms.clear()
         for event in self._occurrences.flush(now.clock, everything):
-            self._emit(event)
+            self._incidents.emit(event)

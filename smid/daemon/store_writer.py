@@ -6,6 +6,7 @@ from typing import Any
 
 from ..model.clock import Now
 from ..model.event import Event
+from ..model.event_types import EventType
 from ..model.incident import Incident
 from ..model.settings import Settings
 from ..model.state import State
@@ -20,7 +21,7 @@ _CHECKPOINT = 300.0  # how stale the stored clock, cursor and counts may get
 _TRIM_AFTER = 1000  # events
 
 
-class Recorder:
+class StoreWriter:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.problem = ""
@@ -38,19 +39,18 @@ class Recorder:
 
     def record(self, effects: Effects, state: State, settings: Settings, now: Now) -> bool:
         """Returns whether events reached the store."""
+        waiting = " Disruptive repairs wait for `smid resume`." if self.store.forgot else ""
         while self.store.set_aside:
             message = f"The store was corrupt, and is set aside as {self.store.set_aside.pop()}."
-            message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
-            self.note(Event("store-corrupt", message, alert=True), settings, now)
+            self.note(Event(EventType.STORE_CORRUPT, message + waiting), settings, now)
         if self.store.vanished:
             self.store.vanished = False
             message = f"The store {self.store.path} was deleted or emptied."
-            message += " Disruptive repairs wait for `smid resume`." * self.store.forgot
-            self.note(Event("store-lost", message, alert=True), settings, now)
+            self.note(Event(EventType.STORE_LOST, message + waiting), settings, now)
         if self.store.made_private:
             self.store.made_private = False
             message = f"Someone kept {self.store.path} locked, so now only root can read it."
-            self.note(Event("store-locked", message, alert=True), settings, now)
+            self.note(Event(EventType.STORE_LOCKED, message), settings, now)
         for event in effects.events:
             self.note(event, settings, now)
         self._closed += effects.closed
@@ -71,7 +71,9 @@ class Recorder:
             return False
         if self.problem:
             lost = f" {self._overflowed:,} events were lost." if self._overflowed else ""
-            self.note(Event("store-recovered", f"The store works again after: {self.problem}.{lost}"), settings, now)
+            self.note(
+                Event(EventType.STORE_RECOVERED, f"The store works again after: {self.problem}.{lost}"), settings, now
+            )
         self.problem, self._overflowed, self._due = "", 0, now.clock + _CHECKPOINT
         return stored > 0
 
@@ -79,4 +81,4 @@ class Recorder:
         self._untrimmed, self._trim_due = 0, now.clock + 3600
         if lost := self.store.trim(settings.store, now.clock):
             message = f"The store's bounds dropped {lost:,} events before every output had sent them."
-            self.note(Event("events-dropped", message, {"count": lost}, alert=True), settings, now)
+            self.note(Event(EventType.EVENTS_DROPPED, message, {"count": lost}), settings, now)
