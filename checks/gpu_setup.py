@@ -103,7 +103,7 @@ def mig_layout(seen: Seen) -> Iterator[Finding]:
 
 @rule(STRAY)
 def strays(seen: Seen) -> Iterator[Finding]:
-    if (uses := value_or(seen.snapshot.uses, None)) is None:
+    if (uses := value_or(seen.snapshot.uses, None)) is None or seen.testing:
         return
     scheduled = seen.scheduled or seen.snapshot.service(ServiceName.KUBELET).running
     for gpu in seen.snapshot.gpus:

@@ -1,6 +1,7 @@
 """The site's own proof of a repair, such as `dcgmi diag` or an NCCL test."""
 
-from smid.repair.remediation import Job, Remediation, Skipped
+from smid.host.root import missing_file
+from smid.repair.remediation import Job, Refused, Remediation, Skipped
 
 from .commands import run_site
 
@@ -9,6 +10,8 @@ def site_test(job: Job) -> str:
     repair = job.settings.repair
     if repair.test is None:
         raise Skipped("repair.test is not set")
+    if file := missing_file(repair.test):
+        raise Refused(f"{file} is missing, or may not be run")
     run_site(job, repair.test, repair.test_timeout)
     return "passed the site's test"
 

@@ -17,11 +17,11 @@ from ..model.clock import Now
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.event_types import EventType
-from ..model.findings import Severity, Verdict
+from ..model.findings import Recovery, Severity, Verdict
 from ..model.incident import Incident
 from ..model.node import NodeView
 from ..model.reading import Reading, Unknown
-from ..model.repair import Step
+from ..model.repair import SITE_TEST, Step
 from ..model.state import State
 from ..model.status import Status
 from ..repair.lifecycle import Lifecycle
@@ -81,6 +81,7 @@ class Decider:
         self._stale_before = now.clock  # snapshots that began earlier may show a host that has since been repaired
         self._store_problem = ""
         self._verdict: Verdict | None = None
+        self._fit = False  # by the last snapshot
         self._lost, self._lost_told = 0, now.clock - _GAP_EVENTS
         if state.cursor.boot != now.boot:
             if state.cursor.boot:
@@ -139,10 +140,12 @@ class Decider:
             case StoreState(problem):
                 self._store_problem = problem
             case StepFinished(outcome, said):
-                recovery = self.lifecycle.finished(outcome, said, self._situation(now))
+                result = self.lifecycle.finished(outcome, said, self._situation(now))
                 self._collect()
-                if recovery:
-                    self.health.recover(recovery, now)
+                if isinstance(result, Recovery):
+                    self.health.recover(result, now)
+                elif result:
+                    self.health.tested(result.incident, result.failure, now)
                 effects.save, effects.read_host = True, self.state.repair.plan is not None
             case SaveUndo(undo):
                 controls.save_undo(undo)
@@ -189,11 +192,14 @@ class Decider:
         if read.sequence is not None:  # or a restart would count the ordinary lines since as lost
             self.state.cursor.sequence = max(read.sequence, self.state.cursor.sequence or 0)
         self._effects.events += self._usages.update(read.snapshot, now.clock)
-        self.health.observe(replace(read.snapshot, kernel_log=self._log), now)
+        untested = self.lifecycle.untested_incident(self._situation(now))
+        self.health.observe(replace(read.snapshot, kernel_log=self._log), now, keep_open=untested)
         self._effects.save |= baseline != msgspec.json.encode(self.state.baseline)
         if read.complete and self._log is not _LOG_NOT_READ:
             self._read_at = read.started
             before, self._verdict = self._verdict, verdict_of(self.health)
+            after_test = verdict_of(self.health, without=self.health.mended) if self.health.mended else self._verdict
+            self._fit = after_test in (Verdict.HEALTHY, Verdict.DEGRADED)
             if self._verdict is not before:
                 self._emit(Event(EventType.VERDICT, f"The node is {self._verdict}.", {"verdict": self._verdict}))
 
@@ -203,6 +209,7 @@ class Decider:
         if why != self.health.suspended:
             self.health.suspended, self._stale_before, self._effects.read_host = why, now.clock, True
             self._verdict = Verdict.UNKNOWN if self._verdict is not Verdict.FAULTY else self._verdict
+            self._fit = False
 
     def _report_gaps(self, now: Now) -> None:
         if self._lost and now.clock - self._lost_told >= _GAP_EVENTS:
@@ -218,7 +225,8 @@ class Decider:
             node=self._node,
             node_asked=self._node is not _NODE_NOT_ASKED,
             read_at=self._read_at,
-            fit_for_work=self._verdict in (Verdict.HEALTHY, Verdict.DEGRADED) and not doubtful,
+            fit_for_work=self._fit and not doubtful,
+            mended=self.health.mended,
             maintenance=self.state.maintenance.active,
             store_works=not self._store_problem,
         )
@@ -233,8 +241,9 @@ class Decider:
         """Whether the next snapshot may decide something soon, so it is worth taking early."""
         repair, clock = self.state.repair, self.state.cursor.clock
         waiting = any(clock - found.since < 30 and not found.excuse for found in self.health.waiting.values())
-        returning = repair.claimed and not repair.held and self._verdict in (Verdict.HEALTHY, Verdict.DEGRADED)
-        return waiting or returning or bool(repair.plan and repair.plan.acted is not None)
+        returning = repair.claimed and not repair.held and self._fit
+        verifying = repair.plan is not None and repair.plan.acted is not None
+        return waiting or ((returning or verifying) and repair.running != Step(SITE_TEST))
 
     def status(self, now: Now) -> Status:
         situation = self._situation(now)

@@ -11,7 +11,7 @@ from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.findings import Clears, Finding, Judgement, Reason, Recovery, Severity
 from ..model.gpu import DRIVER, Nvidia
-from ..model.incident import Incident, Signal
+from ..model.incident import Incident, Key, Signal
 from ..model.log import LogRecord
 from ..model.pci import Kind, pci_of
 from ..model.reading import Unknown
@@ -19,7 +19,7 @@ from ..model.snapshot import Snapshot
 from ..model.state import OldFault, State, ThisBoot
 from ..model.text import span
 from . import baseline as remembered
-from . import history, resets
+from . import history, own_reasons, resets
 from .catalog import Catalog
 from .check import Check
 from .flight_recorder import FlightRecorder
@@ -27,7 +27,7 @@ from .grace import Grace
 from .incidents import Changes, Incidents
 from .kernel_log import LogFindings, capped_severity, device_meant
 from .matcher import Matcher
-from .readings import Key, Round, key_of
+from .readings import Round
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Health:
         self.snapshot = Snapshot()
         self.judgements: dict[str, list[Judgement]] = {}  # of the last snapshot, by check
         self.waiting: dict[Key, Waiting] = {}
+        self.mended: set[Key] = set()  # signals that are over, and stay only since their incident is kept open
         self.suspended = ""  # why the checks that work on the drivers would upset are resting
         self._booted_at: float | None = None  # the clock
         self._wait_out_windows = wait_out_windows
@@ -88,7 +89,8 @@ class Health:
         self._notice_resets(now)
         remembered.follow_mig(self.state.baseline, snapshot, boot.in_mig_mode)
 
-    def observe(self, snapshot: Snapshot, now: Now) -> None:
+    def observe(self, snapshot: Snapshot, now: Now, keep_open: str = "") -> None:
+        """Judge a snapshot. The incident `keep_open` loses none of its signals, since its repair is not yet tested."""
         self._booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
         self.flight_recorder.record(snapshot, self.incidents.open, now.clock)
         self.recognise(snapshot, now)
@@ -100,7 +102,7 @@ class Health:
         self._weigh(results.found, grace, now)
         counted = [finding for key, finding in results.found.items() if key not in self.waiting]
         history.confirm(boot.history, counted, self.incidents, now)
-        self._clear(results.good - results.found.keys(), now)
+        self._clear(results.good - results.found.keys(), keep_open, now)
         if not self.suspended:
             suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.incidents.signals()}
             remembered.learn(baseline, snapshot, suspects)
@@ -123,19 +125,26 @@ class Health:
             else:
                 self.incidents.add(check, finding, now, first_sign=since)
 
-    def _clear(self, good: set[Key], now: Now) -> None:
-        for incident, signal in self.incidents.signals():
-            if signal.reason.clears is not Clears.READING and (why := self._unlatched(signal, now)):
+    def _clear(self, good: set[Key], keep_open: str, now: Now) -> None:
+        self.mended = set()
+        # Latched signals go first, so that an incident closes on what was read.
+        for incident, signal in sorted(
+            self.incidents.signals(), key=lambda pair: pair[1].reason.clears is Clears.READING
+        ):
+            read = signal.reason.clears is Clears.READING
+            why = self._reads_good(signal, good, now) if read else self._unlatched(signal, now)
+            if incident.id == keep_open and (why or signal.reason.name == own_reasons.TEST_FAILED.name):
+                self.mended.add(signal.key)
+            elif why:
                 self.incidents.remove(incident, signal, why, now)
-        for incident, signal in self.incidents.signals():
-            if signal.reason.clears is not Clears.READING:
-                continue
-            if key_of(signal) not in good:
-                signal.good_since = None
-            else:
-                signal.good_since = now.clock if signal.good_since is None else signal.good_since
-                if not self._wait_out_windows or now.clock - signal.good_since >= signal.reason.steady:
-                    self.incidents.remove(incident, signal, "it reads good again", now)
+
+    def _reads_good(self, signal: Signal, good: set[Key], now: Now) -> str:
+        if signal.key not in good:
+            signal.good_since = None
+            return ""
+        signal.good_since = now.clock if signal.good_since is None else signal.good_since
+        steady = not self._wait_out_windows or now.clock - signal.good_since >= signal.reason.steady
+        return "it reads good again" if steady else ""
 
     def _unlatched(self, signal: Signal, now: Now) -> str:
         """Why a latched signal is over, if it is."""
@@ -231,6 +240,7 @@ class Health:
         """Count one occurrence, which is history if it has an `age`. Returns the finding as it was weighed."""
         boot = self._boot(now)
         boot.counters.note(finding.subject, finding.reason.name, Note(now.clock, history=age is not None))
+        self.mended.discard((check.name, finding.reason.name, finding.subject))
         finding, new = self._log.weigh(finding, record, boot, now)
         finding = capped_severity(finding, self.snapshot, self.state.baseline)
         if age is not None and finding.severity is not Severity.INFO:
@@ -270,6 +280,14 @@ class Health:
             self._boot(now).counters.clear(signal.subject, now.clock)
             self._boot(now).repeats.pop(signal.subject, None)
         self.incidents.close(incident, why, now)
+
+    def tested(self, incident: str, failure: Finding | None, now: Now) -> None:
+        """Record how the site's test ended, after the repair of that incident."""
+        if failure:
+            self.mended = set()
+            self.incidents.add(own_reasons.CHECK, failure, now, to=incident)
+        else:
+            self.withdraw((own_reasons.TEST_FAILED,), "the site's test has passed", now)
 
     def withdraw(self, reasons: tuple[Reason, ...], why: str, now: Now) -> None:
         for incident, signal in self.incidents.signals():

@@ -60,9 +60,20 @@ class Incidents:
         return None
 
     def add(
-        self, check: str, finding: Finding, now: Now, *, line: str = "", count: int = 0, first_sign: float | None = None
+        self,
+        check: str,
+        finding: Finding,
+        now: Now,
+        *,
+        line: str = "",
+        count: int = 0,
+        first_sign: float | None = None,
+        to: str = "",
     ) -> None:
-        """Record a finding that counts. It stands for `count` new occurrences, and showed at the clock `first_sign`."""
+        """Record a finding that counts, in the incident `to` if that is open, or else in the one that it belongs to.
+
+        It stands for `count` new occurrences, and first showed at the clock `first_sign`.
+        """
         lines = [printable(line)] if line else []
         if known := self.find(check, finding):
             self._renew(*known, finding, now, lines, count)
@@ -82,7 +93,7 @@ class Incidents:
             lines=lines,
         )
         self._name_part(signal)
-        if incident := next((it for it in self.open if _belongs(signal, it)), None):
+        if incident := next((other for other in self.open if other.id == to or _belongs(signal, other)), None):
             before = _gravity(incident)
             incident.signals.append(signal)
             self._announce(incident, signal, before)

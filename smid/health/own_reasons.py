@@ -12,4 +12,12 @@ FORGOTTEN = Reason(
     "The scheduler's note on the node still says why. Check the hardware, then `smid resume`.",
     Clears.PERSON,
 )
-REASONS = (FORGOTTEN,)
+TEST_FAILED = Reason(
+    "test-failed",
+    Severity.FAULTY,
+    Action.NONE,
+    "The site's test failed after a repair.",
+    "smid tries the next remedy, if there is one. Once you have mended the node, `smid resume` tests it again.",
+    Clears.BOOT,
+)
+REASONS = (FORGOTTEN, TEST_FAILED)

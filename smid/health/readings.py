@@ -3,7 +3,8 @@
 import logging
 
 from ..model.findings import Finding, Judgement
-from ..model.incident import Signal
+from ..model.incident import Key, Signal
+from ..model.repair import SITE_TEST, Step
 from ..model.snapshot import Snapshot
 from ..model.state import State
 from ..model.text import printable
@@ -12,12 +13,6 @@ from .check import Check, Rule
 from .seen import Seen
 
 log = logging.getLogger(__name__)
-
-Key = tuple[str, str, str]  # check, reason, subject
-
-
-def key_of(signal: Signal) -> Key:
-    return signal.check, signal.reason.name, signal.subject
 
 
 def gives(check: Check, rule: Rule, signal: Signal) -> bool:
@@ -41,6 +36,7 @@ class Round:
         expected, settings = catalog.settings.expect, catalog.settings_of(check)
         seen = Seen(snapshot, self._state.baseline, expected, settings, self._state.this_boot.counters, self._clock)
         seen.starting, seen.scheduled = self._starting, bool(catalog.settings.kubernetes or catalog.settings.slurm)
+        seen.testing = self._state.repair.running == Step(SITE_TEST)
         try:
             findings = [catalog.overridden(it) for it in rule.judge(seen)]
         except Exception as error:
@@ -54,10 +50,10 @@ class Round:
         for signal in (it for incident in self._state.incidents for it in incident.signals):
             read = seen.exhaustive or signal.subject in judgement.judged
             if read and signal.subject not in unproven and gives(check, rule, signal):
-                self.good.add(key_of(signal))
+                self.good.add(signal.key)
         return judgement
 
     def may_find(self, signal: Signal) -> bool:
         """Whether the signal's own rules find it again, or cannot look."""
         rules = [(check, rule) for check in self._catalog.checks for rule in check.rules if gives(check, rule, signal)]
-        return any(self.judge(check, rule).unknown for check, rule in rules) or key_of(signal) in self.found
+        return any(self.judge(check, rule).unknown for check, rule in rules) or signal.key in self.found

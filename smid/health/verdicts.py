@@ -1,9 +1,10 @@
 """From incidents and what could be read, to the verdicts of checks, GPUs and the node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from ..model.findings import Severity, Verdict, rank
 from ..model.gpu import Gpu, Nvidia
+from ..model.incident import Key
 from ..model.pci import Kind, pci_of
 from ..model.reading import Unknown, Unsupported, value_or
 from ..model.snapshot import Npu
@@ -18,13 +19,15 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=rank, default=Verdict.UNSUPPORTED)
 
 
-def verdict_of(health: Health) -> Verdict:
-    return _verdict(health, [_check_status(health, check) for check in health.catalog.checks])
+def verdict_of(health: Health, without: Set[Key] = frozenset()) -> Verdict:
+    """`without` names signals to leave out."""
+    return _verdict(health, [_check_status(health, check, without) for check in health.catalog.checks], without)
 
 
-def _verdict(health: Health, checks: list[CheckStatus]) -> Verdict:
-    counted = [it.status for it in checks if not (it.advisory and it.status is Verdict.UNKNOWN)]
-    return worst([Verdict.HEALTHY, *counted, *(it.lead.severity.verdict for it in health.incidents.open)])
+def _verdict(health: Health, checks: list[CheckStatus], without: Set[Key] = frozenset()) -> Verdict:
+    counted = [check.status for check in checks if not (check.advisory and check.status is Verdict.UNKNOWN)]
+    signals = [signal.severity.verdict for _, signal in health.incidents.signals() if signal.key not in without]
+    return worst([Verdict.HEALTHY, *counted, *signals])
 
 
 def status_of(health: Health, source: str) -> Status:
@@ -45,7 +48,7 @@ def status_of(health: Health, source: str) -> Status:
     )
 
 
-def _check_status(health: Health, check: Check) -> CheckStatus:
+def _check_status(health: Health, check: Check, without: Set[Key] = frozenset()) -> CheckStatus:
     judgements = health.judgements.get(check.name, [])
     causes = [headline(subject, cause) for it in judgements for subject, cause in it.unknown.items()]
     causes += [
@@ -61,7 +64,11 @@ def _check_status(health: Health, check: Check) -> CheckStatus:
         kernel_log = health.snapshot.kernel_log
         causes += [kernel_log.cause] if isinstance(kernel_log, Unknown) else []
         looked = not isinstance(kernel_log, Unsupported)
-    verdicts = [signal.severity.verdict for _, signal in health.incidents.signals() if signal.check == check.name]
+    verdicts = [
+        signal.severity.verdict
+        for _, signal in health.incidents.signals()
+        if signal.check == check.name and signal.key not in without
+    ]
     verdicts += [Verdict.UNKNOWN] * bool(causes) + [Verdict.HEALTHY] * looked
     findings = [finding for judgement in judgements for finding in judgement.findings]
     findings += [history.shown(fault) for fault in health.state.this_boot.history if fault.check == check.name]

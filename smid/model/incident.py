@@ -6,6 +6,8 @@ from .findings import Action, Reason, Severity, rank
 from .pci import pci_of
 from .text import headline
 
+Key = tuple[str, str, str]  # check, reason, subject
+
 
 class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A finding that counts, for as long as its cause is not shown to be gone."""
@@ -27,6 +29,10 @@ class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
     uuid: str | None = None  # of the part that had it, whatever the slot holds now
     serial: str | None = None
     model: str = ""
+
+    @property
+    def key(self) -> "Key":
+        return self.check, self.reason.name, self.subject
 
     @property
     def summary(self) -> str:

@@ -75,7 +75,8 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     by_hand: bool = False
     reboots: bool = False
     boot: str = ""  # in which the remedy ran
-    acted: float | None = None  # the clock when it ended
+    acted: float | None = None  # the clock when it ended, or else its test did
+    tested: bool = False
 
 
 class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ..model.event_types import EventType
 from ..model.findings import Action, Recovery, Severity, rank
+from ..model.incident import Signal
 from ..model.repair import CORDON, DRAIN, IDLE, Attempt, Outcome, Plan, Step, Target
 from ..model.settings import Settings
 from ..model.state import State
@@ -133,41 +134,57 @@ class Attempts:
         else:
             self.finished(step, Outcome.CANCELLED, "smid stopped while it ran", situation)
 
-    def verify(self, plan: Plan, situation: Situation) -> str:
-        """End the plan once its fault is gone, or its time is up. Returns what it waits for."""
-        now, target, remedy = situation.now, plan.target, self._remedies.get(plan.remedy)
-        rebooted, acted = now.boot != plan.boot, plan.acted or 0.0
-        if remedy and remedy.resets == "host" and not rebooted:
-            if now.clock - acted < _REBOOT_WAIT:
-                return "Waiting for the host to reboot."
-            return self._conclude(plan, f"the host did not reboot within {span(_REBOOT_WAIT)}")
-        left = [
+    def faults_left(self, plan: Plan, situation: Situation) -> list[Signal] | None:
+        """What the plan was to cure, and is still there. None while there is no snapshot to tell by."""
+        target = plan.target
+        if self._awaits_reboot(plan, situation) or situation.read_at is None or situation.read_at <= (plan.acted or 0):
+            return None
+        return [
             signal
             for incident in situation.incidents
             for signal in incident.signals
-            if (signal.subject, signal.reason.name) == (target.subject, target.reason)
-            or (
-                incident.id == target.incident
-                and signal.severity is Severity.FAULTY
-                and signal.subject == target.subject
-            )
+            if signal.subject == target.subject and signal.key not in situation.mended
+            if signal.reason.name == target.reason
+            or (incident.id == target.incident and signal.severity is Severity.FAULTY)
         ]
-        if situation.read_at is not None and situation.read_at > acted:
-            if not left:
-                return self._conclude(plan, "")
-            patience = self._settings.repair.verify_timeout + max(signal.reason.steady for signal in left)
-            if situation.read_at - acted > patience + self._settings.host.boot_grace * rebooted:
-                return self._conclude(plan, f"{left[0].reason.name} is still there")
-        return f"Checking whether {plan.remedy} worked."
 
-    def _conclude(self, plan: Plan, failure: str) -> str:
+    def is_overdue(self, plan: Plan, situation: Situation) -> bool:
+        """Whether the checks have had all the time that they get to show the node well."""
+        time = self._settings.repair.verify_timeout + max(
+            (signal.reason.steady for signal in self.faults_left(plan, situation) or ()), default=0
+        )
+        if situation.now.boot != plan.boot:
+            time += self._settings.host.boot_grace
+        return situation.read_at is not None and situation.read_at - (plan.acted or 0) > time
+
+    def _awaits_reboot(self, plan: Plan, situation: Situation) -> bool:
+        remedy = self._remedies.get(plan.remedy)
+        return remedy is not None and remedy.resets == "host" and situation.now.boot == plan.boot
+
+    def verify(self, plan: Plan, situation: Situation, awaits_test: bool) -> str:
+        """End the plan once its fault is gone, or its time is up. Until then, returns what it waits for."""
+        left = self.faults_left(plan, situation)
+        if self._awaits_reboot(plan, situation):
+            if situation.now.clock - (plan.acted or 0) < _REBOOT_WAIT:
+                return "Waiting for the host to reboot."
+            self.conclude(plan, f"the host did not reboot within {span(_REBOOT_WAIT)}")
+        elif left == [] and not awaits_test:
+            self.conclude(plan)
+        elif left is None or not self.is_overdue(plan, situation):
+            return f"Checking whether {plan.remedy} worked."
+        elif left:
+            self.conclude(plan, f"{left[0].reason.name} is still there")
+        else:
+            self.conclude(plan, success="cured its fault, but another keeps the site's test from running")
+        return ""
+
+    def conclude(self, plan: Plan, failure: str = "", success: str = "worked") -> None:
         repair = self._state.repair
         outcome = Outcome.FAILED if failure else Outcome.DONE
         repair.plan = None
         for attempt in repair.attempts:
             attempt.outcome = attempt.outcome or outcome
-        message = f"{plan.remedy} did not work: {failure}." if failure else f"{plan.remedy} worked."
+        message = f"{plan.remedy} did not work: {failure}." if failure else f"{plan.remedy} {success}."
         self._events.add(
             EventType.REPAIR_VERIFIED, message, plan.target, calm=not failure, step=plan.remedy, outcome=outcome
         )
-        return ""

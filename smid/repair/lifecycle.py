@@ -43,6 +43,7 @@ from .pacing import Pacing
 from .planner import Planner
 from .remediation import Remediation
 from .situation import Situation
+from .testing import Testing, TestResult
 
 _REQUESTS = (CORDON, RELEASE, HAND_OVER, TAKE_SLOT, GIVE_SLOT, RESTORE)  # asked again until they succeed
 _PHASE_OF_STEP = {IDLE: Phase.PREPARING, CORDON: Phase.CORDONING, TAKE_SLOT: Phase.AWAITING_SLOT, DRAIN: Phase.DRAINING}
@@ -66,7 +67,7 @@ class Lifecycle:
         self._dry_run = DryRun(settings, state, guards, events)
         self._pacing = Pacing(settings, state.cursor.clock)
         self._planner = Planner(settings, remedies, state, guards, self._attempts, self._dry_run, self._pacing)
-        self._tested = False  # since the node was last unfit
+        self._test = Testing(settings, remedies, state, self._attempts, events)
         self.controls = Controls(state.repair, guards, self._attempts, self._planner, events)
         # Each returns what comes next, or None if it has moved the node on to another phase.
         self._phases: dict[Phase, Callable[[Situation], Next | None]] = {
@@ -89,10 +90,12 @@ class Lifecycle:
         repair, node, plan = self._repair, situation.node, self._repair.plan
         if self._must_hand_over(situation):
             return Phase.HELD
+        if repair.running == Step(SITE_TEST):
+            return Phase.TESTING
         if self._due_cordon(situation):
             return Phase.CORDONING
         if plan and plan.acted is not None:
-            return Phase.VERIFYING
+            return Phase.TESTING if self._test.is_due(plan, self._trusted(situation)) else Phase.VERIFYING
         if plan:
             step = plan.steps[0]
             return Phase.PREPARING if step.preflight else _PHASE_OF_STEP.get(step.name, Phase.REPAIRING)
@@ -100,11 +103,12 @@ class Lifecycle:
             return Phase.HELD
         if not node.ours:
             return Phase.CORDONED if node.theirs else Phase.IN_SERVICE
-        if (fit_since := self._cordon.fit_since) is None or situation.read_at is None:
+        if self._cordon.causes(situation) or not situation.fit_for_work or situation.read_at is None:
             return Phase.CORDONED
-        if situation.read_at < fit_since + self._cordon.settle_time(situation.now.clock):
+        fit_since = self._cordon.fit_since
+        if fit_since is None or situation.read_at < fit_since + self._cordon.settle_time(situation.now.clock):
             return Phase.SETTLING
-        return Phase.TESTING if self._settings.repair.test and not self._tested else Phase.RELEASING
+        return Phase.TESTING if self._test.due_before_release else Phase.RELEASING
 
     # The phases
 
@@ -130,14 +134,17 @@ class Lifecycle:
         return Next(self._plan.steps[0])
 
     def _verifying(self, situation: Situation) -> Next | None:
-        # A snapshot from within someone's maintenance proves nothing either way.
-        if not self._pacing.read_afresh(situation):
-            situation = replace(situation, read_at=None)
-        awaited = self._attempts.verify(self._plan, situation)
+        awaits_test = self._test.is_awaited(self._plan, situation)
+        awaited = self._attempts.verify(self._plan, self._trusted(situation), awaits_test)
         return Next(sentence=awaited) if awaited else None
 
     def _testing(self, situation: Situation) -> Next | None:
-        return self._between_repairs(situation, Next(Step(SITE_TEST)))
+        """After a repair, the node is still drained and has its slot. Without one, this is the way to its release."""
+        if self._repair.plan is None:
+            return self._between_repairs(situation, Next(Step(SITE_TEST)))
+        if why := self._guards.against(Act.TEST, situation) or self._guards.against(Act.RELEASE, situation):
+            return Next(sentence=f"The site's test waits: {why}.")
+        return Next(Step(SITE_TEST))
 
     def _settling(self, situation: Situation) -> Next | None:
         wait = span(self._cordon.settle_time(situation.now.clock))
@@ -170,6 +177,10 @@ class Lifecycle:
     def _plan(self) -> Plan:
         assert self._repair.plan is not None
         return self._repair.plan
+
+    def _trusted(self, situation: Situation) -> Situation:
+        """Without a snapshot from within someone's maintenance, which proves nothing either way."""
+        return situation if self._pacing.read_afresh(situation) else replace(situation, read_at=None)
 
     def _must_hand_over(self, situation: Situation) -> bool:
         repair, node = self._repair, situation.node
@@ -226,7 +237,7 @@ class Lifecycle:
         self._pacing.follow(situation)
         if self._cordon.follow(situation):
             self._attempts.abandon("someone put the node back into service")
-        self._tested &= self._cordon.fit_since is not None
+        self._test.follow(situation, faulty=bool(self._cordon.causes(situation)))
 
     def _start(self, step: Step, situation: Situation) -> Step | None:
         retry = self._pacing.retry(step.name)
@@ -250,8 +261,8 @@ class Lifecycle:
             situation = replace(situation, node=msgspec.structs.replace(node, problem=""))
         return plan is not None and bool(self._planner.against_going_on(plan, situation))
 
-    def finished(self, outcome: Outcome, said: str, situation: Situation) -> Recovery | None:
-        """The running step has ended. Returns what it has reset."""
+    def finished(self, outcome: Outcome, said: str, situation: Situation) -> Recovery | TestResult | None:
+        """The running step has ended. Returns what it has reset, or how it has tested the node."""
         repair = self._repair
         step, repair.running = repair.running, None
         assert step is not None
@@ -267,12 +278,8 @@ class Lifecycle:
             self._pacing.forget(step.name)
         if (step.name, outcome) == (GIVE_SLOT, Outcome.DONE):
             repair.repair_slot = False
-        if step.name == SITE_TEST and outcome is not Outcome.CANCELLED:
-            self._tested = outcome is Outcome.DONE
-            message = f"site-test: {said}"
-            self.events.add(EventType.REPAIR_STEP, message, repair.out_for, calm=True, step=SITE_TEST, outcome=outcome)
-            if not self._tested:
-                self._attempts.hold(f"the site's test failed: {said}", repair.out_for)
+        if step.name == SITE_TEST:
+            return self._test.finished(outcome, said, situation)
         self._cordon.finished(step, outcome, situation)
         return self._attempts.finished(step, outcome, said, situation)
 
@@ -288,6 +295,11 @@ class Lifecycle:
         action = EventType.REPAIR_QUEUED if self.waiting_for_budget else EventType.REPAIR_WAITING
         topic = f"{action} {step.name}"
         self.events.add_once(topic, action, _waiting(step, why), step.target, calm=can_wait, step=step.name)
+
+    def untested_incident(self, situation: Situation) -> str:
+        """The incident that must stay open until its repair has passed the site's test, if any."""
+        plan = self._repair.plan
+        return plan.target.incident if plan and self._test.is_awaited(plan, situation) else ""
 
     def status(self, situation: Situation) -> RepairStatus:
         repair = self._repair

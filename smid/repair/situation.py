@@ -1,10 +1,11 @@
 """All that a decision about the node rests on, besides the repair state."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from ..model.clock import Now
-from ..model.findings import Clears
-from ..model.incident import Incident, Signal
+from ..model.findings import Clears, Severity
+from ..model.incident import Incident, Key, Signal
 from ..model.node import NodeView
 
 
@@ -16,8 +17,14 @@ class Situation:
     node_asked: bool  # the scheduler has answered, or failed to
     read_at: float | None  # the clock when the last complete snapshot began; None before the first
     fit_for_work: bool  # by that snapshot, and nothing faulty is waiting out a window
+    mended: Set[Key]  # signals that only wait for their repair's test. They leave the node fit for work.
     maintenance: str
     store_works: bool
+
+    @property
+    def has_faults(self) -> bool:
+        signals = (signal for incident in self.incidents for signal in incident.signals)
+        return any(signal.severity is Severity.FAULTY and signal.key not in self.mended for signal in signals)
 
     def is_live(self, signal: Signal) -> bool:
         """Whether it is known to hold now. What merely has not been disproved never starts a repair."""

@@ -122,7 +122,7 @@ def test_a_gpu_off_the_bus_gets_a_drain_one_reboot_and_a_release(daemon, kube, n
     daemon.xid(0, 79)
     daemon.wait(lambda: kube.finish_evicted(namespace), "the eviction")
     second = guest.wait_for_reboot(first)
-    daemon.until_logged("reboot worked")
+    daemon.wait(lambda: '"testing"' in guest.run("smid status --json", check=False).output, "the site's test")
     assert cordoned(kube, node)
 
     guest.run("touch /run/proceed")
@@ -135,6 +135,6 @@ def test_a_gpu_off_the_bus_gets_a_drain_one_reboot_and_a_release(daemon, kube, n
     # The host may go down before smid has heard that its request was taken.
     assert [step for step in story(daemon.events()) if step != "reboot done"] == [
         *("node-cordoned", "take-slot done", "drain done", "host-booted"),
-        *("repair-verified", "site-test done", "node-released"),
+        *("site-test done", "repair-verified", "node-released"),
     ]
     assert guest.boot_id == second

@@ -94,7 +94,7 @@ def test_a_service_that_keeps_dying_is_not_restarted_for_ever(fleet):
 
 def test_a_lost_record_of_attempts_allows_none_until_a_person_says_so(fleet):
     world, node = fleet()
-    node.decider.state.repair.forgetful_until = 72 * HOUR
+    node.decider.state.repair.history_lost_until = 72 * HOUR
     node.suffer(faults.DOUBLE_BIT)
     world.run(HOUR)
     assert node.steps.deeds == ["cordon"]

@@ -3,7 +3,7 @@ import pytest
 from benchmarks import simulation_host as faults
 from smid.model.control import Clear, Resume, SetMaintenance
 from smid.model.gpu import DriverState
-from smid.repair.remediation import Failed, Refused
+from smid.repair.remediation import Refused
 from tests.repair.watching import HOUR, REBOOT, is_clean, reach, status, told
 
 
@@ -119,30 +119,6 @@ def test_a_holder_stops_the_ladder_and_what_was_stopped_is_put_back(fleet):
     world.run(5 * HOUR)
     assert node.steps.deeds == ["cordon", "drain", "reset-gpu"]
     assert not node.steps.stopped
-
-
-def test_the_sites_test_comes_before_the_release_and_its_failure_holds_the_node(fleet):
-    world, good, bad = fleet(2, repair={"test": ["diag"]}, budget={"cordoned": 2})
-    bad.steps.trouble["site-test"] = Failed
-    good.suffer(faults.DOUBLE_BIT)
-    bad.suffer(faults.DOUBLE_BIT)
-    world.run(5 * HOUR)
-    assert good.steps.deeds[-3:] == ["reset-gpu", "site-test", "release"]
-    assert bad.steps.deeds[-2:] == ["reset-gpu", "site-test"]
-    assert told(bad, "node-held")[0].alert
-
-
-def test_maintenance_calls_the_sites_test_off_without_holding_the_node(fleet):
-    world, node = fleet(repair={"test": ["diag"]})
-    node.steps.trouble["site-test"] = Failed
-    node.suffer(faults.DOUBLE_BIT)
-    reach(node, "site-test")
-    world.run(5)
-    node.ask(SetMaintenance(300))
-    world.run(100)
-    node.steps.trouble.clear()
-    world.run(HOUR)
-    assert is_clean(node)
 
 
 def test_a_repair_is_not_judged_by_readings_from_within_maintenance(fleet):
