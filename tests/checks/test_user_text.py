@@ -42,6 +42,7 @@ FAULTS = [
     "NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)",
     "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
     "NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x62:0x40:1860)",
+    "NVRM: GPU 0000:3b:00.0: GPU does not have the necessary power cables connected.",
     "NVRM: Assertion failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST]",
     "NVRM: Check failed: Reset required [NV_ERR_RESET_REQUIRED]",
     "NVRM: uvm encountered global fatal error 0x60",
