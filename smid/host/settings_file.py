@@ -22,6 +22,9 @@ _SHAPES = {
     "url": _URL,
     "alertmanager": _URL,
     "name": "a lower-case letter, then at most 47 more, or digits, - or _",
+    "driver": 'a version, such as "570" or "570.86.15"',
+    "mounts": "a path that starts with /",
+    "free_gib": "a path that starts with /",
     "node_name": "a host name",
     "namespace": "at most 63 lower-case letters, digits and -",
     "data_stream": "at most 100 lower-case letters, digits, ., - and _",
@@ -74,7 +77,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
-    problem, _, place = str(error).partition(" - at `$")
+    problem, _, place = str(error).replace("at `key` in `", "at `").partition(" - at `$")
     place = (table + place).strip(".`")
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"unknown key {f'{place}.' if place else ''}{unknown[1]}"

@@ -110,3 +110,9 @@ def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     tables = [Settings, *(check.settings for check in Catalog(Settings()).known)]
     assert [key for table in tables for key in keys_of(table) if not re.search(rf"[`\[.]{key}[`\].]", manual)] == []
+
+
+@pytest.mark.parametrize("expect", [{"driver": "R570"}, {"mounts": ["home"]}, {"free_gib": {"scratch": 5}}])
+def test_a_bad_expectation_says_what_to_write(smid, expect):
+    smid.configure(expect=expect)
+    assert re.search(rf"expect\.{next(iter(expect))}\S*: write a ", smid.run("config", "validate").stderr)
