@@ -10,10 +10,10 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from smid.cli.client import ask
-from smid.cluster.kube_api import MERGE, Api
-from smid.host.settings_file import load_settings
+from smid.cluster.kubernetes.api import MERGE, Api
 from smid.model.control import Clear, GetStatus
 from smid.model.status import Status
+from smid.support.settings_file import load_settings
 from tests.lab.kubernetes import control_plane
 from tests.lab.smid import Smid
 from tests.lab.wait import free_port, until

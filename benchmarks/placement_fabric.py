@@ -15,11 +15,11 @@ import click
 import numpy as np
 
 from benchmarks.placement_data import data_folder, read_csv
-from smid.placement.fleet import Fleet
-from smid.placement.fragmentation import fragmentation
-from smid.placement.gangs import NoRoom, place
-from smid.placement.scoring import take
-from smid.placement.values import Demand, Hold, Node, Policy, Topology
+from smid.placement.scoring.costs import take
+from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.fragmentation import fragmentation
+from smid.placement.scoring.gangs import NoRoom, place
+from smid.placement.scoring.values import Demand, Hold, Node, Policy, Topology
 
 NODES, PER_LEAF, PER_SPINE = 1250, 25, 250
 DAY = 1440  # the trace's times appear to be minutes

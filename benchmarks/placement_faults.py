@@ -19,9 +19,9 @@ from benchmarks.placement_data import data_folder
 from benchmarks.placement_fabric import Arrival, read_philly
 from smid.model.findings import Verdict
 from smid.model.vitals import Vitals
-from smid.placement.fleet import Fleet
-from smid.placement.gangs import NoRoom, place
-from smid.placement.values import Demand, Node
+from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.gangs import NoRoom, place
+from smid.placement.scoring.values import Demand, Node
 
 NODES, DAY = 400, 86400.0
 REMEMBERED = 30 * DAY  # as long as a daemon counts a fault in its vitals
@@ -36,11 +36,14 @@ class Change(NamedTuple):
 def read_changes(data: Path) -> list[Change]:
     events = json.loads((data / "fault-trace/InfiniteHBD-Trace/fault_trace.json").read_text())
     changes = [
-        Change(it["event_time"] * DAY, it["node_id"], 1 if it["event_type"] == "fault_start" else -1) for it in events
+        Change(event["event_time"] * DAY, event["node_id"], 1 if event["event_type"] == "fault_start" else -1)
+        for event in events
     ]
     last = max(change.time for change in changes)
     changes += [
-        Change(it.time + REMEMBERED, it.node, 0) for it in changes if it.faults < 0 and it.time + REMEMBERED < last
+        Change(change.time + REMEMBERED, change.node, 0)
+        for change in changes
+        if change.faults < 0 and change.time + REMEMBERED < last
     ]
     return sorted(changes, key=lambda change: change.time)
 

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from benchmarks.placement_data import data_folder, read_csv
 from smid.placement.files import Job
-from smid.placement.fit import refusals
-from smid.placement.fleet import Fleet
 from smid.placement.placer import Placer
-from smid.placement.scoring import take
-from smid.placement.values import WHOLE, Node, Policy
+from smid.placement.scoring.costs import take
+from smid.placement.scoring.fit import refusals
+from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.values import WHOLE, Node, Policy
 
 TARGETS = {"default": 95.9, "multigpu50": 97.6, "gpushare100": 87.4, "gpuspec33": 95.6}
 MIXES = [*TARGETS, "cpu250", "cpu500", "whole", "any-share", "memory"]

@@ -102,15 +102,17 @@ def measure(size: int, rounds: int) -> str:
         baseline = start_baseline(stack)
         nodes = [node(number, rng) for number in range(size)]
         port, pid = start_scorer(stack, nodes)
-        connections = [HTTPConnection("127.0.0.1", it) for it in (port, baseline)]
+        connections = [HTTPConnection("127.0.0.1", number) for number in (port, baseline)]
         for connection in connections:
             connection.connect()
             connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        names = [it["name"] for it in nodes]
+        names = [node["name"] for node in nodes]
         bodies = (request(number, names, rng) for number in range(rounds))
-        ours, theirs = zip(*([both_verbs(it, body) for it in connections] for body in bodies), strict=True)
+        ours, theirs = zip(
+            *([both_verbs(connection, body) for connection in connections] for body in bodies), strict=True
+        )
         kib = int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0])
-    times = "".join(f"{median(it):10.2f}{quantiles(it, n=20)[-1]:8.2f}" for it in (ours, theirs))
+    times = "".join(f"{median(samples):10.2f}{quantiles(samples, n=20)[-1]:8.2f}" for samples in (ours, theirs))
     return f"{size:6}{times}{median(ours) / median(theirs):7.2f}{kib / 1024:10.0f}"
 
 

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from smid.health.catalog import Catalog
-from smid.health.scan import scan_log
+from smid.captures.scan import scan_log
+from smid.extensions.loading import load_catalog
 from smid.model.settings import Settings
 from tests.lab.smid import PROGRAM
 
@@ -64,7 +64,7 @@ def fleet_seconds(devices: int) -> float:
         for n in range(devices)
         for line in _FAILURE
     )
-    log, catalog = io.BytesIO("".join(lines).encode()), Catalog(Settings())
+    log, catalog = io.BytesIO("".join(lines).encode()), load_catalog(Settings())
     start = time.process_time()
     scan = scan_log("fleet", log, catalog)
     assert len({match.pci for match in scan.matches}) == devices
@@ -72,7 +72,10 @@ def fleet_seconds(devices: int) -> float:
 
 
 def main() -> None:
-    block, pattern = megabyte(), "|".join(re.sub(r"([][().*+?|])", r"\\\1", it) for it in Catalog(Settings()).keywords)
+    block, pattern = (
+        megabyte(),
+        "|".join(re.sub(r"([][().*+?|])", r"\\\1", keyword) for keyword in load_catalog(Settings()).keywords),
+    )
     os.environ["LC_ALL"] = "C"  # grep at its fastest
     with tempfile.NamedTemporaryFile(dir="/var/tmp") as log:
         log.writelines([block] * MEGABYTES)

@@ -109,7 +109,9 @@ def strays(seen: Seen) -> Iterator[Finding]:
     for gpu in seen.snapshot.gpus:
         seen.judge(uses, gpu.id)
         outside = [use for use in uses if use.gpu == gpu.id and use.holder.startswith("user ")]
-        if named := [f"{it.name}, pid {it.pid}, of {use.holder}" for use in outside for it in use.processes]:
+        if named := [
+            f"{process.name}, pid {process.pid}, of {use.holder}" for use in outside for process in use.processes
+        ]:
             yield STRAY.on(
                 gpu,
                 "; ".join(named[:3]) + "; and more" * (len(named) > 3),

@@ -74,7 +74,7 @@ POWER_SUPPLY = Reason(
 
 @rule(UNCORRECTED, NOTED, CORRECTED)
 def memory(seen: Seen) -> Iterator[Finding]:
-    for controller, _ in seen.each(seen.snapshot.memory, lambda it: True):
+    for controller, _ in seen.each(seen.snapshot.memory, lambda controller: True):
         errors = seen.unexplained(controller, controller.uncorrected, by=_EXCUSES, old=seen.first_boot)
         # Where the firmware reports first, only its record in the log tells an error from a note.
         if errors and not controller.firmware_first:

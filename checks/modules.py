@@ -96,7 +96,7 @@ def loaded(seen: Seen) -> Iterator[Finding]:
     seen.judgement.judged |= present
     seen.exhaustive = True
     order = (*_GPU_CORE, *_RDMA_CORE)  # in which they must be loaded
-    for name, reason in sorted(dict(_wanted(seen)).items(), key=lambda it: (*order, it[0]).index(it[0])):
+    for name, reason in sorted(dict(_wanted(seen)).items(), key=lambda wanted: (*order, wanted[0]).index(wanted[0])):
         seen.judge(True, name)
         if reason and name not in present:
             yield reason.on(name)

@@ -187,7 +187,7 @@ def presence(seen: Seen) -> Iterator[Finding]:
     for part in seen.baseline.of_kind(Kind.NIC):
         if isinstance(snapshot.pci, Unsupported) and isinstance(snapshot.nics, Unsupported):
             return
-        seen.judge(next((it for it in (snapshot.pci, snapshot.nics) if isinstance(it, Unknown)), True), part.id)
+        seen.judge(next((nic for nic in (snapshot.pci, snapshot.nics) if isinstance(nic, Unknown)), True), part.id)
         device = on_bus.get(part.id)
         if part.id in seen.judgement.unknown or part.id in working or (device and device.passed_through):
             continue
@@ -221,12 +221,12 @@ def count(seen: Seen) -> Iterator[Finding]:
 @rule(MIXED_FIRMWARE)
 def firmware(seen: Seen) -> Iterator[Finding]:
     known = seen.each(
-        seen.snapshot.nics, lambda it: (not it.virtual_function and it.board and it.firmware) or UNSUPPORTED
+        seen.snapshot.nics, lambda nic: (not nic.virtual_function and nic.board and nic.firmware) or UNSUPPORTED
     )
     nics = [nic for nic, _ in known]
     for nic in nics:
         versions = [other.firmware for other in nics if other.board == nic.board]
-        common = usual(versions) or max(versions, key=lambda it: [part.zfill(8) for part in it.split(".")])
+        common = usual(versions) or max(versions, key=lambda version: [part.zfill(8) for part in version.split(".")])
         if nic.firmware != common and not seen.baseline.parts[nic.id].accepted:
             yield MIXED_FIRMWARE.on(nic, f"{nic.name} has {nic.firmware}, others {common}")
 

@@ -67,10 +67,12 @@ def placement(seen: Seen) -> Iterator[Finding]:
     seen.need(seen.snapshot.pci, TOPOLOGY)
     if len(_nodes(seen, TOPOLOGY)) < 2:
         return
-    parts = [seen.baseline.parts[it.id] for it in seen.snapshot.on_bus(Kind.GPU, Kind.NIC) if it.numa == -1]
+    parts = [seen.baseline.parts[device.id] for device in seen.snapshot.on_bus(Kind.GPU, Kind.NIC) if device.numa == -1]
     # Most hypervisors tell a guest nothing, so there it counts only for a device that once had a node.
-    odd = [it.id for it in parts if it.numa is not None or not (it.accepted or seen.snapshot.machine.virtual)]
-    seen.judgement.judged.update(it.id for it in seen.snapshot.on_bus(Kind.GPU, Kind.NIC) if isinstance(it.numa, int))
+    odd = [part.id for part in parts if part.numa is not None or not (part.accepted or seen.snapshot.machine.virtual)]
+    seen.judgement.judged.update(
+        device.id for device in seen.snapshot.on_bus(Kind.GPU, Kind.NIC) if isinstance(device.numa, int)
+    )
     if len(odd) > 1:
         yield UNPLACED.on(TOPOLOGY, listed(odd, 4))
         seen.judgement.judged.difference_update(odd)
@@ -85,9 +87,9 @@ def topology(seen: Seen) -> Iterator[Finding]:
     if nodes and seen.baseline.numa and {node.id for node in nodes} != seen.baseline.numa.keys():
         yield CHANGED.on(TOPOLOGY, f"{len(nodes)} nodes, were {len(seen.baseline.numa)}")
     elif moved := [
-        f"{it.id} from node {parts[it.id].numa} to {it.numa}"
-        for it in seen.snapshot.on_bus(Kind.GPU, Kind.NIC)
-        if value_or(it.numa, -1) >= 0 and parts[it.id].numa not in (None, it.numa)
+        f"{device.id} from node {parts[device.id].numa} to {device.numa}"
+        for device in seen.snapshot.on_bus(Kind.GPU, Kind.NIC)
+        if value_or(device.numa, -1) >= 0 and parts[device.id].numa not in (None, device.numa)
     ]:
         yield CHANGED.on(TOPOLOGY, listed(moved, 2))
 
@@ -99,7 +101,7 @@ def memory(seen: Seen) -> Iterator[Finding]:
     if remembered and {node.id for node in nodes} != remembered.keys():
         return  # the topology changed, and the sizes with it
     for node in nodes:
-        had, twins = remembered.get(node.id, 0), median_high(it.memory for it in nodes)
+        had, twins = remembered.get(node.id, 0), median_high(node.memory for node in nodes)
         if seen.judge(node.memory, node.id) is None or seen.snapshot.machine.virtual:
             continue
         if node.memory and node.memory < _KEPT * had:

@@ -135,9 +135,15 @@ def _remotes(seen: Seen) -> set[str]:
 def _peer_withdrawn(seen: Seen) -> bool:
     """Without a switch, links end at other GPUs, and drop when one turns to MIG or goes to a virtual machine."""
     snapshot = seen.snapshot
-    if drives_switches(seen) or SWITCH in _remotes(seen) or any(isinstance(it.fabric, Fabric) for it in snapshot.gpus):
+    if (
+        drives_switches(seen)
+        or SWITCH in _remotes(seen)
+        or any(isinstance(gpu.fabric, Fabric) for gpu in snapshot.gpus)
+    ):
         return False
-    return any(gpu.mig is True for gpu in snapshot.gpus) or any(it.passed_through for it in snapshot.on_bus(Kind.GPU))
+    return any(gpu.mig is True for gpu in snapshot.gpus) or any(
+        device.passed_through for device in snapshot.on_bus(Kind.GPU)
+    )
 
 
 def _links_expected(seen: Seen, gpu: Gpu, up: dict[str, int]) -> int:

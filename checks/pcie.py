@@ -101,8 +101,8 @@ def _norms(paths: list[Path], measure: Measure) -> dict[str, float | None]:
         roles.setdefault(_role(path), []).append(path)
     norms: dict[str, float | None] = {}
     for siblings in roles.values():
-        norm = usual(min(map(measure, it.links.values())) for it in siblings)
-        norms |= dict.fromkeys((it.part.id for it in siblings), norm)
+        norm = usual(min(map(measure, sibling.links.values())) for sibling in siblings)
+        norms |= dict.fromkeys((sibling.part.id for sibling in siblings), norm)
     return norms
 
 

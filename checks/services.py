@@ -70,7 +70,7 @@ def _needed(seen: Seen, service: Service) -> bool:
     match service.name:
         case ServiceName.FABRIC_MANAGER:
             # The GPUs of a guest may have joined through a Fabric Manager outside it.
-            awaited = on_switch_board(seen) and any(it.state is not FabricState.COMPLETED for it in fabrics)
+            awaited = on_switch_board(seen) and any(fabric.state is not FabricState.COMPLETED for fabric in fabrics)
             wanted = established or (awaited and service.unit is not None)
             # It cannot run without a working driver, whose absence is another check's to judge.
             return bool(snapshot.gpus) and (drives_switches(seen) or (bool(fabrics) and wanted))
@@ -78,7 +78,7 @@ def _needed(seen: Seen, service: Service) -> bool:
             return bool(fabrics) and established
         case ServiceName.IMEX:
             # Under Kubernetes it comes and goes with each job, so only a unit of the host counts.
-            return any(it.cluster_uuid for it in fabrics) and service.enabled and established
+            return any(fabric.cluster_uuid for fabric in fabrics) and service.enabled and established
         case ServiceName.PERSISTENCED:
             # A unit that is not enabled is udev's, which stops it when it is not needed.
             return seen.drives_gpus and (service.enabled or (established and service.unit is None))

@@ -13,12 +13,12 @@ import msgspec
 import tomli_w
 
 from smid.cli.client import NotRunning, ask
-from smid.host.settings_file import load_settings
 from smid.model.control import GetSnapshot, GetStatus
 from smid.model.errors import SmidError
 from smid.model.snapshot import Snapshot
 from smid.model.status import Status
 from smid.model.text import printable
+from smid.support.settings_file import load_settings
 
 _INTERVAL = 0.5
 _PATIENCE = 120  # seconds; NVML alone may take a minute to start

@@ -5,12 +5,12 @@ import re
 
 from msgspec.structs import replace
 
-from smid.host.root import CommandError, run_command
-from smid.host.smi_xml import parse_smi_xml
+from smid.captures.smi.xml import parse_smi_xml
 from smid.model.errors import SmidError
 from smid.model.gpu import Nvidia
 from smid.model.pci import pci_address
 from smid.model.text import printable
+from smid.support.commands import CommandError, run_command
 
 _TIMEOUT = 120
 _MOST_BYTES = 32 << 20

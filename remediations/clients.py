@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from smid.cluster.base import PAUSED_BY_SMID
-from smid.host.holders import FABRIC_MANAGER, holders
+from smid.host.processes.holders import FABRIC_MANAGER, holders
 from smid.model.reading import value_or
 from smid.model.repair import Undo
 from smid.model.text import listed

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from smid.host.root import CommandError, Finished, run_command
 from smid.model.text import printable
 from smid.repair.remediation import Failed, Job, Skipped
+from smid.support.commands import CommandError, Finished, run_command
 
 _TAIL = 400
 _MAX_SITE_OUTPUT = 16 << 20

@@ -1,6 +1,6 @@
 """Go on only if the node has nothing to lose."""
 
-from smid.host.holders import gpu_users
+from smid.host.processes.holders import gpu_users
 from smid.model.text import listed
 from smid.repair.remediation import Job, Remediation, Wait
 

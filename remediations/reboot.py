@@ -1,6 +1,6 @@
 """Reboot the host, through its init system."""
 
-from smid.host.holders import virtual_machines
+from smid.host.processes.holders import virtual_machines
 from smid.model.findings import Action
 from smid.model.text import listed
 from smid.repair.remediation import Job, Refused, Remediation

@@ -7,7 +7,7 @@ spare, nor whether it would come back, so any address, route, bond, VLAN or virt
 import re
 from pathlib import Path
 
-from smid.host.holders import RDMA_FILES
+from smid.host.processes.holders import RDMA_FILES
 from smid.model.findings import Action
 from smid.model.reading import value_or
 from smid.model.text import printable

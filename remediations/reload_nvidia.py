@@ -1,6 +1,6 @@
 """Unload the NVIDIA modules, and load the same ones again."""
 
-from smid.host.holders import NVIDIA_FILES
+from smid.host.processes.holders import NVIDIA_FILES
 from smid.model.findings import Action
 from smid.repair.remediation import Job, Remediation, Skipped
 

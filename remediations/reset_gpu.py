@@ -2,7 +2,7 @@
 
 import re
 
-from smid.host.holders import GPU_FILES
+from smid.host.processes.holders import GPU_FILES
 from smid.model.findings import Action
 from smid.model.gpu import BUS_RESET
 from smid.model.reading import value_or

@@ -1,6 +1,6 @@
 """Restart one of the host's own services. The node is not drained for it."""
 
-from smid.host.holders import gpu_users
+from smid.host.processes.holders import gpu_users
 from smid.model.findings import Action
 from smid.model.reading import value_or
 from smid.model.snapshot import Service, ServiceName

@@ -1,7 +1,7 @@
 """The site's own proof of a repair, such as `dcgmi diag` or an NCCL test."""
 
-from smid.host.root import missing_file
 from smid.repair.remediation import Job, Refused, Remediation, Skipped
+from smid.support.commands import missing_file
 
 from .commands import run_site
 

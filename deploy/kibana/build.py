@@ -44,8 +44,8 @@ def search(id, title, description, query, columns):
 
 def table(id, title, description, query, metrics, rows):
     """The rows are ordered by the first metric."""
-    aggs = [{"schema": "metric", **it} for it in metrics] + [{"schema": "bucket", **it} for it in rows]
-    aggs = [{"id": str(number), "enabled": True, **it} for number, it in enumerate(aggs, 1)]
+    aggs = [{"schema": "metric", **metric} for metric in metrics] + [{"schema": "bucket", **metric} for metric in rows]
+    aggs = [{"id": str(number), "enabled": True, **agg} for number, agg in enumerate(aggs, 1)]
     params = {"perPage": 10, "showPartialRows": False, "showMetricsAtAllLevels": False, "showTotal": False}
     params |= {"showToolbar": False, "totalFunc": "sum", "percentageCol": "", "autoFitRowToContent": False}
     state = json.dumps({"title": f"smid: {title}", "type": "table", "params": params, "aggs": aggs})
@@ -186,7 +186,7 @@ def dashboard():
 
 def ndjson():
     view = saved("index-pattern", DATA_VIEW, {"title": "logs-smid-*", "name": "smid", "timeFieldName": "@timestamp"})
-    return "".join(json.dumps(it) + "\n" for it in [view, *SEARCHES, *TABLES, dashboard()])
+    return "".join(json.dumps(saved) + "\n" for saved in [view, *SEARCHES, *TABLES, dashboard()])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from ..model.text import printable
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
 from .operate import order
-from .render import facts, table
+from .views.render import facts, table
 
 
 def _links(part: Part) -> str:

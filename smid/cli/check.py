@@ -7,12 +7,11 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from ..captures.scrub.capture import scrub
+from ..captures.snapshots import dump_capture, load_capture
 from ..daemon.once import Look, judge_capture
-from ..health.catalog import Catalog
+from ..extensions.loading import load_catalog
 from ..health.matcher import Matcher
-from ..host.capture import dump_capture, load_capture
-from ..host.scrub import scrub
-from ..host.settings_file import load_settings
 from ..model.control import GetSnapshot, GetStatus
 from ..model.errors import SmidError
 from ..model.findings import Verdict
@@ -21,6 +20,7 @@ from ..model.snapshot import Snapshot
 from ..model.status import Status
 from ..model.text import printable
 from ..store.reader import Records
+from ..support.settings_file import load_settings
 from .client import NoDaemon, NotRunning, ask
 from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, spoken, with_settings, write_file
 from .status import show
@@ -30,7 +30,7 @@ _QUICK = 2
 
 
 def look_now(settings: Settings, only: Sequence[str] = (), deadline: float = DEADLINE) -> tuple[Status, Snapshot]:
-    look = Look(Catalog(settings, only), Records(settings.state_dir).state(), deadline)
+    look = Look(load_catalog(settings, only), Records(settings.state_dir).state(), deadline)
     alone = False
     try:
         snapshot = ask(settings, GetSnapshot(), Snapshot, _QUICK)
@@ -68,7 +68,7 @@ def check(
             capture = load_capture(stream, spoken(source))
         if settings.expect == Expected():
             settings = replace(settings, expect=capture.expected)
-        return show(judge_capture(Catalog(settings, names), capture), as_json)
+        return show(judge_capture(load_catalog(settings, names), capture), as_json)
     return show(look_now(settings, names, deadline * DEADLINE / 30)[0], as_json)
 
 
@@ -100,6 +100,6 @@ def snapshot(settings: Settings, as_json: bool, file: str | None, output: str | 
     """
     if file and output:
         raise SmidError("name the file once: as FILE or with --output")
-    catalog = Catalog(settings)
+    catalog = load_catalog(settings)
     taken = Look(catalog, Records(settings.state_dir).state(), DEADLINE).capture(whole_log=True, alone=False)
     write_file(file or output or "-", dump_capture(scrub(taken, Matcher(catalog.known).judge) if scrubbed else taken))

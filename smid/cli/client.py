@@ -5,10 +5,10 @@ from typing import TypeVar
 
 import msgspec
 
-from ..host.unix import short_name
 from ..model.control import AnyRequest, Reply
 from ..model.errors import SmidError
 from ..model.settings import Settings
+from ..support.unix import short_name
 
 T = TypeVar("T")
 

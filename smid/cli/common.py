@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 import click
 import msgspec
 
-from ..host.settings_file import load_settings
 from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Seconds, encode_setting
+from ..support.settings_file import load_settings
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,14 +6,14 @@ from typing import Any
 import click
 import msgspec
 
-from ..health.catalog import Catalog
-from ..host.root import missing_file
-from ..host.settings_file import DEFAULT_PATH, load_settings
-from ..model import urls
+from ..extensions.loading import load_catalog
 from ..model.errors import SmidError
 from ..model.settings import Settings, encode_setting
 from ..model.text import printable
-from ..outputs.secrets import is_url
+from ..support import urls
+from ..support.commands import missing_file
+from ..support.secrets import is_url
+from ..support.settings_file import DEFAULT_PATH, load_settings
 from .common import config_path_option, json_option, print_json
 
 
@@ -38,7 +38,7 @@ def _find_programs(settings: Settings) -> None:
 @click.argument("verb", type=click.Choice(["show", "validate"]), default="show")
 def config(config: Path | None, as_json: bool, verb: str) -> None:
     """Show the settings in force, or only validate them."""
-    catalog = Catalog(load_settings(config))
+    catalog = load_catalog(load_settings(config))
     if verb == "validate":
         _find_programs(catalog.settings)
         path = config or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)

@@ -25,7 +25,7 @@ from ..model.text import printable
 from ..store.reader import Records
 from .client import NoDaemon, ask
 from .common import console, json_option, print_json, with_settings
-from .render import table, when
+from .views.render import table, when
 
 Document = dict[str, Any]
 
@@ -179,7 +179,7 @@ def _from_cluster(settings: Settings, wanted: Filter, last: int | None, follow: 
         raise SmidError("--cluster needs the table [elasticsearch] in the settings")
     if follow:
         raise SmidError("--follow is for this node's own events, not for --cluster")
-    from ..outputs.elasticsearch_search import search_events
+    from ..outputs.elasticsearch.search import search_events
 
     limit = min(last or _MOST_FROM_CLUSTER, _MOST_FROM_CLUSTER)
     found = search_events(settings.elasticsearch, limit=limit, **asdict(wanted))

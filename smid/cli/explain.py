@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+from ..extensions.loading import load_catalog
 from ..health.catalog import Catalog
 from ..model.findings import Clears, Reason
 from ..model.incident import Incident
@@ -14,7 +15,7 @@ from ..model.text import headline, listed, printable, span
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
 from .events import event_table, reason_name
-from .render import facts, when, word
+from .views.render import facts, when, word
 
 
 def how_it_clears(reason: Reason) -> str:
@@ -45,7 +46,7 @@ def explain(settings: Settings, as_json: bool, what: tuple[str, ...]) -> None:
             raise click.ClickException(f"there is no incident {name} in {settings.state_dir}")
         _explain_incident(incident, records.events(incident=name), as_json)
     else:
-        catalog = Catalog(settings)
+        catalog = load_catalog(settings)
         _explain_reason(catalog, catalog.reason(reason_name(name)), as_json)
 
 
@@ -81,7 +82,9 @@ def _times(documents: list[dict[str, Any]]) -> str:
     found = {key: value for document in documents for key, value in document["smid"].items()}
     times = {verb: found.get(f"{verb}_seconds") for verb in ("detect", "isolate", "recover")}
     return ", ".join(
-        f"{f'{it:.3g}s' if it < 100 else span(it)} to {verb}" for verb, it in times.items() if it is not None
+        f"{f'{seconds:.3g}s' if seconds < 100 else span(seconds)} to {verb}"
+        for verb, seconds in times.items()
+        if seconds is not None
     )
 
 

@@ -15,7 +15,7 @@ from ..model.text import counted, listed
 from .common import confirmed, console, json_option, opened, print_json, spoken, with_settings
 
 if TYPE_CHECKING:
-    from ..cluster.kube_api import Api
+    from ..cluster.kubernetes.api import Api
 
 FORMATS = ("table", "json", "slurm-tree", "slurm-block", "volcano", "kueue")
 _FILE = click.Path(path_type=Path)
@@ -88,7 +88,7 @@ def fabric(
         with opened(cluster) as stream:
             nodes = inventory.from_file(stream, spoken(cluster), _note)
     elif in_kubernetes:
-        from ..cluster.kube_api import Api
+        from ..cluster.kubernetes.api import Api
 
         kubernetes = settings.kubernetes or KubernetesSettings()
         api = Api(kubeconfig or kubernetes.kubeconfig)
@@ -112,7 +112,7 @@ def _for_scheduler(tree: Fabric, nodes: Inventory, form: str, *, wired: bool) ->
     if form == "slurm-block":
         text = slurm.block_conf(tree)
         _note(slurm.BLOCKS_NEED)
-        _note_some([it.name for it in tree.nodes if not it.nvlink_domain], "In no NVLink domain, so in no block")
+        _note_some([node.name for node in tree.nodes if not node.nvlink_domain], "In no NVLink domain, so in no block")
         return text
     if not tree.leaves:
         raise SmidError("no node is labelled with a leaf: give --from FILE or --ufm URL")

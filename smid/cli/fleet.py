@@ -7,14 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from ..cluster.base import ClusterError
+from ..fleet.nodes import FleetNode, read_kubernetes, read_slurm
 from ..model.errors import SmidError
 from ..model.findings import Verdict, rank
 from ..model.settings import Settings
 from ..model.text import counted, listed, printable, span
-from .common import console, json_option, print_json
+from .common import console, json_option, print_json, progress
 from .fleet_options import with_cluster
-from .fleet_read import FleetNode, read_kubernetes, read_slurm
-from .render import facts, table, word
+from .views.render import facts, table, word
 
 _SUMMARY = {
     "out_of_service": "out of service",
@@ -37,9 +37,9 @@ def fleet(settings: Settings, as_json: bool, everything: bool) -> None:
     """
     try:
         if settings.kubernetes:
-            nodes = read_kubernetes(settings.kubernetes)
+            nodes = read_kubernetes(settings.kubernetes, progress)
         elif settings.slurm:
-            nodes = read_slurm(settings.slurm)
+            nodes = read_slurm(settings.slurm, progress)
         else:
             raise SmidError("no cluster is set: give --kubeconfig, or settings with [kubernetes] or [slurm]")
     except ClusterError as error:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from ..host import install as service
-from ..host.install import DROP_INS, UNIT, systemctl
-from ..host.settings_file import DEFAULT_PATH, load_settings
+from ..daemon import install as service
+from ..daemon.install import DROP_INS, UNIT, systemctl
 from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.text import printable
 from ..store import spare
 from ..store.reader import FILE_NAME
+from ..support.settings_file import DEFAULT_PATH, load_settings
 from .common import config_path_option, confirmed
 
 
@@ -24,12 +24,12 @@ def install(config: Path | None, dry_run: bool) -> None:
 
     Settings and history that are there are kept, so run it after an upgrade too.
     """
-    from ..health.catalog import Catalog
+    from ..extensions.loading import load_catalog
 
     if not dry_run:
         service.need_root_and_systemd()
     # Bad settings must not take down a daemon that runs.
-    settings = Catalog(load_settings(config)).settings
+    settings = load_catalog(load_settings(config)).settings
     program = service.this_program()
     unit = service.unit_text(program, config, settings)
     if dry_run:

@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from ..cluster.base import ClusterError
-from ..cluster.slurm_control import Control, Marks, Node
-from ..health.labels import HEALTH, is_inventory
+from ..cluster.slurm.scontrol import Control, Marks, Node
 from ..host.root import Root
+from ..inventory.labels import HEALTH, is_inventory
 from ..model.control import GetStatus
 from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE
@@ -106,8 +106,8 @@ def _daemon_writes(label: str) -> bool:
 
 
 def _leave_kubernetes(settings: KubernetesSettings, name: str) -> list[str]:
-    from ..cluster.kube_api import Api
-    from ..cluster.kube_leave import Departure
+    from ..cluster.kubernetes.api import Api
+    from ..cluster.kubernetes.leave import Departure
 
     departure = Departure(Api(settings.kubeconfig), settings, _daemon_writes)
     done = departure.clean(name)  # first: a cordon must never be without its slot
@@ -118,15 +118,15 @@ def _leave_kubernetes(settings: KubernetesSettings, name: str) -> list[str]:
 
 
 def _clean_kubernetes(settings: KubernetesSettings, force: bool) -> list[str]:
-    from ..cluster.kube_api import Api, pages
-    from ..cluster.kube_leave import Departure
+    from ..cluster.kubernetes.api import Api, pages
+    from ..cluster.kubernetes.leave import Departure
 
     api = Api(settings.kubeconfig)
     departure = Departure(api, settings, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))
     beats = [lease["spec"] for lease in departure.leases() if lease["spec"].get("renewTime")]
-    alive = [it for it in beats if time.time() - datetime.fromisoformat(it["renewTime"]).timestamp() < _ALIVE]
+    alive = [beat for beat in beats if time.time() - datetime.fromisoformat(beat["renewTime"]).timestamp() < _ALIVE]
     if alive and not force:
-        names = listed((it.get("holderIdentity") for it in alive), 3)
+        names = listed((beat.get("holderIdentity") for beat in alive), 3)
         raise SmidError(f"smid ran on {names} in the last {_ALIVE}s; stop it there, then wait or add --force")
     done: list[str] = []
     with progress("Nodes") as advance:

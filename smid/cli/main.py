@@ -79,7 +79,7 @@ class Commands(click.Group):
         for title, names in COMMANDS.items():
             commands = [(name, self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
-                formatter.write_dl([(name, it.get_short_help_str(64)) for name, it in commands if it])
+                formatter.write_dl([(name, command.get_short_help_str(64)) for name, command in commands if command])
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

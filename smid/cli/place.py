@@ -8,11 +8,11 @@ import click
 import msgspec
 
 from ..model.errors import SmidError
-from ..placement.values import Policy, Priority, Topology
+from ..placement.scoring.values import Policy, Priority, Topology
 from .common import BAD_INPUT, json_option, opened, print_json
 
 if TYPE_CHECKING:
-    from ..placement.fleet import Fleet
+    from ..placement.scoring.fleet import Fleet
 
 
 def _choice(words: type[Policy | Priority | Topology]) -> click.Choice[str]:
@@ -42,7 +42,7 @@ def placement_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def load_fleet(cluster: str | None, kubeconfig: Path | None, reserve: int) -> "Fleet":
     """The cluster file's fleet, or an empty one for a live cluster to fill."""
     from ..placement.files import read_cluster
-    from ..placement.fleet import Fleet
+    from ..placement.scoring.fleet import Fleet
 
     if cluster is None:
         return Fleet(reserve=reserve)
@@ -81,8 +81,8 @@ def place(
     Without --stream, the options describe one job, by default of one GPU. Exits 1 if that job does not fit.
     """
     from ..placement.files import Job
-    from ..placement.fragmentation import fragmentation
     from ..placement.placer import Placer
+    from ..placement.scoring.fragmentation import fragmentation
 
     job = {key: value for key, value in job.items() if value not in (None, ())}
     if cluster is None and kubeconfig is None:
@@ -91,7 +91,7 @@ def place(
         raise SmidError("--stream reads its jobs from standard input: name a cluster file, and describe no job")
     fleet = load_fleet(cluster, kubeconfig, cpu_reserve)
     if kubeconfig:
-        from ..placement.kube_follow import read_once
+        from ..placement.cluster.follow import read_once
 
         read_once(fleet, kubeconfig, namespace)
     placer = Placer(fleet, Policy(policy), explain)
@@ -112,7 +112,7 @@ def place(
     if as_json:
         print_json(answer)
     else:
-        from .place_view import show
+        from .views.place import show
 
         show(answer, before, fleet.in_doubt)
     return 0 if answer["placed"] else 1

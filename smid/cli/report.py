@@ -12,7 +12,7 @@ from ..model.text import printable
 from ..store.reader import Records
 from .client import NoDaemon, ask
 from .common import json_option, print_json, with_settings, write_file
-from .report_page import Dossier, incident_page, node_page
+from .views.report.page import Dossier, incident_page, node_page
 
 _NODE_EVENTS = 200
 
@@ -49,7 +49,9 @@ def _of_incident(settings: Settings, id: str) -> Dossier:
     events = [msgspec.json.decode(body) for body in records.events(incident=id)]
     node = events[0]["host"]["name"] if events else settings.node_name  # the folder may be a copy from elsewhere
     # The slot may hold another part by now, which has no place on this one's ticket.
-    parts = {id: it for id, it in records.state().baseline.parts.items() if it.uuid and it.uuid == incident.uuid}
+    parts = {
+        id: part for id, part in records.state().baseline.parts.items() if part.uuid and part.uuid == incident.uuid
+    }
     return Dossier(node=node, parts=parts, incidents=[incident], events=events)
 
 

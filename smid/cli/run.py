@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..host.settings_file import load_settings
+from ..support.settings_file import load_settings
 from .common import config_path_option, console
 
 
@@ -45,7 +45,7 @@ def demo() -> None:
     The checks, decisions and store are the real ones. It touches nothing on this machine, and ends by itself.
     """
     from ..demo.story import tell_story
-    from .render import print_status
+    from .views.render import print_status
 
     out = console()
     tell_story(

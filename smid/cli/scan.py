@@ -7,15 +7,15 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from ..health.catalog import Catalog
-from ..health.scan import Scan, scan_log
+from ..captures.scan import Scan, scan_log
+from ..extensions.loading import load_catalog
 from ..health.verdicts import worst
 from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Settings
 from ..model.text import counted, listed, printable
 from .common import EXIT_CODES, console, json_option, opened, print_json, progress, with_settings
-from .render import facts, print_incident, table, word
+from .views.render import facts, print_incident, table, word
 
 _MOST_ROWS = 50
 _MOST_LINES = 8
@@ -33,7 +33,7 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
     It names the lines that look like a fault and that it could not judge; a file with one is never healthy.
     Exits by the worst file: 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """
-    catalog, out, verdicts = Catalog(settings), console(), []
+    catalog, out, verdicts = load_catalog(settings), console(), []
     for name in files:
         shown = click.format_filename(name)
         try:

@@ -11,7 +11,7 @@ import click
 
 from ..model.errors import SmidError
 from ..model.text import counted
-from ..placement.values import Policy
+from ..placement.scoring.values import Policy
 from .place import load_fleet, placement_options
 
 log = logging.getLogger(__name__)
@@ -40,11 +40,11 @@ def scorer(
 
     In a pod, it needs neither --cluster nor --kubeconfig.
     """
-    from ..placement.advisor import Advisor
-    from ..placement.kube_follow import feeds
-    from ..placement.server import Server, tls_context
-    from ..placement.service import Service
-    from ..placement.tracker import Tracker
+    from ..placement.cluster.follow import feeds
+    from ..placement.cluster.tracker import Tracker
+    from ..placement.extender.advisor import Advisor
+    from ..placement.extender.server import Server, tls_context
+    from ..placement.extender.service import Service
 
     if cluster is None and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise SmidError("outside a pod, give --cluster FILE or --kubeconfig FILE")

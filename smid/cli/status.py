@@ -20,7 +20,7 @@ def show(status: Status, as_json: bool, note: str = "") -> int:
     if as_json:
         print_json(status)
     else:
-        from .render import print_status
+        from .views.render import print_status
 
         print_status(console(), status, note)
     return EXIT_CODES[status.verdict]
@@ -74,5 +74,9 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
         click.echo(query_gpus(snapshot, verdicts, fields, form, ids))
         return 0
     chosen = select(ids or "", snapshot, verdicts)
-    incidents = [it for it in found.incidents if it.subject in chosen or it.subject not in verdicts]
-    return show(replace(found, gpus=[it for it in found.gpus if it.id in chosen], incidents=incidents), as_json, note)
+    incidents = [
+        incident for incident in found.incidents if incident.subject in chosen or incident.subject not in verdicts
+    ]
+    return show(
+        replace(found, gpus=[gpu for gpu in found.gpus if gpu.id in chosen], incidents=incidents), as_json, note
+    )

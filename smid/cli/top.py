@@ -19,7 +19,7 @@ from ..model.settings import Settings
 from ..model.status import Status
 from .client import ask
 from .common import DURATION, console, json_option, print_json, with_settings
-from .top_view import frame
+from .views.top import frame
 
 _TIMEOUT = 3  # keys wait while the daemon is asked
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ..health.paths import Device, devices_of
-from ..host.capture import load_capture
+from ..captures.snapshots import load_capture
+from ..inventory.paths import Device, devices_of
 from ..model.control import GetSnapshot
 from ..model.errors import SmidError
 from ..model.gpu import DriverState, Nvidia
@@ -97,7 +97,7 @@ def _groups(devices: list[Device]) -> list[str]:
 
 
 def _matrix(devices: list[Device], width: int) -> Iterator[str]:
-    chips, nics = ([it for it in devices if (it.kind is Kind.NIC) is wanted] for wanted in (False, True))
+    chips, nics = ([device for device in devices if (device.kind is Kind.NIC) is wanted] for wanted in (False, True))
 
     def links(targets: list[Device], rows: list[Device]) -> list[Column]:
         return [
@@ -106,8 +106,8 @@ def _matrix(devices: list[Device], width: int) -> Iterator[str]:
         ]
 
     affinity: list[Column] = [
-        ("CPU Affinity", {it.label: it.cpus or "N/A" for it in chips}),
-        ("NUMA Affinity", {it.label: "N/A" if it.numa is None else str(it.numa) for it in chips}),
+        ("CPU Affinity", {chip.label: chip.cpus or "N/A" for chip in chips}),
+        ("NUMA Affinity", {chip.label: "N/A" if chip.numa is None else str(chip.numa) for chip in chips}),
     ] * bool(chips)
     margin = max(len(device.label) for device in devices)
     blocks = _fitted(links(devices, devices) + affinity, width - margin)
@@ -118,7 +118,9 @@ def _matrix(devices: list[Device], width: int) -> Iterator[str]:
         yield from [""] * bool(place)
         yield " " * margin + "".join(_GAP + column[0].ljust(_width(column)) for column in block)
         for label in block[0][1]:
-            yield label.ljust(margin) + "".join(_GAP + it[1].get(label, "").ljust(_width(it)) for it in block)
+            yield label.ljust(margin) + "".join(
+                _GAP + column[1].get(label, "").ljust(_width(column)) for column in block
+            )
 
     used = {"NV#" if link.startswith("NV") else link for device in devices for link in device.links.values()}
     used |= {"!" for device in devices if device.broken}
@@ -147,7 +149,9 @@ Branches = dict[str, "Branches"]
 
 def _tree(devices: list[Device]) -> Iterator[str]:
     top: Branches = {}
-    for device in sorted(devices, key=lambda it: (it.numa is None, it.numa or 0, it.bridges, it.pci or "")):
+    for device in sorted(
+        devices, key=lambda device: (device.numa is None, device.numa or 0, device.bridges, device.pci or "")
+    ):
         numa = "NUMA node unknown" if device.numa is None else f"NUMA node {device.numa}"
         path = [f"{numa} (CPUs {device.cpus})" if device.cpus else numa]
         if device.bridges:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from ..host.holders import gpu_users
+from ..host.processes.holders import gpu_users
 from ..host.root import Root
 from ..model.node import NodeView
 from ..model.reading import UNSUPPORTED, Reading

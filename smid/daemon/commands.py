@@ -123,19 +123,24 @@ def _need_whole_reading(health: Health, situation: Situation) -> None:
 
 
 def _plan_by_hand(request: Repair, who: str, health: Health, installed: Mapping[str, Remediation]) -> Plan:
-    remedies = {name: it for name, it in installed.items() if it.action}
-    named = [it for name, it in remedies.items() if name == request.remedy]
+    remedies = {name: remedy for name, remedy in installed.items() if remedy.action}
+    named = [remedy for name, remedy in remedies.items() if name == request.remedy]
     # `reload-module` is an action with several remedies, and the target tells which.
-    named = named or [it for it in remedies.values() if it.action == request.remedy != Action.INSPECT and it.disruptive]
+    named = named or [
+        remedy
+        for remedy in remedies.values()
+        if remedy.action == request.remedy != Action.INSPECT and remedy.disruptive
+    ]
     if not named:
         raise no_such("repair", request.remedy, [*remedies, Action.RELOAD_MODULE.value])
     kinds = [kind for remedy in named for kind in remedy.kinds]
     target = _target(request, kinds, who, health)
-    fitting = [it for it in named if not it.kinds or target.kind in it.kinds]
+    fitting = [remedy for remedy in named if not remedy.kinds or target.kind in remedy.kinds]
     if not fitting:
         raise SmidError(f"{request.remedy} needs a {' or '.join(dict.fromkeys(kinds))}; name one after it")
     remedy = next(
-        (it for it in fitting if ("nic" in it.kinds) == target.subject.startswith(("mlx", "ib_"))), fitting[0]
+        (remedy for remedy in fitting if ("nic" in remedy.kinds) == target.subject.startswith(("mlx", "ib_"))),
+        fitting[0],
     )
     if not remedy.allowed(health.catalog.settings):
         raise SmidError(f"the settings do not allow {remedy.name}; see the table [repair]")
@@ -149,10 +154,12 @@ def _target(request: Repair, kinds: list[str], who: str, health: Health) -> Targ
     subject = by_index.get(name) or by_name.get(name) or pci_address(name) or name
     if name and ladder.kind_of(subject, baseline, settings) == "host":
         raise SmidError(f"this host has no GPU, NIC, service or module {name!r}")
-    targets = [ladder.target_of(it, it.lead, baseline, settings) for it in health.incidents.open]
-    targets = [it for it in targets if it.subject == subject or (not name and (not kinds or it.kind in kinds))]
-    if len({it.subject for it in targets}) > 1 and kinds:
-        raise SmidError(f"say which: {listed(it.subject for it in targets)}")
+    targets = [ladder.target_of(incident, incident.lead, baseline, settings) for incident in health.incidents.open]
+    targets = [
+        target for target in targets if target.subject == subject or (not name and (not kinds or target.kind in kinds))
+    ]
+    if len({target.subject for target in targets}) > 1 and kinds:
+        raise SmidError(f"say which: {listed(target.subject for target in targets)}")
     if targets:
         return targets[0]
     part = baseline.parts.get(subject)

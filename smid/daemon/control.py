@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..host.unix import short_name
 from ..model.control import READS, AnyRequest, Reply
 from ..model.errors import SmidError
+from ..support.unix import short_name
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from ..health import own_reasons
 from ..health.catalog import Catalog
 from ..health.engine import Health
-from ..health.usage import Usages
 from ..health.verdicts import status_of, verdict_of
-from ..health.vitals import with_vitals
+from ..inventory.usage import Usages
+from ..inventory.vitals import with_vitals
 from ..model.clock import Now
 from ..model.errors import SmidError
 from ..model.event import Event

@@ -7,13 +7,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ..extensions.loading import probes_of
+from ..extensions.probes import failure
 from ..health.baseline import is_cloned
 from ..health.catalog import Catalog
 from ..health.engine import Health
-from ..health.probes import failure
 from ..health.verdicts import status_of
-from ..host.deadline import Reads
-from ..host.kmsg import KernelLog
+from ..host.kernel_log.reader import KernelLog
 from ..host.local import LocalHost
 from ..host.machine import read_boot_id
 from ..model.capture import Capture
@@ -26,7 +26,7 @@ from ..model.settings import Seconds
 from ..model.snapshot import Snapshot
 from ..model.state import State, ThisBoot
 from ..model.status import Status
-from .readers import probes_of
+from ..support.deadline import Reads
 from .timekeeping import Clock
 from .wiring import cluster_of
 
@@ -81,8 +81,8 @@ class Look:
         records: list[LogRecord] = []
         probes = {} if self.suspended else probes_of(self._catalog)
         reads: dict[str, Callable[[], object]] = {
-            name: partial(it.run, snapshot, deepcopy(baseline), boot.plugins.get(name, Counters()), self._now.clock)
-            for name, it in probes.items()
+            name: partial(probe.run, snapshot, deepcopy(baseline), boot.plugins.get(name, Counters()), self._now.clock)
+            for name, probe in probes.items()
         }
         reads |= {"the kernel log": lambda: self._read_log(after, alone, records), "NVML": self._host.close_nvml}
         results = Reads().run(reads, waited := self._left * 0.8)

@@ -5,24 +5,20 @@ import threading
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ..extensions.loading import probes_of
+from ..extensions.probes import failure, not_run
 from ..health.catalog import Catalog
-from ..health.plugins import Plugin, PluginSettings
-from ..health.probes import failure, not_run
-from ..health.site import run_script
 from ..host.base import Host, Listener
-from ..host.stop import Stop
 from ..model.baseline import Baseline
 from ..model.counters import Counters
-from ..model.findings import Judgement
 from ..model.log import LogRecord
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
 from ..model.state import State
+from ..support.stop import Stop
 from .inputs import Input, LogGap, LogRead, LogState, PluginRan, SnapshotRead
 
 log = logging.getLogger(__name__)
@@ -32,26 +28,6 @@ _SOONEST = 0.2  # between readings, however often they are asked for
 _BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
 _GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
 _OVERDUE = 5  # seconds past its timeout, at which a probe is stuck where it cannot be ended
-
-
-class Probe(NamedTuple):
-    run: Callable[[Snapshot, Baseline, Counters, float], Judgement]
-    interval: float
-    timeout: float
-
-
-def probes_of(catalog: Catalog) -> dict[str, Probe]:
-    """Each plug-in and script in force."""
-    probes = {}
-    checks = {check.name: catalog.settings_of(check) for check in catalog.checks}
-    for point in catalog.plugins:
-        if isinstance(own := checks.get(point.name), PluginSettings):
-            probes[point.name] = Probe(Plugin(point, catalog.settings, own.timeout).run, own.interval, own.timeout)
-    for script in catalog.settings.scripts:
-        if script.name in checks:
-            run = partial(lambda script, *_: run_script(script), script)
-            probes[script.name] = Probe(run, script.interval, script.timeout)
-    return probes
 
 
 class Readers:

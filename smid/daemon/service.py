@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from .. import __version__
+from ..extensions.loading import load_catalog
 from ..health.catalog import Catalog
 from ..model.control import AnyRequest
 from ..model.errors import SmidError
@@ -32,7 +33,7 @@ class Service:
     ) -> None:
         self._read_settings = read_settings
         self._make_parts = make_parts
-        self._catalog = Catalog(read_settings())
+        self._catalog = load_catalog(read_settings())
         self._notifier = Notifier()
         self._stopping = self._reloading = False
         self.loop: Loop | None = None
@@ -107,7 +108,7 @@ class Service:
     def _take_new_settings(self) -> bool:
         self._reloading, old = False, self._catalog.settings
         try:
-            catalog = Catalog(self._read_settings())
+            catalog = load_catalog(self._read_settings())
             if (catalog.settings.state_dir, catalog.settings.socket) != (old.state_dir, old.socket):
                 raise SmidError("a new state_dir or socket needs a restart")
         except SmidError as error:

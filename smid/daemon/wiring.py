@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster
 from ..cluster.standalone import Standalone
+from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
 from ..host.base import Host
 from ..host.local import LocalHost
@@ -13,7 +14,6 @@ from ..host.root import Root
 from ..model.settings import Settings
 from ..model.state import State
 from ..outputs.base import Output
-from ..repair.registry import load_remediations
 from ..repair.remediation import Remediation
 from ..store.database import Store
 from ..store.outbox import Outbox
@@ -30,11 +30,11 @@ class Parts:
 
 def cluster_of(settings: Settings, cordoned: bool = False) -> Cluster:
     if settings.kubernetes:
-        from ..cluster.kubernetes import KubernetesCluster
+        from ..cluster.kubernetes.cluster import KubernetesCluster
 
         return KubernetesCluster(settings)
     if settings.slurm:
-        from ..cluster.slurm import SlurmCluster
+        from ..cluster.slurm.cluster import SlurmCluster
 
         return SlurmCluster(settings)
     return Standalone(Root(settings.host.root), cordoned)
@@ -54,19 +54,19 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Cou
         return outboxes.setdefault(name, Outbox(store, name))
 
     if settings.kubernetes:
-        from ..cluster.kubernetes import KubernetesCluster
-        from ..outputs.kubernetes import KubernetesOutput
+        from ..cluster.kubernetes.cluster import KubernetesCluster
+        from ..outputs.kubernetes.output import KubernetesOutput
 
         assert isinstance(cluster, KubernetesCluster)
         outputs.append(KubernetesOutput(cluster, outbox("kubernetes")))
     if settings.elasticsearch:
-        from ..outputs.elasticsearch import ElasticsearchOutput
+        from ..outputs.elasticsearch.output import ElasticsearchOutput
 
         outputs.append(
             ElasticsearchOutput(settings.elasticsearch, outbox("elasticsearch"), settings.state_dir, counters)
         )
     if settings.alerts:
-        from ..outputs.alerts import alert_outputs
+        from ..outputs.alerts.outputs import alert_outputs
 
         outputs += alert_outputs(settings, outbox)
     if settings.nfd:
@@ -74,7 +74,7 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Cou
 
         outputs.append(NfdOutput(settings))
     if settings.metrics.listen:
-        from ..outputs.prometheus import MetricsOutput
+        from ..outputs.prometheus.output import MetricsOutput
 
         outputs.append(MetricsOutput(settings.metrics, outboxes, counters))
     store.serve(outboxes)

@@ -82,9 +82,9 @@ class SimulatedHost:
             unread=tuple(UnreadGpu(index=index, error="GPU is lost", lost=True) for index in self.lost),
         )
         devices = [
-            _device(it, kind, place)
+            _device(address, kind, place)
             for kind, all in ((Kind.GPU, GPUS), (Kind.NIC, NICS))
-            for place, it in enumerate(all)
+            for place, address in enumerate(all)
         ]
         return Snapshot(
             time=time.time(),

@@ -7,12 +7,12 @@ from ..cluster.base import Workload
 from ..cluster.standalone import Standalone
 from ..daemon.service import Service
 from ..daemon.wiring import Parts
+from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
 from ..host.local import LocalHost
 from ..model.pci import Kind
 from ..model.settings import Settings
 from ..model.state import State
-from ..repair.registry import load_remediations
 from ..repair.remediation import Job
 from .host import SimulatedHost
 

@@ -29,7 +29,7 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
         return sorted((switch[guid] for guid in guids), key=natural)
 
     leaves, guids = [], {}
-    for group in sorted(find_leaves(wiring, hosts), key=lambda it: natural(named(it.switches)[0])):
+    for group in sorted(find_leaves(wiring, hosts), key=lambda host: natural(named(host.switches)[0])):
         switches = named(group.switches)
         leaves.append(Leaf(names.take(switches[0]), switches, sorted(group.members, key=natural)))
         guids[leaves[-1].name] = group.switches
@@ -39,7 +39,10 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
         for group in groups:
             # Every leaf with a switch above it gets a spine to be labelled with. Higher up, only a meeting counts.
             if len(group.members) > 1 or (tier == 2 and group.switches):
-                switches, children = named(group.switches), sorted((top[it] for it in group.members), key=natural)
+                switches, children = (
+                    named(group.switches),
+                    sorted((top[member] for member in group.members), key=natural),
+                )
                 name = names.take(switches[0] if switches else f"above-{children[0]}")
                 spines.append(Spine(name, tier, switches, children))
                 top[min(group.members)] = name
@@ -54,13 +57,13 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
         Unmatched(
             guid,
             printable(wiring.adapters[guid], 128),
-            sorted(f"{switch[it]}[{port}]" for it, port in wiring.uplinks[guid]),
+            sorted(f"{switch[peer]}[{port}]" for peer, port in wiring.uplinks[guid]),
             reason,
         )
         for guid, reason in reasons.items()
     ]
-    unmatched.sort(key=lambda it: natural(it.cables[0]))
-    cables = {host: [Cable(switch[it.switch], it.device) for it in its] for host, its in hosts.items()}
+    unmatched.sort(key=lambda stray: natural(stray.cables[0]))
+    cables = {host: [Cable(switch[cable.switch], cable.device) for cable in its] for host, its in hosts.items()}
     return Fabric(nodes, leaves, spines, unmatched, list(miscabled(leaves, cables)))
 
 
@@ -88,7 +91,7 @@ def from_labels(inventory: Inventory) -> Fabric:
     names, repeats = Names(), Counter(leaf for leaf, _ in members)
     leaves = {
         (leaf, spine): Leaf(names.take(f"{spine}-{leaf}" if repeats[leaf] > 1 else leaf), [], members[leaf, spine])
-        for leaf, spine in sorted(members, key=lambda it: (natural(it[1]), natural(it[0])))
+        for leaf, spine in sorted(members, key=lambda member: (natural(member[1]), natural(member[0])))
     }
     children = defaultdict(list)
     for (_, spine), leaf in leaves.items():

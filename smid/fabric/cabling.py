@@ -59,7 +59,7 @@ def _usual_rails(hosts: list[list[Cable]]) -> dict[str, tuple[str, ...]]:
 
 def _rails(cables: list[Cable]) -> dict[str, tuple[str, ...]]:
     devices = {cable.device for cable in cables if cable.device}
-    return {device: tuple(sorted(it.switch for it in cables if it.device == device)) for device in devices}
+    return {device: tuple(sorted(cable.switch for cable in cables if cable.device == device)) for device in devices}
 
 
 def _majorities(votes: Mapping[str, Counter[_T]]) -> dict[str, _T]:

@@ -48,7 +48,9 @@ def match_adapters(wiring: Wiring, inventory: Inventory) -> tuple[dict[str, list
 
     hosts = {}
     for host, guids in adapters.items():
-        cables = [Cable(switch, described[it][1]) for it in guids for switch, _ in sorted(wiring.uplinks[it])]
+        cables = [
+            Cable(switch, described[adapter][1]) for adapter in guids for switch, _ in sorted(wiring.uplinks[adapter])
+        ]
         if len(cables) <= MAX_CABLES:
             hosts[host] = cables
         else:

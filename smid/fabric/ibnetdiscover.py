@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..host.logfile_bytes import Damaged, blocks
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.streams import Damaged, blocks
 from .wiring import Wiring
 
 MAX_BYTES = 64 << 20  # a full subnet takes about 25 MiB

@@ -17,7 +17,7 @@ from .tree import HOST_NAME
 from .wiring import guid
 
 if TYPE_CHECKING:
-    from ..cluster.kube_api import Api
+    from ..cluster.kubernetes.api import Api
 
 MAX_FILE = 64 << 20
 
@@ -49,8 +49,8 @@ class _ClusterFile(msgspec.Struct):
 
 
 def from_kubernetes(api: "Api", namespace: str) -> Inventory:
-    from ..cluster.kube_api import METADATA_LIST, pages
-    from ..cluster.kube_leases import leases_path
+    from ..cluster.kubernetes.api import METADATA_LIST, pages
+    from ..cluster.kubernetes.leases import leases_path
 
     try:
         leases = [lease for page in pages(api, leases_path(namespace)) for lease in page.items]
@@ -62,7 +62,7 @@ def from_kubernetes(api: "Api", namespace: str) -> Inventory:
         if lease["metadata"]["name"].startswith("node-"):
             node = lease.get("spec", {}).get("holderIdentity") or lease["metadata"]["name"].removeprefix("node-")
             published[node] = _guids(lease["metadata"].get("annotations", {}).get(vitals.ANNOTATION, ""))
-    return {it["name"]: Member(it.get("labels") or {}, published.get(it["name"], frozenset())) for it in nodes}
+    return {node["name"]: Member(node.get("labels") or {}, published.get(node["name"], frozenset())) for node in nodes}
 
 
 def _guids(annotation: str) -> frozenset[str]:

@@ -3,7 +3,7 @@
 import msgspec
 
 from ..cluster.base import ClusterError
-from ..cluster.kube_api import MERGE, Api, Refused
+from ..cluster.kubernetes.api import MERGE, Api, Refused
 from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE
 from .inventory import Inventory

@@ -20,7 +20,7 @@ _TIER_NAMES = {1: "leaf", 2: "spine", 3: "core"}
 def strangers(fabric: Fabric, inventory: Inventory) -> list[str]:
     """The hosts that are no Nodes: not in the cluster or, where that is not known, not named as one can be."""
     hosts = (node.name for node in fabric.nodes)
-    return [it for it in hosts if (inventory and it not in inventory) or not _NODE_NAME.fullmatch(it.lower())]
+    return [host for host in hosts if (inventory and host not in inventory) or not _NODE_NAME.fullmatch(host.lower())]
 
 
 def hyper_nodes(fabric: Fabric, inventory: Inventory) -> list[Object]:
@@ -56,12 +56,14 @@ def kueue_topology(fabric: Fabric, inventory: Inventory, *, own_labels: bool) ->
     labels = [inventory[node.name].labels for node in nodes if node.name in inventory]
     keys = {(LEAF, SPINE)} if own_labels else set(filter(None, map(switch_keys, labels)))
     if len(keys) > 1:
-        raise SmidError(f"Kueue needs one key for the leaf, and the nodes use {listed(sorted(it for it, _ in keys))}")
+        raise SmidError(
+            f"Kueue needs one key for the leaf, and the nodes use {listed(sorted(label for label, _ in keys))}"
+        )
     leaf, spine = keys.pop()
     levels = [spine, leaf] if all(node.spine for node in nodes) else [leaf]
     # Levels nest, so a domain is one only while it stays within a leaf.
     domain, *others = set(map(domain_key, labels)) or {None}
-    nested = len({(it.nvlink_domain, it.leaf) for it in nodes}) == len({it.nvlink_domain for it in nodes})
+    nested = len({(node.nvlink_domain, node.leaf) for node in nodes}) == len({node.nvlink_domain for node in nodes})
     if domain and not others and nested:
         levels.append(domain)
     spec = {"levels": [{"nodeLabel": key} for key in [*levels, "kubernetes.io/hostname"]]}

@@ -21,7 +21,7 @@ def table(fabric: Fabric) -> "Table":
     shown.add_column("SWITCHES", justify="right")
     shown.add_column("HOSTS", justify="right")
     shown.add_column("NAMES", overflow="fold")
-    leaves, spines = {it.name: it for it in fabric.leaves}, {it.name: it for it in fabric.spines}
+    leaves, spines = {group.name: group for group in fabric.leaves}, {group.name: group for group in fabric.spines}
 
     def size(name: str) -> int:
         return len(leaves[name].hosts) if name in leaves else sum(map(size, spines[name].children))
@@ -50,8 +50,8 @@ def domains(fabric: Fabric) -> Iterator[str]:
 def flaws(fabric: Fabric) -> Iterator[str]:
     if len(roots := fabric.roots()) > 1:
         yield f"No cable joins {listed(roots)}, so no job can span them."
-    for it in fabric.miscabled:
-        yield f"{it.host} is cabled unlike its neighbours: {it.detail}."
-    for reason, count in Counter(it.reason for it in fabric.unmatched).items():
-        where = listed((it.cables[0] for it in fabric.unmatched if it.reason == reason), most=2)
+    for mistake in fabric.miscabled:
+        yield f"{mistake.host} is cabled unlike its neighbours: {mistake.detail}."
+    for reason, count in Counter(stray.reason for stray in fabric.unmatched).items():
+        where = listed((stray.cables[0] for stray in fabric.unmatched if stray.reason == reason), most=2)
         yield f"Left out {counted(count, 'adapter')} ({reason}), on {where}; --json lists each."

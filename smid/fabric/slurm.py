@@ -48,7 +48,7 @@ def hostlist(names: Iterable[str]) -> str:
 
 def _ranges(numbers: list[str]) -> Iterable[str]:
     """A range keeps to one width, since gpu01 and gpu1 are different hosts."""
-    ordered = sorted(numbers, key=lambda it: (len(it), it))
-    for _, run in groupby(enumerate(ordered), lambda it: (len(it[1]), int(it[1]) - it[0])):
+    ordered = sorted(numbers, key=lambda digits: (len(digits), digits))
+    for _, run in groupby(enumerate(ordered), lambda pair: (len(pair[1]), int(pair[1]) - pair[0])):
         first, *rest = (number for _, number in run)
         yield f"{first}-{rest[-1]}" if rest else first

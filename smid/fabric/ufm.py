@@ -90,11 +90,11 @@ def read_ufm(url: str, login: Login, ca: Path | None = None) -> Wiring:
         peer = guid(port.peer_guid) or guid(far.partition("_")[0]) or guid(port.peer_node_guid)
         if not switch or not peer or (port.logical_state or "").lower() == "down":
             continue
-        if other := next((it for it in (peer, guid(port.peer_node_guid)) if it in wiring.switches), None):
+        if other := next((end for end in (peer, guid(port.peer_node_guid)) if end in wiring.switches), None):
             wiring.join(switch, other)
         else:
             described = (port.peer_node_description, descriptions.get(far), port.peer_node_name)
-            wiring.adapters[peer] = next((it for it in described if it and it != "N/A"), "")
+            wiring.adapters[peer] = next((text for text in described if text and text != "N/A"), "")
             wiring.plug(peer, switch, port.number or 0)
     wiring.check_size()
     return wiring

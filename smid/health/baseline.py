@@ -16,7 +16,7 @@ def is_cloned(baseline: Baseline, machine: Machine) -> bool:
 
 def parts_present(snapshot: Snapshot) -> dict[str, Part]:
     """Every physical device that some reader sees, with its identity and nothing that could be a fault."""
-    parts = {it.id: Part(it.id, it.kind) for it in snapshot.on_bus(Kind.GPU, Kind.NVSWITCH, Kind.NIC)}
+    parts = {device.id: Part(device.id, device.kind) for device in snapshot.on_bus(Kind.GPU, Kind.NVSWITCH, Kind.NIC)}
     for gpu in snapshot.gpus:
         parts[gpu.id] = Part(gpu.id, Kind.GPU, gpu.name, gpu.uuid, gpu.serial)
     for nic in value_or(snapshot.nics, ()):
@@ -40,7 +40,9 @@ def recognise(baseline: Baseline, snapshot: Snapshot) -> Iterator[tuple[Part, Pa
     for kind in Kind:
         remembered = baseline.of_kind(kind)
         # As many as before, at other addresses: firmware renumbered the bus, or a card was moved.
-        if not isinstance(snapshot.pci, Unknown) and sum(it.kind is kind for it in present.values()) >= len(remembered):
+        if not isinstance(snapshot.pci, Unknown) and sum(found.kind is kind for found in present.values()) >= len(
+            remembered
+        ):
             for part in remembered:
                 if part.id not in present:
                     yield baseline.parts.pop(part.id), None

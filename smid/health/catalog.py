@@ -2,31 +2,22 @@
 
 import difflib
 from collections.abc import Iterable
-from importlib.metadata import EntryPoint, entry_points
 
-import msgspec
 from msgspec.structs import replace
 
-from ..host.settings_file import in_plain_words
 from ..model.errors import SmidError
 from ..model.findings import Action, Clears, Finding, Reason, Severity
 from ..model.incident import Signal
-from ..model.settings import Settings, decode_setting
+from ..model.settings import Settings
 from . import own_reasons
 from .check import Check, CheckSettings
-from .plugins import PluginSettings, plugin_check, plugin_reasons
-from .site import LATCHES, pattern_check, script_check
 
-# The order in which an operator reads them. Entry points have none.
-_ORDER = "gpu xid ecc thermal nvlink nic modules pcie numa services kubelet host npu".split()  # noqa: SIM905
-
-
-def registered(group: str) -> tuple[list[EntryPoint], list[EntryPoint]]:
-    """smid's own entry points of a group, and other packages'. The second are never loaded in this process."""
-    points = sorted(entry_points(group=group))
-    own = [point for point in points if point.dist and point.dist.name == "smid"]
-    taken = {point.name for point in own}
-    return own, [point for point in points if point.name not in taken]
+LATCHES = {
+    Action.RESET_GPU: Clears.RESET,
+    Action.RELOAD_MODULE: Clears.RESET,
+    Action.REBOOT: Clears.BOOT,
+    Action.INSPECT: Clears.PERSON,
+}
 
 
 def no_such(what: str, name: str, known: Iterable[str]) -> SmidError:
@@ -35,37 +26,22 @@ def no_such(what: str, name: str, known: Iterable[str]) -> SmidError:
 
 
 class Catalog:
-    def __init__(self, settings: Settings, only: Iterable[str] = ()) -> None:
+    def __init__(self, settings: Settings, checks: list[tuple[Check, CheckSettings]], only: Iterable[str] = ()) -> None:
         self.settings = settings
-        own, self.plugins = registered("smid.checks")
-        self.known: list[Check] = sorted((point.load() for point in own), key=lambda it: _ORDER.index(it.name))
-        self.known += [plugin_check(point.name) for point in self.plugins]
-        self.known += map(script_check, settings.scripts)
-        if settings.patterns:
-            self.known.append(pattern_check(settings.patterns))
+        self.known = [check for check, _ in checks]
         names, only = [check.name for check in self.known], list(only)
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise SmidError(f"two checks are named {twice!r}; rename the script or remove the plug-in")
         if unknown := next((name for name in [*settings.checks, *only] if name not in names), None):
             raise no_such("check", unknown, names)
-        self._settings = {check.name: self._read_settings(check) for check in self.known}
-        self.checks = [it for it in self.known if (it.name in only if only else self._settings[it.name].enabled)]
+        self._settings = {check.name: its_settings for check, its_settings in checks}
+        self.checks = [
+            check for check in self.known if (check.name in only if only else self._settings[check.name].enabled)
+        ]
         for name, override in settings.reasons.items():
             reason = self.reason(name)
             if override.count > 1 and any(reason in rule.reasons for check in self.known for rule in check.rules):
                 raise SmidError(f"reasons.{name}: `count` is for log messages; for a reading, set `after`")
-
-    def _read_settings(self, check: Check) -> CheckSettings:
-        table = self.settings.checks.get(check.name, {})
-        if check.settings is PluginSettings:
-            shared = {key: value for key, value in table.items() if key in PluginSettings.__struct_fields__}
-            if shared != table:  # only the plug-in knows its own keys, and asking it raises for a wrong one
-                plugin_reasons(next(it for it in self.plugins if it.name == check.name), self.settings)
-            table = shared
-        try:
-            return msgspec.convert(table, check.settings, dec_hook=decode_setting)
-        except msgspec.ValidationError as error:
-            raise SmidError(in_plain_words(error, f"checks.{check.name}")) from error
 
     def settings_of(self, check: Check) -> CheckSettings:
         return self._settings[check.name]
@@ -74,14 +50,10 @@ class Catalog:
         """As its check defines it."""
         reasons = {reason.name: reason for check in self.known for reason in check.reasons}
         reasons |= {reason.name: reason for reason in own_reasons.REASONS}
-        for check in self.known:
-            if found := reasons.get(name) or (check.reason_named and check.reason_named(name)):
-                return found
-        for point in self.plugins:
-            reasons |= {reason.name: reason for reason in plugin_reasons(point, self.settings)}
-        if name not in reasons:
-            raise no_such("reason", name, reasons)
-        return reasons[name]
+        asked = (check.reason_named(name) for check in self.known if check.reason_named)
+        if found := reasons.get(name) or next(filter(None, asked), None):
+            return found
+        raise no_such("reason", name, reasons)
 
     @property
     def keywords(self) -> tuple[str, ...]:

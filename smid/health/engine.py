@@ -104,7 +104,7 @@ class Health:
         history.confirm(boot.history, counted, self.incidents, now)
         self._clear(results.good - results.found.keys(), keep_open, now)
         if not self.suspended:
-            suspects = {key[2] for key in self.waiting} | {it.subject for _, it in self.incidents.signals()}
+            suspects = {key[2] for key in self.waiting} | {signal.subject for _, signal in self.incidents.signals()}
             remembered.learn(baseline, snapshot, suspects)
 
     def _weigh(self, found: dict[Key, Finding], grace: Grace, now: Now) -> None:
@@ -166,7 +166,7 @@ class Health:
                 if any(value < incident.reset_counters.get(name, 0) for name, value in marks.items()):
                     self.recover(Recovery(gpu.id, reset=True), now)
                 incident.reset_counters = {
-                    key: it for key, it in incident.reset_counters.items() if key.startswith(now.boot)
+                    key: count for key, count in incident.reset_counters.items() if key.startswith(now.boot)
                 } | marks
 
     def _retire(self, old: Part, new: Part | None, now: Now) -> None:
@@ -177,18 +177,18 @@ class Health:
         fields = {"subject": old.id, "pci": pci_of(old.id), "uuid": new.uuid, "serial": new.serial}
         # The log is read before NVML answers, so what it has said since a boot may be of the new part.
         logged = []
-        for incident, it in self.incidents.signals() if old.uuid not in self._boot(now).answered else ():
-            if it.subject == old.id and it.boot == now.boot and it.lines:
-                logged.append(it)
+        for incident, signal in self.incidents.signals() if old.uuid not in self._boot(now).answered else ():
+            if signal.subject == old.id and signal.boot == now.boot and signal.lines:
+                logged.append(signal)
                 if len(incident.signals) > 1:
-                    incident.signals.remove(it)  # it has no place on the old part's ticket
+                    incident.signals.remove(signal)  # it has no place on the old part's ticket
         self._forget(old.id, "the part was replaced", now)
         self.incidents.emit(
             Event(EventType.PART_REPLACED, message, fields | {"old_uuid": old.uuid, "old_serial": old.serial})
         )
-        for it in logged:
-            finding = Finding(it.reason, it.subject, it.detail, it.severity, it.action, it.code)
-            self.incidents.add(it.check, finding, now, line=it.lines[-1])
+        for signal in logged:
+            finding = Finding(signal.reason, signal.subject, signal.detail, signal.severity, signal.action, signal.code)
+            self.incidents.add(signal.check, finding, now, line=signal.lines[-1])
 
     def _drop_excluded(self, now: Now) -> None:
         for subject in self.snapshot.excluded:
@@ -208,7 +208,7 @@ class Health:
         boot = self._boot(now)
         boot.counters.forget(subject)
         boot.in_mig_mode.discard(subject)
-        boot.history = [it for it in boot.history if it.finding.subject != subject]
+        boot.history = [fault for fault in boot.history if fault.finding.subject != subject]
 
     # The kernel log
 
@@ -263,7 +263,9 @@ class Health:
             elif signal.subject in subjects and recovery.reset:
                 incident.reset_counters = {}  # or the next snapshot would show this reset again, and excuse a relapse
                 # What the driver or a switch said of this GPU's failure goes with it. Another GPU needs its own reset.
-                symptoms = [it for it in incident.signals if it.subject not in gpus and incident.explains(it)]
+                symptoms = [
+                    signal for signal in incident.signals if signal.subject not in gpus and incident.explains(signal)
+                ]
                 for mended in (signal, *symptoms):
                     if mended.reason.clears in (Clears.RESET, Clears.QUIET):
                         mended.recovered = "the device was reset"

@@ -64,8 +64,8 @@ class Grace:
         # Once it is back, links train and services start as they do after a boot.
         self._rebuilt = [
             _DRIVERS[container]
-            for container, it in rebuilds.items()
-            if (clock if it.returned is None else it.returned) - it.began < _BUILD
+            for container, rebuild in rebuilds.items()
+            if (clock if rebuild.returned is None else rebuild.returned) - rebuild.began < _BUILD
         ]
 
     @property

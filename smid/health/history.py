@@ -35,7 +35,7 @@ def shown(fault: OldFault) -> Finding:
 
 def keep(history: list[OldFault], fault: OldFault, emit: Callable[[Event], None]) -> None:
     """The first of each reason on each subject."""
-    alike = {(it.finding.reason.name, it.finding.subject) for it in history}
+    alike = {(fault.finding.reason.name, fault.finding.subject) for fault in history}
     if len(history) < _MOST and (fault.finding.reason.name, fault.finding.subject) not in alike:
         fault.line = printable(fault.line)
         history.append(fault)
@@ -44,7 +44,7 @@ def keep(history: list[OldFault], fault: OldFault, emit: Callable[[Event], None]
 
 def confirm(history: list[OldFault], found: list[Finding], incidents: Incidents, now: Now) -> None:
     """A device that reads faulty as soon as smid looks has not got over what was logged of it."""
-    broken = {it.subject for it in found if it.severity is Severity.FAULTY and it.subject}
+    broken = {finding.subject for finding in found if finding.severity is Severity.FAULTY and finding.subject}
     for fault in list(history):
         if fault.finding.subject in broken and now.clock - fault.clock <= _CONFIRMED_WITHIN:
             history.remove(fault)

@@ -54,9 +54,13 @@ class Incidents:
 
     def find(self, check: str, finding: Finding) -> tuple[Incident, Signal] | None:
         for incident in self.open:
-            for it in incident.signals:
-                if it.subject == finding.subject and it.reason.name == finding.reason.name and it.check == check:
-                    return incident, it
+            for signal in incident.signals:
+                if (
+                    signal.subject == finding.subject
+                    and signal.reason.name == finding.reason.name
+                    and signal.check == check
+                ):
+                    return incident, signal
         return None
 
     def add(
@@ -159,8 +163,8 @@ class Incidents:
 
     def _absorb_symptoms(self, cause: Incident, now: Now) -> None:
         """A dying GPU's siblings often complain first."""
-        for other in [it for it in self.open if it is not cause]:
-            if all(cause.explains(it) and now.clock - it.first <= _TOGETHER for it in other.signals):
+        for other in [incident for incident in self.open if incident is not cause]:
+            if all(cause.explains(signal) and now.clock - signal.first <= _TOGETHER for signal in other.signals):
                 cause.signals += other.signals
                 other.merged_into = cause.id
                 self.close(other, f"it is a symptom of incident {cause.id}", now)
@@ -177,7 +181,7 @@ class Incidents:
 
     def close(self, incident: Incident, why: str, now: Now) -> None:
         self._state.incidents = [other for other in self.open if other is not incident]
-        incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda it: it.first), []
+        incident.signals, incident.past = sorted(incident.past + incident.signals, key=lambda signal: signal.first), []
         _follow_lead(incident)
         incident.closed, incident.resolution = now.wall, why
         self.changes.closed.append(incident)

@@ -33,14 +33,16 @@ def device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
         if subject + ".0" in baseline.parts:
             return subject + ".0"
         return next((id for id in baseline.parts if id.startswith(subject + ".")), subject + ".0")
-    below = [it.id for it in snapshot.on_bus(*Kind) if any(hop.address == subject for hop in it.path)]
+    below = [device.id for device in snapshot.on_bus(*Kind) if any(hop.address == subject for hop in device.path)]
     return below[0] if len(below) == 1 else subject
 
 
 def capped_severity(finding: Finding, snapshot: Snapshot, baseline: Baseline) -> Finding:
     """Virtual functions and management NICs carry no job's traffic of their own, so they never cordon."""
     part = baseline.parts.get(finding.subject)
-    if part is None and any(it.id == finding.subject and it.virtual_function for it in value_or(snapshot.pci, ())):
+    if part is None and any(
+        device.id == finding.subject and device.virtual_function for device in value_or(snapshot.pci, ())
+    ):
         return replace(finding, severity=Severity.INFO)
     if part and part.management and finding.severity is Severity.FAULTY:
         return replace(finding, severity=Severity.DEGRADED, action=Action.INSPECT)

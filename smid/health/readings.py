@@ -38,16 +38,18 @@ class Round:
         seen.starting, seen.scheduled = self._starting, bool(catalog.settings.kubernetes or catalog.settings.slurm)
         seen.testing = self._state.repair.running == Step(SITE_TEST)
         try:
-            findings = [catalog.overridden(it) for it in rule.judge(seen)]
+            findings = [catalog.overridden(finding) for finding in rule.judge(seen)]
         except Exception as error:
             log.debug("a rule of %s raised", check.name, exc_info=True)
             return Judgement(unknown={"": printable(f"the check failed: {error!r}")})
         judgement = seen.judgement
-        judgement.findings = [it for it in findings if it.subject not in snapshot.excluded]
-        self.found.update(((check.name, it.reason.name, it.subject), it) for it in judgement.findings)
+        judgement.findings = [finding for finding in findings if finding.subject not in snapshot.excluded]
+        self.found.update(
+            ((check.name, finding.reason.name, finding.subject), finding) for finding in judgement.findings
+        )
         # The one place that says a subject is good: this rule read its value, all of it, and not for the first time.
         unproven = judgement.unknown.keys() | judgement.first_look
-        for signal in (it for incident in self._state.incidents for it in incident.signals):
+        for signal in (signal for incident in self._state.incidents for signal in incident.signals):
             read = seen.exhaustive or signal.subject in judgement.judged
             if read and signal.subject not in unproven and gives(check, rule, signal):
                 self.good.add(signal.key)

@@ -24,7 +24,7 @@ def answers(subject: str, snapshot: Snapshot, baseline: Baseline) -> bool:
     if isinstance(snapshot.pci, Unknown):
         return False
     part = baseline.parts.get(subject)
-    device = next((it for it in value_or(snapshot.pci, ()) if it.id == subject), None)
+    device = next((device for device in value_or(snapshot.pci, ()) if device.id == subject), None)
     if part is None or (device and device.passed_through):
         return True
     if part.kind is Kind.GPU:

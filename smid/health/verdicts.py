@@ -50,13 +50,13 @@ def status_of(health: Health, source: str) -> Status:
 
 def _check_status(health: Health, check: Check, without: Set[Key] = frozenset()) -> CheckStatus:
     judgements = health.judgements.get(check.name, [])
-    causes = [headline(subject, cause) for it in judgements for subject, cause in it.unknown.items()]
+    causes = [headline(subject, cause) for judgement in judgements for subject, cause in judgement.unknown.items()]
     causes += [
         headline(subject, f"{reason} does not count while {waiting.excuse}")
         for (name, reason, subject), waiting in health.waiting.items()
         if name == check.name and waiting.excuse and waiting.finding.severity is Severity.FAULTY
     ]
-    looked = any(it.judged for it in judgements)
+    looked = any(judgement.judged for judgement in judgements)
     if health.rests(check):
         causes = [f"suspended: {health.suspended}"]
     elif not check.rules and (check.area != "gpu" or _has_gpus(health)):
@@ -77,7 +77,7 @@ def _check_status(health: Health, check: Check, without: Set[Key] = frozenset())
         status=worst(verdicts),
         area=check.area,
         detail=causes[0] if causes else "",
-        notes=[it.headline for it in findings if it.severity is Severity.INFO],
+        notes=[finding.headline for finding in findings if finding.severity is Severity.INFO],
         advisory=check.advisory,
     )
 
@@ -98,7 +98,10 @@ def _gpu_statuses(health: Health) -> list[GpuStatus]:
             for subject in judgement.unknown:
                 blamed.setdefault(subject, []).append(Verdict.UNKNOWN)
 
-    rows = {it.id: _vitals(it, worst([Verdict.HEALTHY, *blamed.get(it.id, [])])) for it in snapshot.accelerators}
+    rows = {
+        device.id: _vitals(device, worst([Verdict.HEALTHY, *blamed.get(device.id, [])]))
+        for device in snapshot.accelerators
+    }
     on_bus = {device.id: device for device in snapshot.on_bus(Kind.GPU)}
     for part in health.state.baseline.of_kind(Kind.GPU, Kind.NPU):
         if part.id in rows:

@@ -7,8 +7,8 @@ from typing import Protocol
 from ..model.log import LogRecord
 from ..model.reading import Reading
 from ..model.snapshot import Snapshot
+from ..support.stop import Stop
 from .root import Root
-from .stop import Stop
 
 
 @dataclass(frozen=True)

@@ -30,4 +30,6 @@ def read_folder(root: Root, path: str) -> Reading[Folder]:
     except sysfs.ABSENT:
         return Folder(mounted=False)
     mounts = mounts_of(sysfs.read(f"{root.path}/proc/1/mountinfo"))
-    return Folder(mounted=any(it.point == path.rstrip("/") and it.kind != "autofs" for it in mounts), free=free)
+    return Folder(
+        mounted=any(mount.point == path.rstrip("/") and mount.kind != "autofs" for mount in mounts), free=free
+    )

@@ -13,28 +13,28 @@ from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
 from ..model.settings import Expected, HostSettings
 from ..model.snapshot import Machine, NodeReport, Place, Snapshot
+from ..support.deadline import Reads
+from ..support.stop import Stop
 from . import rdma, udev
 from .base import Listener
-from .deadline import Reads
 from .disks import read_disks
+from .edac import read_memory
 from .expected import read_capacity, read_folder
-from .kmsg import KernelLog
+from .kernel_log.reader import KernelLog
 from .kubelet import read_kubelet
 from .machine import read_boot_id, read_machine
-from .memory import read_memory
 from .modules import read_modules
-from .npu import NpuReader
+from .npu.reader import NpuReader
 from .numa import read_numa
 from .nvml.client import NvmlReader
 from .operators import read_operators
 from .pci import PciReader
 from .pressure import read_pressure
+from .processes.services import ServiceReader
+from .processes.uses import UseReader
 from .root import Root
-from .sensors import SensorReader
-from .services import ServiceReader
-from .stop import Stop
+from .sensors.reader import SensorReader
 from .sysfs import names
-from .uses import UseReader
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
 _CLOSE_TIMEOUT = 5

@@ -76,13 +76,15 @@ class PciReader:
         kinds = {device.kind for device in devices}
         if Kind.NVSWITCH in kinds or Kind.GPU not in kinds:
             return devices
-        nics = [it for it in devices if it.kind is Kind.NIC and not it.virtual_function]
+        nics = [device for device in devices if device.kind is Kind.NIC and not device.virtual_function]
         for nic in nics:
             if nic.id not in self._manages_switches and not nic.passed_through:  # once, since the firmware is slow
                 self._manages_switches[nic.id] = _SWITCH_MANAGER in sysfs.peek(f"{self._folder}/{nic.id}/vpd")
         slots = {_slot(nic.id) for nic in nics if self._manages_switches.get(nic.id)}
         self.switch_bridges = {nic.id for nic in nics if _slot(nic.id) in slots}
-        return tuple(replace(it, kind=Kind.NVSWITCH) if it.id in self.switch_bridges else it for it in devices)
+        return tuple(
+            replace(device, kind=Kind.NVSWITCH) if device.id in self.switch_bridges else device for device in devices
+        )
 
     @reading
     def _device(self, key: tuple[str, int], excluded: Excluded, bridges: dict[str, Hop]) -> Reading[PciDevice]:

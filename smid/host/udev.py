@@ -6,9 +6,9 @@ import socket
 from collections.abc import Callable
 
 from ..model.text import printable
+from ..support.stop import Pollable, Stop
 from .modules import WATCHED
 from .root import Root
-from .stop import Pollable, Stop
 
 log = logging.getLogger(__name__)
 

@@ -39,7 +39,7 @@ class EventType(StrEnum):
 
     NODE_CORDONED = "node-cordoned", ROUTINE, "smid took the node out of service", "isolate_seconds", "it is not faulty"
     NODE_RELEASED = "node-released", RECORD, "smid put it back", "recover_seconds"
-    NODE_HELD = "node-held", LASTING, "the node is held for a person", "user", "by hand"
+    NODE_HELD = "node-held", LASTING, "the node is held for a person", "user", "it is by hand"
     NODE_OVERRULED = "node-overruled", NOTICE, "someone else put the node back", "", "it is not faulty"
 
     REPAIR_WITHHELD = "repair-withheld", RECORD, "the mode or a guard keeps smid from acting", "steps mode"

@@ -77,7 +77,7 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def gravest(self, signals: list[Signal]) -> Signal:
         """A cause comes before its symptoms, and the earliest before its equals."""
-        return max(signals, key=lambda it: (rank(it.severity), not self.explains(it), rank(it.action)))
+        return max(signals, key=lambda signal: (rank(signal.severity), not self.explains(signal), rank(signal.action)))
 
     def explains(self, signal: Signal) -> bool:
         """Whether `signal` may be a mere symptom of what this incident holds against another device."""

@@ -249,7 +249,7 @@ class Snapshot(Value, frozen=True, kw_only=True):
         return value_or(self.operators, Operators()).dra or value_or(self.node, NodeReport()).dra
 
     def service(self, name: ServiceName) -> Service:
-        return next((it for it in value_or(self.services, ()) if it.name is name), Service(name=name))
+        return next((service for service in value_or(self.services, ()) if service.name is name), Service(name=name))
 
     def on_bus(self, *kinds: Kind) -> list[PciDevice]:
         """Physical devices of these kinds."""

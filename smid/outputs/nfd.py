@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..health.labels import HEALTH, settle
 from ..host.root import Root
+from ..inventory.labels import HEALTH, settle
 from ..model.settings import NfdSettings, Settings
 from ..model.status import Status
 from .base import Output

@@ -17,8 +17,8 @@ from ..model.findings import Verdict
 from ..model.text import printable
 from ..model.vitals import Vitals
 from .decoding import check_depth, decode
-from .rings import CHIPS
-from .values import (
+from .scoring.rings import CHIPS
+from .scoring.values import (
     MOST_AMOUNT,
     MOST_GPUS,
     MOST_NODES,

@@ -5,12 +5,12 @@ from typing import Any, BinaryIO
 
 from ..model.errors import SmidError
 from ..model.text import printable
-from .explain import opinions
 from .files import Job, Release, numbered_lines, read_line
-from .fleet import Fleet
-from .fragmentation import fragmentation
-from .gangs import NoRoom, place
-from .values import Demand, Hold, Policy, Topology
+from .scoring.explain import opinions
+from .scoring.fleet import Fleet
+from .scoring.fragmentation import fragmentation
+from .scoring.gangs import NoRoom, place
+from .scoring.values import Demand, Hold, Policy, Topology
 
 Answer = dict[str, Any]
 

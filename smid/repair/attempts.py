@@ -32,7 +32,9 @@ class Attempts:
         repair.stuck = {id: why for id, why in repair.stuck.items() if id in alive}
         repair.skipped = [pair for pair in repair.skipped if pair[0] in alive]
         oldest = situation.now.clock - max(_KEPT, self._settings.repair.attempt_window)
-        repair.attempts = [it for it in repair.attempts if it.clock > oldest or it.target.incident in alive]
+        repair.attempts = [
+            attempt for attempt in repair.attempts if attempt.clock > oldest or attempt.target.incident in alive
+        ]
 
     def hold(self, why: str, target: Target | None) -> None:
         self._state.repair.held = why
@@ -40,10 +42,10 @@ class Attempts:
 
     def give_up(self, plan: Plan, why: str = "") -> None:
         repair, target = self._state.repair, plan.target
-        tried = [it.remedy for it in repair.attempts if it.target.subject == target.subject]
+        tried = [attempt.remedy for attempt in repair.attempts if attempt.target.subject == target.subject]
         if not why:
-            signals = [it for incident in self._state.incidents for it in incident.signals]
-            inspect = any(it.action is Action.INSPECT and it.subject == target.subject for it in signals)
+            signals = [signal for incident in self._state.incidents for signal in incident.signals]
+            inspect = any(signal.action is Action.INSPECT and signal.subject == target.subject for signal in signals)
             why = "it needs a person's inspection" if inspect else "no repair that smid may do here can help"
             why = f"{listed(dict.fromkeys(tried))} did not cure it" if tried and not inspect else why
         if target.incident:

@@ -68,13 +68,17 @@ def is_spent(
     """`began` is when the fault came, which is what shows a relapse, however long its repair has had to wait."""
     if (target.incident, f"{remedy.name} {target.subject}") in state.skipped:
         return True
-    earlier = [it for it in state.attempts if it.remedy == remedy.name and _same_object(it, target, remedy)]
-    ran = [it for it in earlier if it.outcome not in (Outcome.CANCELLED, Outcome.REFUSED)]
-    if any(it.target.incident == target.incident for it in ran):
+    earlier = [
+        attempt for attempt in state.attempts if attempt.remedy == remedy.name and _same_object(attempt, target, remedy)
+    ]
+    ran = [attempt for attempt in earlier if attempt.outcome not in (Outcome.CANCELLED, Outcome.REFUSED)]
+    if any(attempt.target.incident == target.incident for attempt in ran):
         return True
     if remedy.disruptive:
-        return any(began - it.clock < _RELAPSE and it.target.subject == target.subject for it in ran)
-    return sum(clock - it.clock < settings.repair.attempt_window for it in earlier) >= settings.repair.attempts
+        return any(began - attempt.clock < _RELAPSE and attempt.target.subject == target.subject for attempt in ran)
+    return (
+        sum(clock - attempt.clock < settings.repair.attempt_window for attempt in earlier) >= settings.repair.attempts
+    )
 
 
 def pass_over(remedy: str, target: Target, state: RepairState) -> None:
@@ -120,7 +124,7 @@ def has(plan: Plan, name: str) -> bool:
 
 def is_rest_of(plan: Plan, whole: Plan) -> bool:
     """Whether `plan` is what is left of `whole`. One that evicts is never the rest of one that waits."""
-    ours, theirs = ((it.remedy, it.target.incident, it.target.subject) for it in (plan, whole))
+    ours, theirs = ((either.remedy, either.target.incident, either.target.subject) for either in (plan, whole))
     return ours == theirs and all(has(whole, step.name) for step in plan.steps)
 
 

@@ -50,7 +50,7 @@ class Pacing:
     def retry_of(self, plan: Plan) -> Retry:
         """What keeps a plan from being made again."""
         retries = [self.retry(step.name) for step in plan.steps if step.name in (IDLE, plan.remedy)]
-        return max(retries, key=lambda it: it.not_before, default=Retry())
+        return max(retries, key=lambda retry: retry.not_before, default=Retry())
 
     def back_off(self, name: str, why: str, clock: float) -> None:
         doubled = min(max(2 * self.retry(name).pause, _FIRST_RETRY), _SLOWEST_RETRY)

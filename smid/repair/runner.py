@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
 from ..host.base import Host
-from ..host.root import CommandError
 from ..model.repair import DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from ..model.text import printable, span
+from ..support.commands import CommandError
 from .remediation import Job, Remediation, Stop, Wait
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from tests.health.bench import Bench
         {"sram_threshold_exceeded": False, "unrepairable_memory": False, "repair_pending": False},
     ],
 )
-def test_lesson_11_old_repaired_errors_are_healthy(readings):
+def test_old_repaired_errors_are_healthy(readings):
     assert Bench().gpu(2, **readings).look(120).verdict == "healthy"
 
 
@@ -32,7 +32,7 @@ def test_lesson_11_old_repaired_errors_are_healthy(readings):
         ({"repair_pending": True}, "spare-pending", "degraded", "reset-gpu"),
     ],
 )
-def test_lesson_11_each_sign_of_bad_memory_has_its_remedy(readings, reason, severity, action):
+def test_each_sign_of_bad_memory_has_its_remedy(readings, reason, severity, action):
     bench = Bench().gpu(2, **readings).look(10)
     assert bench.found == [(reason, GPUS[2], severity)]
     (incident,) = bench.status.incidents
@@ -58,7 +58,7 @@ def test_corrected_errors_are_judged_by_their_rate():
     assert correct(Bench(checks={"ecc": {"degraded_per_minute": 5000}}), 200).found == []
 
 
-def test_lesson_26_a_storm_past_32_bits_is_not_cured_by_quiet():
+def test_a_storm_past_32_bits_is_not_cured_by_quiet():
     bench = correct(Bench(), 177_000).look(7200).reboot().mend().look(600)
     assert bench.found == [("ecc-correctable-storm", GPUS[2], "faulty")]
     bench.health.clear(bench.state.incidents[0], "tested", bench.now)

@@ -15,7 +15,7 @@ def test_a_healthy_host_stays_healthy():
 
 
 @pytest.mark.parametrize(("how", "reason"), [("lose", "gpu-lost"), ("hide", "gpu-unlisted")])
-def test_lesson_32_a_lost_gpu_is_blamed_by_address_and_the_others_keep_their_past(how, reason):
+def test_a_lost_gpu_is_blamed_by_address_and_the_others_keep_their_past(how, reason):
     bench = Bench().normal()
     parts = {id: part.uuid for id, part in bench.state.baseline.parts.items()}
     getattr(bench, how)(1).look(20)
@@ -25,17 +25,17 @@ def test_lesson_32_a_lost_gpu_is_blamed_by_address_and_the_others_keep_their_pas
     assert bench.mend().look().verdict == "healthy"
 
 
-def test_lesson_34_a_gpu_missing_from_boot_is_caught_by_memory():
+def test_a_gpu_missing_from_boot_is_caught_by_memory():
     assert Bench().normal().reboot().unplug(GPUS[2]).look().found == [("gpu-missing", GPUS[2], "faulty")]
 
 
-def test_lesson_34_a_gpu_missing_from_the_first_boot_is_caught_by_the_settings():
+def test_a_gpu_missing_from_the_first_boot_is_caught_by_the_settings():
     assert Bench().unplug(GPUS[2]).look(60).verdict == "healthy"
     assert Bench(expect={"gpus": 8}).unplug(GPUS[2]).look().found == [("gpu-too-few", "", "faulty")]
     assert Bench(expect={"gpus": 8}).look().verdict == "healthy"
 
 
-def test_lesson_44_gpus_on_the_bus_that_nvml_does_not_show_are_not_healthy():
+def test_gpus_on_the_bus_that_nvml_does_not_show_are_not_healthy():
     bench = Bench().driver(gpus=()).look(600)
     assert (bench.verdict, bench.found) == ("unknown", [])
     assert Bench().normal().driver(gpus=()).look(20).verdict == "faulty"
@@ -46,19 +46,19 @@ def test_a_container_that_may_open_only_some_gpus_finds_no_fault():
     assert (bench.verdict, bench.found) == ("unknown", [])
 
 
-def test_lesson_7_a_refused_handle_is_no_fault():
+def test_a_refused_handle_is_no_fault():
     refused = UnreadGpu(index=3, error="Insufficient Permissions", lost=False, pci=GPUS[3])
     assert Bench().normal().hide(3).driver(unread=(refused,)).look(600).found == []
 
 
 @pytest.mark.parametrize("state", ["no library", "not loaded", "denied", "timeout", "crashed", "failed"])
-def test_lesson_16_a_driver_absent_at_start_is_unknown_and_clears_by_itself(state):
+def test_a_driver_absent_at_start_is_unknown_and_clears_by_itself(state):
     bench = Bench().set(nvidia=Nvidia(state=DriverState(state), detail="not there")).look(600)
     assert (bench.verdict, bench.found) == ("unknown", [])
     assert bench.mend().look().verdict == "healthy"
 
 
-def test_lesson_26_a_hang_is_a_finding_and_one_time_out_is_not():
+def test_a_hang_is_a_finding_and_one_time_out_is_not():
     hung = Nvidia(state=DriverState.TIMEOUT, detail="no answer in 10s")
     bench = Bench().normal().set(nvidia=hung).look()
     assert (bench.verdict, bench.found) == ("unknown", [])
@@ -120,7 +120,7 @@ def test_an_nvml_error_that_blames_the_gpu_is_a_finding(error, reason, severity)
     assert bench.found == [(reason, GPUS[6], severity)]
 
 
-def test_lesson_6_each_reading_in_turn_may_be_unsupported():
+def test_each_reading_in_turn_may_be_unsupported():
     gpu = Bench().snapshot.gpus[0]
     bare = type(gpu)(pci=gpu.pci, uuid=gpu.uuid, index=0)
     readings = [name for name in gpu.__struct_fields__ if getattr(bare, name) == UNSUPPORTED]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from smid.captures.logs.reader import SavedLog
 from smid.checks.nic_log import MLX5
 from smid.health.check import Context
 from smid.health.matcher import Matcher
-from smid.host.logfile import SavedLog
 from smid.model.findings import Finding, Recovery
 from tests.health.bench import catalog
 
@@ -115,7 +115,7 @@ def test_only_an_uncorrected_memory_error_is_faulty(message, severity):
     assert [(kind, finding.severity) for kind, finding in scan(f"[ 1.0] {message}")] == [("memory", severity)]
 
 
-def test_lesson_17_refused_register_reads_are_no_finding():
+def test_refused_register_reads_are_no_finding():
     refusal = "mlx5_cmd_out_err:838:(pid 1441871): ACCESS_REG(0x805) op_mod(0x1) failed, status bad operation(0x2)"
     assert scan(f"[ 1.0] {NIC}{refusal}\n" * 100) == []
 

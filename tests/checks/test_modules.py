@@ -14,7 +14,7 @@ def test_a_driver_that_was_loaded_and_is_gone_is_one_incident():
     assert bench.mend().look().found == []
 
 
-def test_lesson_16_a_driver_that_was_never_loaded_causes_no_action():
+def test_a_driver_that_was_never_loaded_causes_no_action():
     bench = without_driver(Bench()).look(600)
     assert [(it.reason, it.action) for it in bench.status.incidents] == [("driver-not-loaded", "none")]
     assert bench.verdict == "unknown"
@@ -78,7 +78,7 @@ def test_peermem_is_missed_only_where_it_was_loaded_or_is_expected():
     assert Bench(expect={"modules": ["nvidia-peermem"]}).look(20).found == missing
 
 
-def test_lesson_35_a_mismatch_names_both_versions_and_loses_no_gpu():
+def test_a_mismatch_names_both_versions_and_loses_no_gpu():
     mismatch = Nvidia(state=DriverState.MISMATCH, driver_version="580.65.06", library_version="580.82")
     bench = Bench().normal().set(nvidia=mismatch).look(600)
     assert (bench.verdict, bench.found) == ("degraded", [("driver-mismatch", "nvidia", "degraded")])

@@ -15,12 +15,12 @@ def flap(bench, counter="link_downed"):
     return bench
 
 
-def test_lesson_13_a_port_that_was_never_up_is_no_fault():
+def test_a_port_that_was_never_up_is_no_fault():
     assert flap(Bench().port(NIC, **DOWN)).look(600).verdict == "healthy"
 
 
 @pytest.mark.parametrize("layer", ["InfiniBand", "Ethernet"])
-def test_lesson_13_a_port_that_was_up_is_remembered_across_a_restart(layer):
+def test_a_port_that_was_up_is_remembered_across_a_restart(layer):
     bench = Bench().port(NIC, link_layer=layer).normal().restart().port(NIC, **DOWN).look(10)
     assert bench.found == [("port-down", NIC, "faulty")]
     assert bench.mend().look(10).verdict == "faulty"
@@ -71,7 +71,7 @@ def test_error_counters_count_only_as_they_grow(counter, step):
     assert bench.port(NIC, counters={counter: 5000 + step}).look().found == [("port-errors", NIC, "degraded")]
 
 
-def test_lesson_18_a_saturated_counter_is_reported_once_and_is_no_fault():
+def test_a_saturated_counter_is_reported_once_and_is_no_fault():
     bench = Bench().port(NIC, counters={"link_downed": 255, "port_xmit_discards": 65535}).look(120)
     (event,) = bench.said("finding")
     assert (bench.verdict, event.fields["reason"]) == ("healthy", "counter-saturated")
@@ -87,7 +87,7 @@ BREAKS = {
 
 
 @pytest.mark.parametrize("how", BREAKS)
-def test_lesson_14_what_cordons_for_a_rail_does_not_for_a_management_nic_or_a_virtual_function(how):
+def test_what_cordons_for_a_rail_does_not_for_a_management_nic_or_a_virtual_function(how):
     rail = Bench().normal()
     management = Bench().nic(NIC, management=True).normal().nic(NIC, management=False)  # its route goes with its link
     function = Bench().nic(NIC, virtual_function=True).device(NIC, virtual_function=True).normal()
@@ -96,17 +96,17 @@ def test_lesson_14_what_cordons_for_a_rail_does_not_for_a_management_nic_or_a_vi
     assert [subject for _, subject, _ in rail.found] == [NIC]
 
 
-def test_lesson_14_a_renamed_device_is_the_same_device():
+def test_a_renamed_device_is_the_same_device():
     bench = Bench().normal().port(NIC, **DOWN).look(10).reboot().mend().nic(NIC, name="ibp59s0").look(400)
     assert (bench.verdict, len(bench.said("incident-closed"))) == ("healthy", 1)
 
 
-def test_lesson_14_an_unreadable_device_hides_no_other():
+def test_an_unreadable_device_hides_no_other():
     bench = Bench().normal().nic(NICS[0], ports=Unknown("EIO")).port(NIC, **DOWN).look(10)
     assert bench.found == [("port-down", NIC, "faulty")]
 
 
-def test_lesson_14_excluding_a_device_ends_its_incident_and_silences_its_log():
+def test_excluding_a_device_ends_its_incident_and_silences_its_log():
     bench = Bench().normal().port(NIC, **DOWN).look(10).unplug(NIC).set(excluded=(NIC,)).look(60)
     assert bench.log(FATAL).verdict == "healthy"
 

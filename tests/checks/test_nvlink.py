@@ -8,19 +8,19 @@ from tests.health.bench import NVSWITCH, Bench, links
 JOINED = {"state": FabricState.COMPLETED, "cluster_uuid": "c1", "clique": 7}
 
 
-def test_lesson_1_links_that_train_after_boot_are_no_fault():
+def test_links_that_train_after_boot_are_no_fault():
     bench = Bench().normal().reboot().gpus(nvlinks=links(0), fabric=Fabric(state=FabricState.IN_PROGRESS)).look(200)
     assert (bench.verdict, bench.found) == ("unknown", [])
     bench.mend().gpus(nvlink_errors=NvLinkErrors(recovery_failed=1, crc=9000)).look(600)
     assert (bench.verdict, bench.said("incident-opened")) == ("healthy", [])
 
 
-def test_lesson_1_links_still_down_after_the_grace_are_a_fault():
+def test_links_still_down_after_the_grace_are_a_fault():
     bench = Bench().normal().reboot().gpu(3, nvlinks=links(0)).look(320)
     assert bench.found == [("nvlink-down", GPUS[3], "faulty")]
 
 
-def test_lesson_2_counters_are_judged_by_their_growth():
+def test_counters_are_judged_by_their_growth():
     bench = Bench().gpu(1, nvlink_errors=NvLinkErrors(crc=5000)).look(120)
     assert bench.found == []
     assert bench.gpu(1, nvlink_errors=NvLinkErrors(crc=0)).look(120).found == []
@@ -37,7 +37,7 @@ def test_every_counter_of_hopper_and_blackwell_is_watched(counter):
 
 
 @pytest.mark.parametrize("name", ["NVIDIA A100-PCIE-40GB", "NVIDIA H100 NVL", "NVIDIA A40", "NVIDIA A800 40GB Active"])
-def test_lesson_3_a_card_without_a_bridge_is_healthy_until_it_has_had_one(name):
+def test_a_card_without_a_bridge_is_healthy_until_it_has_had_one(name):
     bench = Bench().gpus(name=name, nvlinks=links(0, 12)).look(600)
     assert bench.verdict == "healthy"
     assert bench.gpu(0, nvlinks=links(12, 12, GPUS[1])).gpu(1, nvlinks=links(12, 12, GPUS[0])).look(60).found == []
@@ -45,7 +45,7 @@ def test_lesson_3_a_card_without_a_bridge_is_healthy_until_it_has_had_one(name):
 
 
 @pytest.mark.parametrize("up", [0, 17])
-def test_lesson_4_fewer_links_than_the_siblings_are_a_fault_at_first_sight(up):
+def test_fewer_links_than_the_siblings_are_a_fault_at_first_sight(up):
     bench = Bench().gpu(6, nvlinks=links(up)).look(20)
     assert bench.found == [("nvlink-down", GPUS[6], "faulty")]
     assert bench.mend().look().found == []
@@ -57,7 +57,7 @@ def test_links_lost_by_every_gpu_are_one_incident_of_the_fabric():
     assert Bench().add_switch().gpus(nvlinks=links(0)).look(20).found == bench.found
 
 
-def test_lesson_7_mig_is_no_link_fault():
+def test_mig_is_no_link_fault():
     assert Bench().add_switch().normal().gpu(0, mig=True, nvlinks=UNSUPPORTED).look(600).verdict == "healthy"
 
 

@@ -18,12 +18,12 @@ def behind_switch(bench, address, port="0000:12:00.0", uplink=None, own=None, ac
     return bench.device(address, path=(*above, *below))
 
 
-def test_lesson_12_one_narrow_gpu_among_wide_siblings_is_degraded_and_eight_narrow_ones_are_not():
+def test_one_narrow_gpu_among_wide_siblings_is_degraded_and_eight_narrow_ones_are_not():
     assert Bench().gpu(4, pcie=link(width=8)).look(20).found == [("pcie-narrow", GPUS[4], "degraded")]
     assert Bench().gpus(pcie=link(width=8)).look(600).found == []
 
 
-def test_lesson_12_an_idle_downshift_is_no_fault_and_a_working_one_is():
+def test_an_idle_downshift_is_no_fault_and_a_working_one_is():
     bench = behind_switch(Bench(), GPUS[4]).normal().gpu(4, pcie=link(2.5), pstate=8)
     assert behind_switch(bench, GPUS[4], own=link(2.5)).look(600).found == []
     assert bench.gpu(4, pstate=0).look(30).found == [("pcie-slow", GPUS[4], "degraded")]

@@ -14,19 +14,19 @@ def unit(name, running=False, enabled=True):
 
 
 @pytest.mark.parametrize("name", [MANAGER, ServiceName.IMEX])
-def test_lesson_15_fabric_services_are_not_needed_without_a_fabric(name):
+def test_fabric_services_are_not_needed_without_a_fabric(name):
     assert Bench().set(services=unit(name, running=True)).normal().set(services=unit(name)).look(600).found == []
 
 
 @pytest.mark.parametrize("services", [unit(MANAGER), (Service(name=MANAGER),)])
-def test_lesson_15_fabric_manager_is_needed_with_an_nvswitch(services):
+def test_fabric_manager_is_needed_with_an_nvswitch(services):
     bench = Bench().add_switch().set(services=services).look(30)
     assert bench.found == [("fabric-manager-down", MANAGER, "faulty")]
     assert bench.set(services=(Service(name=MANAGER, running=True, containerized=True),)).look().found == []
 
 
 @pytest.mark.parametrize("state", [DriverState.NO_LIBRARY, DriverState.NOT_LOADED, DriverState.MISMATCH])
-def test_lesson_16_fabric_manager_is_not_missed_before_there_is_a_working_driver(state):
+def test_fabric_manager_is_not_missed_before_there_is_a_working_driver(state):
     bench = Bench().add_switch().set(nvidia=Nvidia(state=state), services=unit(MANAGER)).look(600)
     assert bench.verdict != "faulty"
 

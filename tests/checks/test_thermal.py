@@ -1,7 +1,7 @@
 import pytest
 
+from smid.captures.smi.xml import parse_smi_xml
 from smid.demo.host import GPUS
-from smid.host.smi_xml import parse_smi_xml
 from smid.model.heat import memory_margin
 from tests.health.bench import Bench
 from tests.lab import nvml_rig

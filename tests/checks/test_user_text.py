@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from smid.health import matcher, site
+from smid.captures.logs.reader import SavedLog
+from smid.extensions import scripts
+from smid.health import matcher
 from smid.health.check import Context
 from smid.health.matcher import Matcher
 from smid.health.user_text import masked
-from smid.host.kmsg import KernelLog
-from smid.host.logfile import SavedLog
+from smid.host.kernel_log.reader import KernelLog
 from smid.model.findings import Finding
 from tests.health.bench import catalog
 
@@ -180,8 +181,8 @@ def test_no_text_of_a_users_changes_what_a_message_means(tmp_path):
         ((matcher, "drivers_words"), "{file}: {name}: potentially", "xid-79"),
         ((matcher, "drivers_words"), "API mismatch", "nvrm-fell-off-bus"),
         ((matcher, "drivers_words"), "forcibly killing", "memory-page-poisoned"),
-        ((site, "masked"), "Killed process", "site-4"),
-        ((site, "masked"), "segfault at 0 ip 000055d0", "site-0"),
+        ((scripts, "masked"), "Killed process", "site-4"),
+        ((scripts, "masked"), "segfault at 0 ip 000055d0", "site-0"),
     ],
 )
 def test_forgeries_are_found_without_the_guard(monkeypatch, tmp_path, guard, words, reason):

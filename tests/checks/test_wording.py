@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from smid.health.scan import scan_log
+from smid.captures.scan import scan_log
 from tests.health.bench import Bench, catalog
 
 DBE = "An uncorrectable double bit error (DBE) has been detected on GPU"

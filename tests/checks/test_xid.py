@@ -70,7 +70,7 @@ def test_only_link_errors_are_symptoms_of_a_dead_peer():
 
 @pytest.mark.parametrize("code", [13, 31, 43, 45, 69, 94])
 @pytest.mark.parametrize("name", NAMES)
-def test_lesson_8_application_xids_are_events(code, name):
+def test_application_xids_are_events(code, name):
     assert outcome(code, f"pid=7, name={name}, Ch 00000001 caused by previous Xid 31")[0] == "info"
 
 
@@ -79,7 +79,7 @@ def test_xid_45_tells_of_a_grave_cause_that_the_log_may_have_lost(cause, severit
     assert outcome(45, f"pid=7, name=train, Ch 00000001 caused by previous Xid {cause}")[0] == severity
 
 
-def test_lesson_9_an_unknown_code_is_shown_and_can_be_named():
+def test_an_unknown_code_is_shown_and_can_be_named():
     assert outcome(999) == ("info", "none")
     assert CHECK.reason_named("xid-999") == xid(999)[0].reason
     assert CHECK.reason_named("xid-79").clears is Clears.BOOT
@@ -87,7 +87,7 @@ def test_lesson_9_an_unknown_code_is_shown_and_can_be_named():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_lesson_10_the_lines_own_word_decides_whatever_the_process_is_called(name):
+def test_the_lines_own_word_decides_whatever_the_process_is_called(name):
     process = f"pid=7, name={name}, "
     assert outcome(145, process + link5("Nonfatal", 0xFFFF, 1)) == ("info", "none")
     assert outcome(149, process + link5("Fatal", 0xFFFF, 1)) == ("faulty", "reset-gpu")
@@ -95,7 +95,7 @@ def test_lesson_10_the_lines_own_word_decides_whatever_the_process_is_called(nam
 
 
 @pytest.mark.parametrize("code", [74, *range(144, 151), 154])
-def test_lesson_10_a_bare_number_from_nvml_is_an_event(code):
+def test_a_bare_number_from_nvml_is_an_event(code):
     assert outcome(code) == outcome(code, "pid=7, name=Fatal") == ("info", "none")
 
 

@@ -272,7 +272,7 @@ def test_the_shell_completes_commands_and_options():
 
 
 def test_status_imports_no_heavy_library():
-    code = "import sys, smid.cli.main, smid.cli.status, smid.cli.render; print(*sys.modules)"
+    code = "import sys, smid.cli.main, smid.cli.status, smid.cli.views.render; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert {"kubernetes", "elasticsearch", "numpy", "pynvml", "sqlite3", "smid.daemon"}.isdisjoint(loaded)
 

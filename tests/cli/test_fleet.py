@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from smid.cluster.kube_leases import micro_time
+from smid.cluster.kubernetes.leases import micro_time
 from tests.lab.kubernetes import control_plane
 from tests.lab.smid import PROGRAM
 from tests.lab.terminal import terminal

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from smid.cluster.kube_api import Api, pages
-from smid.cluster.kube_marks import DEVICE_CORDON, OWN_DEVICE_CORDON
+from smid.cluster.kubernetes.api import Api, pages
+from smid.cluster.kubernetes.marks import DEVICE_CORDON, OWN_DEVICE_CORDON
 from tests.lab.kubernetes import control_plane
 from tests.lab.wait import free_port, until
 

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from smid.cli.report_plots import plots
+from smid.cli.views.report.plots import plots
 from smid.model.incident import Sample
 from tests.lab.install import need_debian
 from tests.lab.smid import Smid

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from smid.health.catalog import Catalog
-from smid.host.settings_file import load_settings
+from smid.extensions.loading import load_catalog
 from smid.model.errors import SmidError
 from smid.model.settings import Limit, Settings, Table
+from smid.support.settings_file import load_settings
 
 CLEAN = 'mode = "cordon"\n\n[budget]\ncordoned = "5%"\n\n[reasons.xid-43]\ncount = 3\nwindow = "10m"\n'
 
@@ -18,7 +18,7 @@ def load(tmp_path):
     def load(content):
         path = tmp_path / "smid.toml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Catalog(load_settings(path)).settings
+        return load_catalog(load_settings(path)).settings
 
     return load
 
@@ -108,7 +108,7 @@ def keys_of(table):
 
 def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    tables = [Settings, *(check.settings for check in Catalog(Settings()).known)]
+    tables = [Settings, *(check.settings for check in load_catalog(Settings()).known)]
     assert [key for table in tables for key in keys_of(table) if not re.search(rf"[`\[.]{key}[`\].]", manual)] == []
 
 

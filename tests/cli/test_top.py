@@ -1,7 +1,7 @@
 import pytest
 from rich.console import Console
 
-from smid.cli.top_view import frame
+from smid.cli.views.top import frame
 from smid.model.findings import Verdict
 from smid.model.incident import Sample
 from smid.model.settings import Mode

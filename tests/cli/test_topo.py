@@ -2,7 +2,7 @@
 
 import pytest
 
-from smid.host.capture import dump_capture
+from smid.captures.snapshots import dump_capture
 from smid.model.capture import Capture
 from smid.model.snapshot import Npu, Snapshot
 from tests.lab.smid import smid as smid

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from smid.cluster.base import ClusterError, OverBudget
-from smid.cluster.slurm import SlurmCluster
-from smid.cluster.slurm_control import in_hostlist
+from smid.cluster.slurm.cluster import SlurmCluster
+from smid.cluster.slurm.scontrol import in_hostlist
 from smid.demo.host import SimulatedHost
 from smid.model.findings import Action
 from smid.model.repair import Target
@@ -97,7 +97,7 @@ def test_an_administrators_drain_is_seen_before_a_remedy_that_needs_no_cordon(sl
     assert first.preflight and drained.get(timeout=60)
 
 
-def test_lesson_40_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
+def test_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
     update(slurm, "State=DRAIN", "Reason=new fans")
     cluster = join("gpu1", cordoned="1")
     for call in (lambda: cluster.cordon("Xid 79"), cluster.take_repair_slot, cluster.hand_over, cluster.release):
@@ -107,7 +107,7 @@ def test_lesson_40_an_administrators_earlier_reason_survives_and_takes_no_slot(s
     join("gpu2", cordoned="1").cordon("Xid 79")
 
 
-def test_lesson_40_an_administrators_later_reason_survives(slurm, join):
+def test_an_administrators_later_reason_survives(slurm, join):
     cluster = join("gpu1")
     cluster.cordon("Xid 79")
     update(slurm, "State=DRAIN", "Reason=keep for the vendor")
@@ -116,7 +116,7 @@ def test_lesson_40_an_administrators_later_reason_survives(slurm, join):
     assert not cluster.views[-1].leftovers
 
 
-def test_lesson_41_a_resume_is_seen_and_not_fought(slurm, join):
+def test_a_resume_is_seen_and_not_fought(slurm, join):
     cluster = join("gpu1", interval=0.1)
     cluster.cordon("Xid 79")
     update(slurm, "State=RESUME")
@@ -205,7 +205,7 @@ def test_outside_text_is_only_a_reason_and_the_sites_comment_is_kept(slurm, join
     assert comment[0] in slurm.run("scontrol", "show", "node", "gpu1").splitlines()
 
 
-def test_lesson_42_racing_nodes_never_pass_the_budget_for_cordons(slurm, join):
+def test_racing_nodes_never_pass_the_budget_for_cordons(slurm, join):
     clusters = [join(name, cordoned="50%") for name in slurm.nodes]
     won = winners(clusters, lambda cluster: cluster.cordon("Xid 79"))
     assert len(won) <= 2

@@ -11,7 +11,7 @@ import uuid
 import certifi
 import pytest
 
-from tests.cluster.kube_agent import Tap
+from tests.cluster.kubernetes.agent import Tap
 from tests.lab.proxy import Proxy
 from tests.lab.wait import free_port, stays, until
 
@@ -101,7 +101,7 @@ def test_observe_mode_labels_and_records_what_it_would_do(smid, kube):
     assert not cordoned(kube, node)
 
 
-def test_lesson_40_an_administrators_cordon_outlasts_a_fault(smid, kube):
+def test_an_administrators_cordon_outlasts_a_fault(smid, kube):
     node = smid.join(kube)
     kube.kubectl("cordon", node)
     smid.start()

@@ -25,7 +25,7 @@ def check_status(status, name):
     return next(check for check in status["checks"] if check["name"] == name)
 
 
-def test_lesson_19_a_cleared_xid_is_not_read_again_after_a_restart(smid):
+def test_a_cleared_xid_is_not_read_again_after_a_restart(smid):
     smid.start()
     smid.xid(0, 79, FELL_OFF)
     smid.do("clear", smid.until("faulty")["incidents"][0]["id"])
@@ -35,13 +35,13 @@ def test_lesson_19_a_cleared_xid_is_not_read_again_after_a_restart(smid):
     assert len(smid.events("incident-opened")) == 1
 
 
-def test_lesson_21_an_xid_from_before_the_start_counts(smid):
+def test_an_xid_from_before_the_start_counts(smid):
     smid.xid(5, 79, FELL_OFF)
     assert smid.start("faulty")["incidents"][0]["pci"] == smid.gpus[5]
     assert [event["smid"]["verdict"] for event in until(lambda: smid.events("verdict"))] == ["faulty"]
 
 
-def test_lesson_22_lost_records_are_counted_and_the_next_xid_is_caught(smid):
+def test_lost_records_are_counted_and_the_next_xid_is_caught(smid):
     smid.tree.kmsg("an ordinary line")
     smid.start()
     with (smid.folder / "host/dev/kmsg").open("a") as log:
@@ -50,7 +50,7 @@ def test_lesson_22_lost_records_are_counted_and_the_next_xid_is_caught(smid):
     assert smid.events("log-gap")[0]["smid"]["count"] >= 56000
 
 
-def test_lesson_22_a_log_that_cannot_be_read_shows_in_health(smid):
+def test_a_log_that_cannot_be_read_shows_in_health(smid):
     smid.start()
     log = smid.folder / "host/dev/kmsg"
     log.with_name("mask").symlink_to("/dev/null")
@@ -65,7 +65,7 @@ def test_a_mistyped_root_is_not_a_healthy_host_without_a_log(smid):
         assert "host.root is no folder" in check_status(status, "xid")["detail"]
 
 
-def test_lesson_23_a_fault_outlives_kill_9(smid):
+def test_a_fault_outlives_kill_9(smid):
     smid.start()
     smid.xid(0, 48, "An uncorrectable double bit error")
     before = smid.until("faulty")["incidents"]
@@ -75,7 +75,7 @@ def test_lesson_23_a_fault_outlives_kill_9(smid):
     assert smid.start("faulty")["incidents"] == before
 
 
-def test_lesson_24_an_xid_from_nvml_alone_counts_and_with_its_log_line_counts_once(smid):
+def test_an_xid_from_nvml_alone_counts_and_with_its_log_line_counts_once(smid):
     smid.start()
     smid.nvml.xid(4, 62)
     [incident] = smid.until("faulty")["incidents"]
@@ -94,7 +94,7 @@ def test_the_log_may_be_a_pipe(smid):
     assert smid.until("faulty")["incidents"][0]["pci"] == smid.gpus[1]
 
 
-def test_lesson_16_a_missing_library_is_unknown_and_clears_without_a_restart(smid):
+def test_a_missing_library_is_unknown_and_clears_without_a_restart(smid):
     smid.configure(mode="cordon")
     smid.nvml.uninstall()
     status = smid.start("unknown")
@@ -103,7 +103,7 @@ def test_lesson_16_a_missing_library_is_unknown_and_clears_without_a_restart(smi
     smid.until("healthy", 90)
 
 
-def test_lesson_25_a_hung_driver_becomes_a_fault_while_the_other_probes_go_on(smid):
+def test_a_hung_driver_becomes_a_fault_while_the_other_probes_go_on(smid):
     smid.configure(host={"deadline": 1}, reasons={"driver-unresponsive": {"after": 3}})
     smid.start()
     workers = smid.nvml.holders()
@@ -114,7 +114,7 @@ def test_lesson_25_a_hung_driver_becomes_a_fault_while_the_other_probes_go_on(sm
     assert smid.nvml.holders() == workers
 
 
-def test_lesson_27_a_crash_inside_nvml_is_unknown_and_the_daemon_lives(smid):
+def test_a_crash_inside_nvml_is_unknown_and_the_daemon_lives(smid):
     smid.start()
     smid.nvml.crash("nvmlDeviceGetPowerUsage")
     assert smid.until("unknown")["incidents"] == []
@@ -122,7 +122,7 @@ def test_lesson_27_a_crash_inside_nvml_is_unknown_and_the_daemon_lives(smid):
     smid.until("healthy", 90)
 
 
-def test_lesson_35_a_library_of_another_version_is_degraded_and_cordons_nothing(smid):
+def test_a_library_of_another_version_is_degraded_and_cordons_nothing(smid):
     smid.configure(mode="cordon")
     smid.start()
     smid.tree.write("sys/module/nvidia/version", "570.86.15")
@@ -134,7 +134,7 @@ def test_lesson_35_a_library_of_another_version_is_degraded_and_cordons_nothing(
     stays(lambda: not smid.status()["repair"]["out_of_service"], 1)
 
 
-def test_lesson_29_maintenance_closes_nvml_suspends_checks_and_expires_with_an_alert(smid):
+def test_maintenance_closes_nvml_suspends_checks_and_expires_with_an_alert(smid):
     smid.start()
     smid.do("maintenance", "on", "--for", "10m", "--reason", "driver upgrade")
     assert not smid.nvml.holders()

@@ -8,7 +8,8 @@ from smid.daemon.decider import Decider
 from smid.daemon.inputs import LogRead, LogState, SnapshotRead, StepFinished
 from smid.daemon.recorder import Recorder
 from smid.demo.host import GPUS, SimulatedHost, healthy_gpu
-from smid.health.catalog import Catalog
+from smid.extensions.loading import load_catalog
+from smid.extensions.remediations import load_remediations
 from smid.model.clock import Now
 from smid.model.gpu import Ecc, Remap
 from smid.model.log import LogRecord
@@ -16,7 +17,6 @@ from smid.model.node import NodeView
 from smid.model.repair import Outcome
 from smid.model.settings import Mode, Seconds, Settings, StoreSettings
 from smid.model.snapshot import Use
-from smid.repair.registry import load_remediations
 from smid.store.database import Store
 from smid.store.reader import Records
 
@@ -28,7 +28,7 @@ def test_objects_and_disk_stay_flat(tmp_path, caplog):
     settings = Settings(mode=Mode.CORDON, store=StoreSettings(max_age=Seconds(5 * DAY)))
     store, host = Store(tmp_path), SimulatedHost()
     recorder = Recorder(store)
-    decider = Decider(Catalog(settings), load_remediations(settings), store.state, Now("boot", 0, 0))
+    decider = Decider(load_catalog(settings), load_remediations(settings), store.state, Now("boot", 0, 0))
 
     def feed(input, clock):
         now = Now("boot", clock, 1.7e9 + clock)

@@ -5,7 +5,7 @@ import uuid
 
 import msgspec
 
-from smid.health.usage import Usages
+from smid.inventory.usage import Usages
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.reading import Unknown
 from smid.model.snapshot import Snapshot, Use

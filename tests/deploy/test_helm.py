@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from smid import __version__
-from smid.host.settings_file import load_settings
+from smid.support.settings_file import load_settings
 from tests.lab import rest
 from tests.lab.install import need_conda
 from tests.lab.kubernetes import STRATEGIC, control_plane

@@ -54,7 +54,7 @@ def test_the_driver_is_reloaded_and_its_clients_come_back(daemon):
     daemon.until("healthy")
 
 
-def test_lesson_31_a_holder_is_named_and_nothing_is_unloaded(daemon):
+def test_a_holder_is_named_and_nothing_is_unloaded(daemon):
     guest = daemon.guest
     guest.run(f"systemd-run --unit squatter --service-type exec {NOBODY} sh -c 'exec sleep infinity < /dev/nvidia-uvm'")
     holder, persistenced = daemon.unit("MainPID", "squatter"), daemon.unit("MainPID", "nvidia-persistenced")

@@ -19,7 +19,7 @@ def test_an_xid_counts_from_the_kernel_and_from_root_but_not_when_quoted(daemon)
     assert story(daemon.events()) == []
 
 
-def test_lesson_22_an_overrun_is_counted_and_the_next_xid_is_caught(daemon):
+def test_an_overrun_is_counted_and_the_next_xid_is_caught(daemon):
     pid = daemon.unit("MainPID")
     flood = f"for n in $(seq 1000); do printf 'flood %0800d' $n > {NVIDIA}/printk; done"
     daemon.guest.run(f"kill -STOP {pid}; {flood}; kill -CONT {pid}", timeout=PATIENCE)
@@ -61,7 +61,7 @@ def test_a_reload_takes_good_settings_and_survives_bad_ones(daemon):
     assert (daemon.status()["mode"], daemon.unit("MainPID")) == ("cordon", pid)
 
 
-def test_lesson_28_nvml_is_shut_down_when_the_service_stops(daemon):
+def test_nvml_is_shut_down_when_the_service_stops(daemon):
     daemon.guest.run("systemctl stop smid", timeout=PATIENCE)
     assert (daemon.unit("Result"), daemon.unit("ActiveState")) == ("success", "inactive")
     assert [call for _, call in daemon.nvml_calls()] == ["opened", "closed"]
@@ -69,7 +69,7 @@ def test_lesson_28_nvml_is_shut_down_when_the_service_stops(daemon):
     daemon.guest.run("test ! -e /run/smid")
 
 
-def test_lesson_28_nvml_is_shut_down_even_when_the_daemon_is_killed(daemon):
+def test_nvml_is_shut_down_even_when_the_daemon_is_killed(daemon):
     pid, [(worker, _)] = daemon.unit("MainPID"), daemon.nvml_calls()
     # Stopped, the worker cannot end before systemd's signal comes.
     daemon.guest.run(f"kill -STOP {worker}; kill -KILL {pid}")

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from smid.demo.host import GPUS, SimulatedHost
-from smid.health.catalog import Catalog
+from smid.extensions.loading import load_catalog
 from smid.health.engine import Health
 from smid.health.verdicts import status_of
 from smid.model.clock import Now
@@ -22,7 +22,7 @@ NVSWITCH = "0000:05:00.0"
 
 @cache
 def _catalog(settings):
-    return Catalog(msgspec.json.decode(settings, type=Settings, dec_hook=decode_setting))
+    return load_catalog(msgspec.json.decode(settings, type=Settings, dec_hook=decode_setting))
 
 
 def catalog(**settings):

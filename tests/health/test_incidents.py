@@ -13,7 +13,7 @@ LINK_FAILED = "NVLink: fatal error detected on link 1(0x10, 0x0, 0x0, 0x0, 0x0, 
 TO_REBOOT = "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)"
 
 
-def test_lesson_8_a_storm_of_application_xids_is_a_few_events():
+def test_a_storm_of_application_xids_is_a_few_events():
     bench = Bench().normal()
     for code in (13, 31, 43, 45, 69) * 200:
         bench.xid(0, code)
@@ -22,13 +22,13 @@ def test_lesson_8_a_storm_of_application_xids_is_a_few_events():
     assert sum(event.fields["count"] for event in bench.events) == 1000
 
 
-def test_lesson_10_the_kernels_word_decides_after_nvmls_bare_number():
+def test_the_kernels_word_decides_after_nvmls_bare_number():
     bench = Bench().normal().nvml_xid(0, 145).xid(0, 145, "RLW_CTRL Nonfatal XC0 i0 Link 0").nvml_xid(1, 149)
     assert bench.found == []
     assert bench.xid(1, 149, "NETIR_LINK_EVT Fatal XC0 i0 Link 01").found == [("xid-149", GPUS[1], "faulty")]
 
 
-def test_lesson_23_a_restart_forgets_no_fault():
+def test_a_restart_forgets_no_fault():
     bench = Bench().normal().xid(2, 48)
     (before,) = bench.status.incidents
     assert bench.restart().look(600).status.incidents == [before]
@@ -44,7 +44,7 @@ SIGNS = {
 }
 
 
-def test_lesson_24_each_sign_alone_is_a_fault_and_all_together_are_one():
+def test_each_sign_alone_is_a_fault_and_all_together_are_one():
     together = Bench().normal()
     for name, sign in SIGNS.items():
         assert [found[1:] for found in sign(Bench().normal()).found] == [(GPUS[3], "faulty")], name

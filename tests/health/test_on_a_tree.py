@@ -40,13 +40,13 @@ def test_faults_of_every_reader_reach_their_checks_and_a_scrubbed_snapshot(smid)
 
 
 @pytest.mark.parametrize("code", [Code.NOT_SUPPORTED, Code.INVALID_ARGUMENT])
-def test_lesson_5_the_end_of_the_links_is_no_fault_and_hides_none(smid, code):
+def test_the_end_of_the_links_is_no_fault_and_hides_none(smid, code):
     smid.nvml.set_all(nvlinks=12, past_last_link=code)
     smid.nvml.set(6, links_down=[11])
     assert found(smid.json("check")) == {("nvlink-down", smid.gpus[6])}
 
 
-def test_lesson_37_a_missing_symbol_disables_one_check(smid):
+def test_a_missing_symbol_disables_one_check(smid):
     FakeNvml(smid.nvml.folder, without=["nvmlDeviceGetNvLinkState", "nvmlDeviceGetRemappedRows"]).set(
         4, clock_events=0x80
     )
@@ -54,7 +54,7 @@ def test_lesson_37_a_missing_symbol_disables_one_check(smid):
     assert (status["verdict"], found(status)) == ("degraded", {("power-brake", smid.gpus[4])})
 
 
-def test_lesson_17_an_excluded_nic_and_refused_register_reads_are_no_fault(smid):
+def test_an_excluded_nic_and_refused_register_reads_are_no_fault(smid):
     smid.tree.add_nic("mlx5_0", NIC)
     smid.tree.set_counter("mlx5_0", "symbol_error", "N/A (no PMA)")
     smid.tree.kmsg(f"mlx5_core {NIC}: mlx5_cmd_out_err:838:(pid 7): ACCESS_REG(0x805) op_mod(0x1) failed")

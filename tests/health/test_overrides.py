@@ -8,14 +8,14 @@ from tests.health.bench import Bench, catalog
 THRICE = {"xid-43": {"severity": "faulty", "action": "reset-gpu", "count": 3, "window": "10m"}}
 
 
-def test_lesson_9_three_in_ten_minutes_on_one_gpu_are_a_fault():
+def test_three_in_ten_minutes_on_one_gpu_are_a_fault():
     bench = Bench(reasons=THRICE).normal().xid(0, 43).xid(1, 43).look(200).xid(0, 43).look(200)
     assert bench.found == []
     assert bench.xid(0, 43).look(3600).found == [("xid-43", GPUS[0], "faulty")]
     assert bench.reboot().look().found == []
 
 
-def test_lesson_9_the_kernels_own_times_decide_the_window():
+def test_the_kernels_own_times_decide_the_window():
     bench = Bench(reasons=THRICE).normal()
     for seconds in range(0, 40_000, 400):
         bench.xid(0, 43, seconds=seconds)
@@ -39,7 +39,7 @@ def test_new_advice_does_not_hide_a_fault_that_nvml_told_first():
     assert (incident.severity, incident.advice) == ("faulty", "Call the rack team.")
 
 
-def test_lesson_9_an_unknown_code_is_shown_and_can_be_made_a_fault():
+def test_an_unknown_code_is_shown_and_can_be_made_a_fault():
     bench = Bench().normal().xid(0, 999)
     assert (bench.verdict, bench.events[0].fields["code"]) == ("healthy", 999)
     assert Bench(reasons={"xid-999": {"severity": "faulty"}}).normal().xid(0, 999).verdict == "faulty"
@@ -48,7 +48,7 @@ def test_lesson_9_an_unknown_code_is_shown_and_can_be_made_a_fault():
 @pytest.mark.parametrize(
     "settings", [{"reasons": {"xid-79": {"severity": "info"}}}, {"checks": {"xid": {"enabled": False}}}]
 )
-def test_lesson_9_ignoring_a_code_ends_its_open_incident(settings):
+def test_ignoring_a_code_ends_its_open_incident(settings):
     bench = Bench().normal().xid(0, 79)
     bench.catalog = catalog(**settings)
     assert bench.restart().look().xid(1, 79).verdict == "healthy"

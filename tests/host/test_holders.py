@@ -1,6 +1,6 @@
 import pytest
 
-from smid.host.holders import GPU_FILES, NVIDIA_FILES, gpu_users, holders, virtual_machines
+from smid.host.processes.holders import GPU_FILES, NVIDIA_FILES, gpu_users, holders, virtual_machines
 from smid.host.root import Root
 
 
@@ -20,7 +20,7 @@ def pids(found):
     return [holder.pid for holder in found]
 
 
-def test_lesson_36_holders_are_those_whose_descriptors_or_mappings_show_the_device(root):
+def test_holders_are_those_whose_descriptors_or_mappings_show_the_device(root):
     process(root, 1, opened="/dev/nvidia1")
     process(root, 2, opened="/dev/nvidia10")
     process(root, 3, maps="7f00-7f01 rw-s 00000000 00:05 9   /dev/nvidia1 (deleted)\n7f01-7f02 r--p 0 0:0 0\n")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from smid.host.holders import owner_of
-from smid.host.uses import UseReader
+from smid.host.processes.holders import owner_of
+from smid.host.processes.uses import UseReader
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.snapshot import Snapshot
 from tests.lab.tree import Tree

@@ -106,7 +106,7 @@ def test_a_value_is_read_on_its_own_gpu_alone(rig, values, field, expected):
 
 
 @pytest.mark.parametrize("code", [Code.NOT_SUPPORTED, Code.INVALID_ARGUMENT])
-def test_lesson_5_an_error_past_the_last_link_ends_the_walk(start, code):
+def test_an_error_past_the_last_link_ends_the_walk(start, code):
     rig = start(without=["nvmlDeviceGetFieldValues"])
     rig.fake.set_all(nvlinks=12, past_last_link=code, links_down=[4])
     assert [link.up for link in rig.read().gpus[0].nvlinks] == [index != 4 for index in range(12)]
@@ -122,7 +122,7 @@ def test_a_sleeping_link_is_up_and_a_down_link_keeps_its_counts(rig):
 
 
 @pytest.mark.parametrize("code", [Code.NOT_SUPPORTED, Code.DEPRECATED, Code.ARGUMENT_VERSION_MISMATCH])
-def test_lesson_6_each_call_in_turn_may_be_unsupported(rig, code):
+def test_each_call_in_turn_may_be_unsupported(rig, code):
     for call in OPTIONAL:
         rig.fake.mend()
         rig.fake.fail(call, code)
@@ -139,7 +139,7 @@ def test_a_failed_call_is_unknown_on_that_gpu_and_never_a_zero(rig):
     assert {gpu.index: gpu.errors for gpu in gpus if gpu.errors} == {5: (GpuError.RESET_REQUIRED,)}
 
 
-def test_lesson_7_mig_and_refused_handles_are_no_fault(rig):
+def test_mig_and_refused_handles_are_no_fault(rig):
     rig.fake.set(0, mig=1, uuid="MIG-4f1c0d2e")
     rig.fake.fail("nvmlDeviceGetHandleByIndex", Code.NO_PERMISSION, gpu=1)
     nvidia = rig.read()
@@ -159,7 +159,7 @@ def test_lesson_7_mig_and_refused_handles_are_no_fault(rig):
         ("nvmlDeviceGetPowerUsage", Code.GPU_IS_LOST, True),
     ],
 )
-def test_lesson_32_a_lost_gpu_leaves_the_others_and_is_named_only_when_certain(rig, call, code, named):
+def test_a_lost_gpu_leaves_the_others_and_is_named_only_when_certain(rig, call, code, named):
     rig.read()
     rig.fake.fail(call, code, gpu=1)
     nvidia = rig.read()
@@ -167,7 +167,7 @@ def test_lesson_32_a_lost_gpu_leaves_the_others_and_is_named_only_when_certain(r
     assert [(gpu.lost, gpu.pci) for gpu in nvidia.unread] == [(True, rig.fake.addresses[1] if named else None)]
 
 
-def test_lessons_32_and_33_identity_follows_neither_index_nor_minor(rig):
+def test_identity_follows_neither_index_nor_minor(rig):
     rig.fake.set(2, minor=6)
     before = {gpu.pci: (gpu.uuid, gpu.serial, gpu.minor) for gpu in rig.read().gpus}
     rig.fake.hide(1)
@@ -185,14 +185,14 @@ def test_a_recovered_gpu_is_seen_by_a_new_worker(rig):
     assert rig.fake.calls() == ["opened", "closed", "opened"]
 
 
-def test_lesson_37_a_library_with_only_the_essential_calls_is_enough(start):
+def test_a_library_with_only_the_essential_calls_is_enough(start):
     nvidia = start(without=OPTIONAL).read()
     assert len(nvidia.gpus) == 8
     assert not unknowns(nvidia.gpus[0])
     assert nvidia.gpus[0].ecc == UNSUPPORTED
 
 
-def test_lesson_37_an_old_driver_is_read_through_its_older_calls(start):
+def test_an_old_driver_is_read_through_its_older_calls(start):
     new = ["MemoryInfo_v2", "TemperatureV", "CurrentClocksEventReasons", "GpuFabricInfoV", "FieldValues"]
     rig = start(without=[f"nvmlDeviceGet{name}" for name in new])
     rig.fake.set_all(clock_events=0x40, nvlink_crc=9, clique=3, tlimit=None)

@@ -53,7 +53,7 @@ def is_ok(rig):
         (4242, DriverState.FAILED),
     ],
 )
-def test_lesson_16_a_refusal_is_named_and_clears_by_itself(rig, code, state):
+def test_a_refusal_is_named_and_clears_by_itself(rig, code, state):
     rig.fake.fail("nvmlInit", code)
     nvidia = rig.read()
     assert (nvidia.state, bool(nvidia.detail)) == (state, True)
@@ -108,7 +108,7 @@ def test_a_container_given_some_gpus_is_confined(rig, monkeypatch, visible, conf
     assert rig.read().confined is confined
 
 
-def test_lesson_35_an_upgrade_under_a_running_worker_gives_both_versions(rig):
+def test_an_upgrade_under_a_running_worker_gives_both_versions(rig):
     rig.put("proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {DRIVER}  Sun Jul 27\n")
     assert is_ok(rig)
     rig.fake.fail("nvmlInit", Code.LIB_RM_VERSION_MISMATCH)
@@ -152,7 +152,7 @@ def test_an_answer_that_just_missed_its_snapshot_serves_the_next(rig, monkeypatc
         host.close_nvml()
 
 
-def test_lesson_25_a_hung_worker_is_ended_and_the_state_stays_timeout(start):
+def test_a_hung_worker_is_ended_and_the_state_stays_timeout(start):
     rig = start(patience=3)
     until(lambda: is_ok(rig))
     hung = rig.reader.pid
@@ -165,7 +165,7 @@ def test_lesson_25_a_hung_worker_is_ended_and_the_state_stays_timeout(start):
     until(lambda: is_ok(rig))
 
 
-def test_lesson_25_a_worker_that_cannot_be_reaped_gets_no_successor(rig):
+def test_a_worker_that_cannot_be_reaped_gets_no_successor(rig):
     rig.read()
     stuck = rig.reader.pid
     with python(TRACER, stuck) as tracer:
@@ -178,7 +178,7 @@ def test_lesson_25_a_worker_that_cannot_be_reaped_gets_no_successor(rig):
     assert rig.fake.calls().count("opened") == 2
 
 
-def test_lesson_27_a_segfault_is_reported_and_backed_off_from(rig):
+def test_a_segfault_is_reported_and_backed_off_from(rig):
     rig.fake.crash("nvmlDeviceGetMemoryInfo_v2")
     assert "Segmentation fault" in rig.read().detail
     assert {rig.read().state for _ in range(50)} == {DriverState.CRASHED}
@@ -187,7 +187,7 @@ def test_lesson_27_a_segfault_is_reported_and_backed_off_from(rig):
     until(lambda: is_ok(rig))
 
 
-def test_lesson_28_closing_shuts_down_cleanly_and_a_later_read_starts_anew(start, tmp_path):
+def test_closing_shuts_down_cleanly_and_a_later_read_starts_anew(start, tmp_path):
     (tmp_path / "nvidiactl").touch()
     rig = start(hold=tmp_path / "nvidiactl")
     rig.read()
@@ -197,7 +197,7 @@ def test_lesson_28_closing_shuts_down_cleanly_and_a_later_read_starts_anew(start
     assert is_ok(rig)
 
 
-def test_lesson_28_memory_and_descriptors_stay_flat(rig):
+def test_memory_and_descriptors_stay_flat(rig):
     def soak():
         for _ in range(150):
             rig.read()

@@ -83,7 +83,7 @@ def test_a_suspended_device_is_counted_and_its_link_left_alone(tree):
     assert read(tree)[0].path[-1] == Hop(address=GPU, aer=Aer())
 
 
-def test_lesson_14_one_bad_device_hides_no_other(tree):
+def test_one_bad_device_hides_no_other(tree):
     tree.gpus([GPU, OTHER])
     plain(tree, "0000:01:00.0", vendor="junk")
     tree.write(f"{PCI}/{GPU}/numa_node", "junk")

@@ -66,7 +66,7 @@ def test_virtual_functions_and_disabled_ports_are_not_asked_for_counters(tree):
     assert [bool(nic.ports[0].counters) for nic in read(tree).values()] == [False, True, False]
 
 
-def test_lesson_14_one_unreadable_device_hides_no_other(tree):
+def test_one_unreadable_device_hides_no_other(tree):
     state = tree.path / "sys/class/infiniband/mlx5_0/ports/1/state"
     state.unlink()
     state.mkdir()
@@ -75,7 +75,7 @@ def test_lesson_14_one_unreadable_device_hides_no_other(tree):
     assert second.ports[0].up
 
 
-def test_lesson_17_a_refused_counter_is_left_for_an_hour(tree):
+def test_a_refused_counter_is_left_for_an_hour(tree):
     counter = tree.set_counter("mlx5_0", "symbol_error", 0)
     counter.unlink()
     counter.symlink_to("/proc/self/ns/uts")  # reading a namespace gives EINVAL
@@ -90,7 +90,7 @@ def test_lesson_17_a_refused_counter_is_left_for_an_hour(tree):
 
 
 @pytest.mark.parametrize("entry", ["mlx5_0", "ib*", "1A:00.0"])
-def test_lesson_17_an_excluded_device_is_never_opened(tree, entry):
+def test_an_excluded_device_is_never_opened(tree, entry):
     # In a process of its own, since an audit hook cannot be removed.
     script = """
 import pathlib, sys
@@ -107,7 +107,7 @@ for reader in (pci.PciReader, rdma.RdmaReader):
     assert FIRST not in opened
 
 
-def test_lesson_18_a_counter_that_is_no_number_is_left_out(tree):
+def test_a_counter_that_is_no_number_is_left_out(tree):
     tree.set_counter("mlx5_0", "symbol_error", "N/A (no PMA)")
     tree.set_counter("mlx5_0", "link_downed", 255)
     counters = read(tree)["mlx5_0"].ports[0].counters
@@ -119,7 +119,7 @@ def managing(tree):
     return [name for name, nic in read(tree).items() if nic.management]
 
 
-def test_lesson_14_the_management_nic_is_found_beneath_a_vlan_on_a_bond(tree):
+def test_the_management_nic_is_found_beneath_a_vlan_on_a_bond(tree):
     tree.write("sys/class/net/bond0.7/lower_bond0", "")
     tree.write("sys/class/net/bond0/lower_eth1", "")
     tree.set_default_routes(**{"ib0": 200, "bond0.7": 100})

@@ -1,8 +1,8 @@
 import pytest
 
 from smid.checks.services import CHECK
+from smid.host.processes.services import ServiceReader
 from smid.host.root import Root
-from smid.host.services import ServiceReader
 from smid.model.gpu import Fabric, FabricState
 from smid.model.reading import UNSUPPORTED
 from smid.model.settings import HostSettings

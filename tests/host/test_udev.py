@@ -13,7 +13,7 @@ import pyudev
 
 from smid.host import udev
 from smid.host.root import Root
-from smid.host.stop import Stop
+from smid.support.stop import Stop
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from smid.host.pods import CHECKPOINT
 from smid.host.pressure import read_pressure
-from smid.host.uses import UseReader
+from smid.host.processes.pods import CHECKPOINT
+from smid.host.processes.uses import UseReader
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import Npu, Pressure, Snapshot
@@ -54,7 +54,7 @@ def test_processes_belong_to_their_pod_job_or_user(tree, reader):
     ]
 
 
-def test_lesson_36_a_pid_counts_only_if_it_has_that_gpu_open(tree, reader):
+def test_a_pid_counts_only_if_it_has_that_gpu_open(tree, reader):
     strangers = tree.add_gpu_process("sshd", "null"), tree.add_gpu_process("other", "nvidia21"), 0, 4_000_000_000
     assert uses(reader, host(strangers)) == []
 

@@ -7,7 +7,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-from smid.host.pods import CHECKPOINT
+from smid.host.processes.pods import CHECKPOINT
 from smid.host.root import Root
 
 PCI = "sys/bus/pci/devices"

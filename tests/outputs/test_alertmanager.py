@@ -10,7 +10,7 @@ from smid.model.event_types import EventType
 from smid.model.findings import Severity
 from smid.model.position import Position
 from smid.model.status import RepairStatus
-from smid.outputs.alertmanager import AlertmanagerOutput
+from smid.outputs.alerts.alertmanager import AlertmanagerOutput
 from smid.store.outbox import Outbox
 from tests.lab.proxy import Proxy
 from tests.lab.wait import free_port, stays, until

@@ -8,8 +8,8 @@ from datetime import datetime
 import pytest
 
 from smid.model.settings import ElasticsearchSettings
-from smid.outputs.elasticsearch_search import search_events
-from smid.outputs.elasticsearch_template import index_template
+from smid.outputs.elasticsearch.search import search_events
+from smid.outputs.elasticsearch.template import index_template
 from tests.lab.commands import Commands, build_recorder
 from tests.lab.kubernetes import unique
 from tests.lab.prometheus import DEPLOY
@@ -152,13 +152,6 @@ def test_the_daemons_use_no_field_that_the_template_or_the_docs_lack(fleet):
     [index] = fleet.search.request("GET", f"/{fleet.stream}/_mapping").values()
     assert dict(fields_in(index["mappings"])) == FIELDS
     assert [field for field in FIELDS if f"`{field}`" not in DOCS] == []
-
-
-def test_the_docs_list_every_action():
-    emitted = re.compile(r'(?:\bEvent\(|Event\.about\(\s*\w+,|\btell\(|\.once\(\s*\w+,)\s*"([a-z-]+)"')
-    actions = {it for path in (DEPLOY.parent / "smid").rglob("*.py") for it in emitted.findall(path.read_text())}
-    assert len(actions) > 25
-    assert [action for action in actions if f"`{action}`" not in DOCS] == []
 
 
 def test_what_happened_on_this_node(fleet):

@@ -8,9 +8,9 @@ from smid.model.position import Position
 from smid.model.settings import Mode
 from smid.model.status import GpuStatus, RepairStatus
 from smid.model.vitals import ANNOTATION, GpuVitals, Vitals
-from smid.outputs.kubernetes import KubernetesOutput
+from smid.outputs.kubernetes.output import KubernetesOutput
 from smid.store.outbox import Outbox
-from tests.cluster.kube_agent import fleet as fleet
+from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.wait import until
 from tests.outputs.samples import status_of
 from tests.outputs.samples import store as store

@@ -8,9 +8,9 @@ from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.findings import Verdict
 from smid.model.status import CheckStatus
-from smid.outputs.kubernetes import KubernetesOutput
+from smid.outputs.kubernetes.output import KubernetesOutput
 from smid.store.outbox import Outbox
-from tests.cluster.kube_agent import fleet as fleet
+from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.kubernetes import STRATEGIC
 from tests.lab.wait import until
 from tests.outputs.samples import LOST_GPU, record, status_of
@@ -55,7 +55,7 @@ def test_the_label_and_conditions_follow_the_status_and_ready_survives(kube, fle
     assert conditions(kube, agent.name) == {"Ready": "True", "SmidGpuHealthy": "True", "SmidHostHealthy": "False"}
 
 
-def test_lesson_43_an_unchanged_node_writes_nothing_even_after_a_restart(fleet, store):
+def test_an_unchanged_node_writes_nothing_even_after_a_restart(fleet, store):
     before, tap = fleet.start(), fleet.tap()
     output_of(before, store).converge(FAULTY)
     before.stop()

@@ -1,6 +1,6 @@
 import pytest
 
-from smid.outputs.secrets import read_secret
+from smid.support.secrets import read_secret
 
 
 @pytest.mark.parametrize("saved", [b"s3cret", b"s3cret\n", b"\xef\xbb\xbfs3cret\r\n"])

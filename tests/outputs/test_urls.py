@@ -9,13 +9,13 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 import tomli_w
 
-from smid.host.settings_file import load_settings
 from smid.model.errors import SmidError
 from smid.model.settings import ElasticsearchSettings
-from smid.model.urls import shown
-from smid.outputs.alertmanager import AlertmanagerOutput
-from smid.outputs.elasticsearch import ElasticsearchOutput
+from smid.outputs.alerts.alertmanager import AlertmanagerOutput
+from smid.outputs.elasticsearch.output import ElasticsearchOutput
 from smid.store.outbox import Outbox
+from smid.support.settings_file import load_settings
+from smid.support.urls import shown
 from tests.lab.wait import free_port, until
 from tests.outputs.samples import LOST_GPU, record, status_of
 from tests.outputs.samples import store as store

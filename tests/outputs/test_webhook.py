@@ -10,7 +10,7 @@ from smid.model.errors import SmidError
 from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.position import Position
-from smid.outputs.webhook import WebhookOutput
+from smid.outputs.alerts.webhook import WebhookOutput
 from smid.store.outbox import Outbox
 from tests.lab.wait import free_port
 from tests.outputs.samples import LOST_GPU, record, status_of

@@ -5,15 +5,15 @@ import signal
 import sys
 
 from smid.model.vitals import GpuVitals, Vitals
-from smid.placement.advisor import Advisor
+from smid.placement.cluster.pods import KubePod, read_pod
+from smid.placement.cluster.tracker import Tracker
 from smid.placement.decoding import decode
+from smid.placement.extender.advisor import Advisor
+from smid.placement.extender.service import VERBS
 from smid.placement.files import Job
-from smid.placement.fleet import Fleet
-from smid.placement.kube_pods import KubePod, read_pod
 from smid.placement.placer import Placer
-from smid.placement.service import VERBS
-from smid.placement.tracker import Tracker
-from smid.placement.values import Node, Policy
+from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.values import Node, Policy
 from tests.lab import rest
 from tests.lab.server import Server
 from tests.lab.wait import free_port

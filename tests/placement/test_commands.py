@@ -9,8 +9,8 @@ from http.client import HTTPConnection
 
 import pytest
 
+from smid.placement.extender.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENTS
 from smid.placement.files import MOST_FILE, MOST_LINE
-from smid.placement.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENTS
 from tests.lab import rest
 from tests.lab.install import need_conda
 from tests.placement.support import SMID, Scorer, pod

@@ -5,10 +5,10 @@ import pytest
 
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
-from smid.placement.kube_nodes import Beat, KubeLease, KubeNode, read_beat, read_node
-from smid.placement.kube_pods import KubePod, read_pod
-from smid.placement.tracker import PICK_LIFE
-from smid.placement.values import Policy, Pool, Rings
+from smid.placement.cluster.nodes import Beat, KubeLease, KubeNode, read_beat, read_node
+from smid.placement.cluster.pods import KubePod, read_pod
+from smid.placement.cluster.tracker import PICK_LIFE
+from smid.placement.scoring.values import Policy, Pool, Rings
 from tests.placement.support import Extender, node, pod, vitals
 
 

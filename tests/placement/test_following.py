@@ -1,10 +1,10 @@
 import threading
 
 from smid.cluster.base import ClusterError
-from smid.cluster.kube_api import Listing
-from smid.placement.fleet import Fleet
-from smid.placement.kube_follow import NodeFeed
-from smid.placement.tracker import Tracker
+from smid.cluster.kubernetes.api import Listing
+from smid.placement.cluster.follow import NodeFeed
+from smid.placement.cluster.tracker import Tracker
+from smid.placement.scoring.fleet import Fleet
 
 
 def found(name, **status):

@@ -4,8 +4,8 @@ from itertools import combinations
 import pytest
 
 from smid.model.findings import Verdict
-from smid.placement.leaves import Leaf, fewest_leaves
-from smid.placement.plans import PLAN_LIFE
+from smid.placement.extender.plans import PLAN_LIFE
+from smid.placement.scoring.leaves import Leaf, fewest_leaves
 from tests.placement.support import Extender, What, node, pod
 
 

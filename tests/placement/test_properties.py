@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
 from smid.model.vitals import ANNOTATION
+from smid.placement.cluster.nodes import KubeLease, KubeNode, read_beat, read_node
 from smid.placement.decoding import MOST_DEPTH, check_depth
+from smid.placement.extender.plans import PLAN_LIFE
+from smid.placement.extender.service import VERBS
 from smid.placement.files import read_cluster
-from smid.placement.fleet import Fleet
-from smid.placement.kube_nodes import KubeLease, KubeNode, read_beat, read_node
 from smid.placement.placer import Placer
-from smid.placement.plans import PLAN_LIFE
-from smid.placement.service import VERBS
-from smid.placement.values import Policy, Pool, Rings, Topology
+from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.values import Policy, Pool, Rings, Topology
 from tests.placement.support import Extender, What, node, pod, vitals
 
 ODD = [

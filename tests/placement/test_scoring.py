@@ -4,9 +4,9 @@ import pytest
 
 from benchmarks import placement_openb
 from smid.model.findings import Verdict
-from smid.placement.explain import opinions
-from smid.placement.fragmentation import fragmentation
-from smid.placement.values import Demand, Hold, Pool, Rings
+from smid.placement.scoring.explain import opinions
+from smid.placement.scoring.fragmentation import fragmentation
+from smid.placement.scoring.values import Demand, Hold, Pool, Rings
 from tests.placement.support import What, node, vitals
 
 FAULTY = {"health": Verdict.FAULTY}

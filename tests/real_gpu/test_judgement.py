@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from real_gpu.compare import compare
 from real_gpu.load import objection
+from smid.captures.smi.xml import parse_smi_xml
 from smid.demo.host import GPUS
-from smid.host.smi_xml import parse_smi_xml
 from smid.model.gpu import DriverState, Ecc, Gpu, Nvidia
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import Use

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from smid.host.capture import load_capture
+from smid.captures.snapshots import load_capture
 from tests.lab.install import need_debian
 from tests.lab.nvml import ADDRESSES, FakeNvml, is_running
 from tests.lab.tree import Tree

@@ -10,11 +10,11 @@ import msgspec
 import pytest
 
 from smid.cli.main import Commands
-from smid.health.catalog import Catalog
-from smid.host.settings_file import load_settings
+from smid.extensions.loading import load_catalog
 from smid.model.status import Status
 from smid.store.database import Store
 from smid.store.reader import Records
+from smid.support.settings_file import load_settings
 
 pytestmark = pytest.mark.parametrize(
     "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name
@@ -64,7 +64,7 @@ def test_its_status_and_vitals_keep_every_field(release):
 
 
 def test_its_settings_are_all_taken(release):
-    catalog = Catalog(load_settings(release / "smid.toml"))
+    catalog = load_catalog(load_settings(release / "smid.toml"))
     assert (catalog.settings.mode, catalog.settings.budget.cordoned) == ("repair", "5%")
 
 

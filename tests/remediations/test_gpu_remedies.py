@@ -34,7 +34,7 @@ class WithOperator(Standalone):
         return pods
 
 
-def test_lesson_33_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
+def test_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
     host.process(500, "python", "nvidia0")  # on the other GPU
     assert host.run(RESET) == "reset GPU-aa"
     assert host.changes == ["nvidia-smi --gpu-reset -i GPU-aa"]
@@ -44,7 +44,7 @@ def test_lesson_33_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(hos
     assert len(host.changes) == 1
 
 
-def test_lesson_30_persistence_is_ended_for_a_reset_and_restored_when_that_fails(host):
+def test_persistence_is_ended_for_a_reset_and_restored_when_that_fails(host):
     host.see_driver(gpus=(replace(host.snapshot.gpus[0], persistence=True), host.snapshot.gpus[1]))
     host.service("nvidia-persistenced", 40, "nvidia-persistenced", "nvidia1")
     host.service("nvidia-fabricmanager", 41, "nv-fabricmanager", "nvidia1")
@@ -118,7 +118,7 @@ def test_a_reload_goes_down_and_up_in_dependency_order_with_services_outermost(h
     ]
 
 
-def test_lesson_31_a_holder_is_named_before_anything_is_unloaded(host):
+def test_a_holder_is_named_before_anything_is_unloaded(host):
     host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
     host.process(900, "train", "nvidia-uvm", POD)
     with pytest.raises(Refused, match=r"held by train \(pid 900, pod 0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0\)$"):
@@ -126,14 +126,14 @@ def test_lesson_31_a_holder_is_named_before_anything_is_unloaded(host):
     assert host.changes == ["systemctl stop nvidia-imex.service", "systemctl start nvidia-imex.service"]
 
 
-def test_lesson_31_references_that_no_process_explains_stop_a_reload(host):
+def test_references_that_no_process_explains_stop_a_reload(host):
     host.modules(350, nvidia=())
     with pytest.raises(Refused, match=r"nvidia \(350\)"):
         host.run(RELOAD)
     assert host.changes == []
 
 
-def test_lesson_31_an_unload_that_fails_leaves_no_half_stack(host):
+def test_an_unload_that_fails_leaves_no_half_stack(host):
     host.modules(nvidia=("nvidia_uvm",), nvidia_uvm=(), gdrdrv=())
     host.commands.on("modprobe -r gdrdrv", status=1, output="FATAL: Module gdrdrv is in use.")
     with pytest.raises(Failed, match="in use"):

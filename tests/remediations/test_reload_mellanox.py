@@ -55,7 +55,7 @@ def test_any_doubt_rules_the_reload_out(host, why):
     assert host.changes == []
 
 
-def test_lesson_31_a_subnet_manager_is_named_and_left_running(host):
+def test_a_subnet_manager_is_named_and_left_running(host):
     host.process(77, "opensm", "infiniband/umad0", "/system.slice/opensm.service")
     with pytest.raises(Refused, match=r"opensm \(pid 77, unit opensm.service\)"):
         host.run(RELOAD, NIC)

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.simulation import World
+from tests.simulation.world import World
 
 
 @pytest.fixture

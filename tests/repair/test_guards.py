@@ -1,9 +1,9 @@
 import pytest
 
-from benchmarks import simulation_host as faults
 from smid.model.control import Hold, Pause, Repair, Resume, SetMaintenance
 from smid.model.errors import SmidError
 from tests.repair.watching import HOUR, REBOOT, is_clean, reach, status, told
+from tests.simulation import host as faults
 
 WHOLE = ["cordon", "drain", "reset-gpu", "release"]
 BY_HAND = Repair("reset-gpu", "0", dry_run=False)
@@ -168,7 +168,7 @@ def test_what_was_mended_during_maintenance_is_not_repaired_after_it(fleet):
     assert not told(node, "repair-started")
 
 
-def test_lesson_40_a_persons_cordon_stays_and_takes_no_slot(fleet):
+def test_a_persons_cordon_stays_and_takes_no_slot(fleet):
     world, node = fleet()
     world.scheduler.cordon_by_hand(node)
     node.suffer(faults.REMAP_FAILED)
@@ -179,7 +179,7 @@ def test_lesson_40_a_persons_cordon_stays_and_takes_no_slot(fleet):
     assert node.record.theirs and node.steps.deeds == []
 
 
-def test_lesson_40_a_hold_makes_smids_cordon_a_persons_and_frees_its_slots(fleet):
+def test_a_hold_makes_smids_cordon_a_persons_and_frees_its_slots(fleet):
     world, node = fleet()
     node.record.protected = True
     node.suffer(faults.REMAP_FAILED)
@@ -207,7 +207,7 @@ def test_a_hold_that_is_taken_back_at_once_leaves_no_repair_without_its_slot(fle
 
 
 @pytest.mark.parametrize("step", ["take-slot", "drain", "reset-gpu"])
-def test_lesson_41_an_uncordon_cancels_the_plan_clears_the_marks_and_is_not_fought(fleet, step):
+def test_an_uncordon_cancels_the_plan_clears_the_marks_and_is_not_fought(fleet, step):
     world, node = fleet(repair=REBOOT)
     node.suffer(faults.DOUBLE_BIT)
     reach(node, step)

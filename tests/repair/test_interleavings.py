@@ -5,13 +5,15 @@ import random
 
 import pytest
 
-from benchmarks import simulation_host as faults
-from benchmarks.simulation import World
 from smid.model.control import Clear, Hold, Pause, Repair, Resume, SetMaintenance
 from smid.repair.remediation import Failed, Refused
+from tests.simulation import host as faults
+from tests.simulation.world import World
 
 SEEDS = range(int(os.environ.get("SMID_SEEDS", "40")))
 REMEDIES = ("restart-service", "load-module", "reset-gpu", "reload-nvidia", "reload-mellanox", "reboot")
+OF_AN_INCIDENT = {"incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action", "code"}
+OF_AN_INCIDENT |= {"firmware", "workloads"}
 FAULTS = (
     faults.DOUBLE_BIT,
     faults.GSP_TIMEOUT,
@@ -152,3 +154,4 @@ def test_no_guard_is_broken_and_every_mended_node_comes_back(seed):
         assert not (repair.plan or repair.running or repair.undo or node.steps.stopped), node.name
         assert all(attempt.outcome for attempt in repair.attempts), node.name
         assert node.decider.status(node.now).verdict == "healthy"
+        assert [event for event in node.events if event.fields.keys() - OF_AN_INCIDENT - {*event.action.fields}] == []

@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks import simulation_host as faults
 from smid.model.control import Clear, Resume, SetMaintenance
 from smid.model.gpu import DriverState
 from smid.repair.remediation import Refused
 from tests.repair.watching import HOUR, REBOOT, is_clean, reach, status, told
+from tests.simulation import host as faults
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_repair_is_not_judged_by_readings_from_within_maintenance(fleet):
     assert [it.fields["outcome"] for it in told(node, "repair-verified")] == ["done"]
 
 
-def test_lesson_20_two_faults_get_one_reboot_and_a_restart_replays_neither(fleet):
+def test_two_faults_get_one_reboot_and_a_restart_replays_neither(fleet):
     world, node = fleet(repair=REBOOT)
     node.suffer(faults.OFF_THE_BUS)
     reach(node, "reboot")
@@ -141,7 +141,7 @@ def test_lesson_20_two_faults_get_one_reboot_and_a_restart_replays_neither(fleet
     assert node.steps.deeds == ["cordon", "drain", "reboot", "release"]
 
 
-def test_lesson_35_a_mismatch_kills_no_job_and_gets_one_reboot_at_most(fleet):
+def test_a_mismatch_kills_no_job_and_gets_one_reboot_at_most(fleet):
     world, node = fleet(repair=REBOOT)
     node.suffer(faults.MISMATCH.cured())
     world.run(HOUR)
@@ -153,7 +153,7 @@ def test_lesson_35_a_mismatch_kills_no_job_and_gets_one_reboot_at_most(fleet):
     assert told(node, "repair-stopped")
 
 
-def test_lesson_38_a_fault_that_survives_reboots_stops_after_its_attempts(fleet):
+def test_a_fault_that_survives_reboots_stops_after_its_attempts(fleet):
     world, node = fleet(repair=REBOOT)
     node.suffer(fault := faults.DOUBLE_BIT.cured())
     for _ in range(20):
@@ -168,7 +168,7 @@ def test_lesson_38_a_fault_that_survives_reboots_stops_after_its_attempts(fleet)
     assert is_clean(node)
 
 
-def test_lesson_38_a_remedy_that_kills_the_daemon_is_counted_each_time(fleet):
+def test_a_remedy_that_kills_the_daemon_is_counted_each_time(fleet):
     world, node = fleet()
     node.suffer(faults.DOUBLE_BIT)
     for _ in range(3):
@@ -183,7 +183,7 @@ def test_lesson_38_a_remedy_that_kills_the_daemon_is_counted_each_time(fleet):
     assert is_clean(node)
 
 
-def test_lesson_39_a_reboot_that_never_comes_is_declared_failed(fleet):
+def test_a_reboot_that_never_comes_is_declared_failed(fleet):
     world, node = fleet(repair=REBOOT)
     node.reboot = lambda: None
     node.suffer(faults.OFF_THE_BUS)
@@ -192,7 +192,7 @@ def test_lesson_39_a_reboot_that_never_comes_is_declared_failed(fleet):
     assert node.record.ours and not node.record.repair_slot
 
 
-def test_lesson_39_a_finished_repair_is_no_release_until_the_checks_can_pass(fleet):
+def test_a_finished_repair_is_no_release_until_the_checks_can_pass(fleet):
     world, node = fleet()
     node.suffer(faults.DOUBLE_BIT)
     reach(node, "reset-gpu")

@@ -4,11 +4,11 @@ from itertools import groupby
 
 import pytest
 
-from benchmarks import simulation_host as faults
 from smid.model.control import Clear, Pause, Resume, SetMaintenance
 from smid.repair.remediation import Failed, Refused
 from tests.lab.wait import until
 from tests.repair.watching import HOUR, REBOOT, is_clean, reach, status, told
+from tests.simulation import host as faults
 
 TEST = {"test": ["diag"]}
 

@@ -90,7 +90,7 @@ def test_over_budget_a_node_is_labelled_alerts_and_gets_the_slot_that_a_hold_fre
     assert slots(kube, smid) == ["cordon"]
 
 
-def test_lesson_41_a_persons_uncordon_ends_the_drain_and_is_not_fought(smid, kube, commands):
+def test_a_persons_uncordon_ends_the_drain_and_is_not_fought(smid, kube, commands):
     name, namespace = smid.join(kube, "repair"), kube.create_namespace()
     kube.create_pod(namespace, "train", name, annotations={"smid.io/do-not-evict": "true"})
     smid.start()

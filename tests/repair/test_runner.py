@@ -43,7 +43,7 @@ def test_every_step_ends_in_a_final_state(error, outcome):
     assert run(raising(error))[0] is outcome
 
 
-def test_lesson_39_a_step_past_its_deadline_has_failed():
+def test_a_step_past_its_deadline_has_failed():
     assert run(lambda job: job.sleep(60), deadline=0.05)[0] is Outcome.FAILED
 
 

@@ -1,5 +1,5 @@
-from benchmarks import simulation_host as faults
-from benchmarks.year import DAY, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
+from tests.simulation import host as faults
+from tests.simulation.year import DAY, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
 
 
 def test_two_months_of_the_trace_have_no_wrong_move_even_on_a_tight_budget(data):

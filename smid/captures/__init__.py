@@ -1,0 +1,1 @@
+"""Saved input: kernel logs, the output of nvidia-smi, and snapshots."""

@@ -1,0 +1,1 @@
+"""Reads kernel messages out of saved logs."""

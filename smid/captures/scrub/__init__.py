@@ -1,0 +1,1 @@
+"""Makes a snapshot fit to share."""

@@ -1,0 +1,1 @@
+"""Reads the output of `nvidia-smi -q`, as XML or as text."""

@@ -1,0 +1,228 @@
+"""Kubernetes behind the `Cluster` protocol."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+
+from ...model.node import NodeView
+from ...model.reading import UNSUPPORTED, Reading, Unknown
+from ...model.settings import KubernetesSettings, Settings
+from ...model.snapshot import NodeReport
+from ...model.text import printable
+from ...model.vitals import Vitals
+from ..base import ClusterError, OverBudget, Workload
+from . import drain, marks
+from .api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused
+from .budget import CORDON, REPAIR, Slots
+from .dra import Dra
+from .leases import Leases, leases_path
+from .node_cache import NodeCache, NodeFollower, SwitchFollower
+from .node_counter import NodeCounter
+
+_LEASE_DURATION = 40  # the kubelet's default
+_REPORT_INTERVAL = 20.0
+
+
+class KubernetesCluster:
+    def __init__(self, settings: Settings) -> None:
+        self.name = settings.node_name.lower()
+        self._settings = settings.kubernetes or KubernetesSettings()
+        self.startup_taint = self._settings.startup_taint
+        self._path = f"/api/v1/nodes/{self.name}"
+        self._api = Api(self._settings.kubeconfig)
+        leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
+        self._slots = Slots(leases, settings.budget)
+        self._cache = NodeCache(self.name, self._slots)
+        self._node_counter = NodeCounter(leases, self._slots, self._cache, settings.budget)
+        self._dra = Dra(self._api, self.name)
+        self._lease_age: Reading[float] = UNSUPPORTED
+        self._reported = -math.inf
+
+    def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
+        self._cache.post_to(post)
+        node = NodeFollower(self._api, self._cache, self._slots)
+        switch = SwitchFollower(self._api, self._cache, self._settings.namespace)
+        # Each may be blocked on the server when `stop` comes, and then ends by its own timeout.
+        for name, job in (("node", node.follow), ("switch", switch.follow), ("census", self._node_counter.run)):
+            threading.Thread(target=job, args=[stop], name=f"kube-{name}", daemon=True).start()
+        stop.wait()
+        self._node_counter.wake()
+        self._cache.post_to(None)
+
+    def refresh(self) -> None:
+        """The API server tells `watch` of each change as it happens."""
+
+    def report(self) -> Reading[NodeReport]:
+        if problem := self._cache.outage:
+            self._reported = -math.inf
+            return Unknown(problem)
+        if time.monotonic() - self._reported >= _REPORT_INTERVAL:
+            try:
+                self.node()
+                self._lease_age = self._read_lease_age()
+            except ClusterError as error:
+                self._lease_age = Unknown(str(error))
+            self._reported = time.monotonic()
+        if isinstance(self._lease_age, Unknown):
+            return self._lease_age
+        if (node := self._cache.node) is None or self._cache.missing:
+            return Unknown(self._cache.absence)
+        gpus = node.get("status", {}).get("allocatable", {}).get("nvidia.com/gpu", "")
+        advertised = int(gpus) if gpus.isdecimal() else UNSUPPORTED
+        return NodeReport(lease_age=self._lease_age, advertised_gpus=advertised, dra=gpus == "0" and self._dra.serves())
+
+    def cordon(self, why: str) -> None:
+        def take_out(node: Object) -> Object | None:
+            patch = marks.take_out(node, printable(why), self._settings.taint)
+            if patch:
+                self._slots.take_cordon(node)
+            return patch
+
+        with self._cache.changing(), self._budgeted():
+            try:
+                node = self._update(take_out)
+            except Refused as error:
+                # After any other failure the patch may have landed, so the slot must stay.
+                if error.status < 500 and self._cache.node and not marks.ours(self._cache.node):
+                    self._give_back_unused(self._cache.node)
+                raise
+            if not marks.ours(node):
+                self._give_back_unused(node)
+            elif not self._slots.held(node, (CORDON,)):
+                with suppress(OverBudget):  # the node is out already
+                    self._slots.take_cordon(node)
+
+    def release(self) -> None:
+        with self._cache.changing():
+            self._slots.give(self._update(marks.put_back), REPAIR, CORDON)
+
+    def hand_over(self) -> None:
+        with self._cache.changing():
+            self._slots.give(self._update(marks.disown), REPAIR, CORDON)
+
+    def take_repair_slot(self) -> None:
+        with self._cache.changing(), self._budgeted():
+            self._slots.take_repair(self._fetch())
+
+    def give_repair_slot(self) -> None:
+        with self._cache.changing():
+            self._slots.give(self._cached() or self._fetch(), REPAIR)
+
+    def workloads(self, evict: bool = False) -> list[Workload]:
+        self.node()  # under a wrong name, no pods would read as a drained node
+        return drain.workloads(self._api, self.name, evict)
+
+    def gpu_client_labels(self) -> dict[str, str]:
+        with self._cache.changing():
+            labels = marks.labels_of(self._fetch())
+        return {label: value for label, value in labels.items() if label in marks.GPU_CLIENT_LABELS and value == "true"}
+
+    def gpu_client_pods(self) -> list[str]:
+        return drain.gpu_client_pods(self._api, self.name)
+
+    def set_labels(self, labels: Mapping[str, str | None]) -> None:
+        with self._cache.changing():
+            self._cache.keep(self._api.call("PATCH", self._path, {"metadata": {"labels": labels}}, MERGE))
+
+    def set_vitals(self, vitals: Vitals) -> None:
+        """They go out with the next heartbeat, which comes early if a GPU's verdict or holders changed."""
+        self._node_counter.set_vitals(vitals)
+
+    def amend(self, change: Callable[[Object], Object | None]) -> None:
+        """Apply the merge patch that `change` gives for the Node. With none to apply, it costs no request."""
+        if change(self.node()):
+            with self._cache.changing():
+                self._update(change)
+
+    def node(self) -> Object:
+        """The latest raw Node, not to be changed. It costs no request while `watch` runs."""
+        if node := self._cached():
+            return node
+        if self._cache.watched and self._cache.missing:
+            raise ClusterError(self._cache.absence)
+        with self._cache.changing():
+            return self._fetch()
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """`listener` hears of each new version of the Node, and of outages. It must not block or call back."""
+        self._cache.listeners.append(listener)
+
+    def set_conditions(self, conditions: list[Object]) -> None:
+        """Merged by type: a plain merge would wipe `Ready`."""
+        with self._cache.changing():
+            patch = {"status": {"conditions": conditions}}
+            self._cache.keep(self._api.call("PATCH", f"{self._path}/status", patch, STRATEGIC))
+
+    def create_event(self, event: Object) -> None:
+        """Events of an object that has no namespace belong in `default`."""
+        self._api.call("POST", "/api/v1/namespaces/default/events", event)
+
+    def _cached(self) -> Object | None:
+        return self._cache.node if self._cache.watched and not self._cache.missing else None
+
+    def _fetch(self) -> Object:
+        try:
+            node = self._api.call("GET", self._path)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            self._cache.keep(None)
+            raise ClusterError(self._cache.absence) from error
+        if not {"metadata", "spec"} <= node.keys():
+            raise ClusterError(f"the answer to {self._path} is no Kubernetes node")
+        self._cache.keep(node)
+        return node
+
+    def _update(self, change: Callable[[Object], Object | None]) -> Object:
+        """Compare and set: the list of taints is replaced whole, and a person may be cordoning at this moment."""
+        cached = self._cached()
+        for _ in range(CONFLICT_TRIES):
+            node = cached or self._fetch()
+            if patch := change(node):
+                patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+                try:
+                    node = self._api.call("PATCH", self._path, patch, MERGE)
+                except Refused as error:
+                    if error.status != 409:
+                        raise
+                else:
+                    self._cache.keep(node)
+                    return node
+            elif not cached:  # only a fresh Node shows that there is nothing to do
+                return node
+            cached = None
+        raise Refused(409, f"node {self.name} keeps changing")
+
+    def _give_back_unused(self, node: Object) -> None:
+        if self._slots.held(node, (CORDON,)):
+            self._slots.give(node, CORDON)
+
+    @contextmanager
+    def _budgeted(self) -> Iterator[None]:
+        try:
+            yield
+        except OverBudget:
+            self._node_counter.recount()
+            raise
+
+    def _read_lease_age(self) -> Reading[float]:
+        """From the server's cache, which is cheap; but a stale cache must not pass for a dead kubelet."""
+        age = self._lease_age_from("?resourceVersion=0")
+        return self._lease_age_from("") if isinstance(age, float) and age > _LEASE_DURATION else age
+
+    def _lease_age_from(self, query: str) -> Reading[float]:
+        path = f"{leases_path('kube-node-lease')}/{self.name}{query}"
+        try:
+            spec = self._api.call("GET", path).get("spec", {})
+        except Refused as error:
+            if error.status not in (403, 404):
+                raise
+            return UNSUPPORTED
+        # The kubelet renews at a quarter of the duration, so with a far longer one an old Lease says nothing.
+        if not spec.get("renewTime") or spec.get("leaseDurationSeconds", 0) > 4 * _LEASE_DURATION:
+            return UNSUPPORTED
+        # It stamps its Lease by this host's clock, not the server's.
+        return max(0.0, time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp())

@@ -1,0 +1,1 @@
+"""Reads the state of many nodes. The daemon never imports it."""

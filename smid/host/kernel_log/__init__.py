@@ -1,0 +1,1 @@
+"""Follows the running kernel's log."""

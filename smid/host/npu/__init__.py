@@ -1,0 +1,1 @@
+"""Reads Ascend NPUs through npu-smi."""

@@ -1,0 +1,1 @@
+"""What runs on the host: services, jobs, pods, and the holders of devices."""

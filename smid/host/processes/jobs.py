@@ -1,0 +1,77 @@
+"""The Slurm jobs on this node and their GPUs, without a question to the controller."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import sysfs
+from ..root import Root
+
+# From 26.05, a job's cgroup has no number but a SLUID: `s`, and 13 digits of Crockford's base 32.
+_CGROUP = re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})(?=/|$)|/job_(\d+)", re.MULTILINE)
+_STEP_TITLE = re.compile(r"slurmstepd: \[(\d{1,10})\.")
+_NUMBER = re.compile(r"(?:^|\0)SLURM_JOB_ID=(\d{1,10})(?=\0|$)")
+# Slurm's device filter is an eBPF program, which cannot be read back. The environment that it gives a job can.
+_GPUS = re.compile(r"(?:^|\0)SLURM_(?:JOB|STEP)_GPUS=(\d{1,4}(?:,\d{1,4})*)(?=\0|$)")
+_TASKS = ("step_*/user/*/cgroup.procs", "step_*/cgroup.procs")
+_PROCESSES_TRIED = 8
+
+
+def job_in(cgroup: str) -> str | None:
+    """The number or the SLUID of the job that a cgroup's path names."""
+    found = _CGROUP.search(cgroup)
+    return found[1] or found[2] if found else None
+
+
+@dataclass(frozen=True)
+class _Job:
+    number: str | None
+    gpus: set[int]
+
+
+class Jobs:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._known: dict[str, _Job] = {}
+
+    def allocations(self) -> dict[str, set[int]]:
+        """GPU indexes by job, named as by `job_in`. A job that has started no step here is not seen."""
+        known = {}
+        for folder in self._cgroups():
+            if name := job_in(f"{folder.parent.name}/{folder.name}"):
+                before = self._known.get(name, _Job(name if name.isdecimal() else None, set()))
+                known[name] = _Job(before.number or self._number(folder), before.gpus or self._gpus(folder))
+        self._known = known
+        return {name: job.gpus for name, job in known.items()}
+
+    def number(self, name: str) -> str:
+        """The id by which people know a job of the last `allocations`. Where that is not to be had, its SLUID."""
+        job = self._known.get(name)
+        return (job and job.number) or name
+
+    def _cgroups(self) -> list[Path]:
+        top = f"{self._root.path}/sys/fs/cgroup"
+        parents = [f"{top}/system.slice/slurmstepd.scope"]
+        parents += [f"{top}/freezer/slurm/{user}" for user in sysfs.names(f"{top}/freezer/slurm")]  # version 1
+        return [Path(parent, name) for parent in parents for name in sysfs.names(parent) if "." not in name]
+
+    def _number(self, folder: Path) -> str | None:
+        """Slurm's own process first, since a job can change its environment."""
+        for title in self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"):
+            if found := _STEP_TITLE.match(title):
+                return found[1]
+        return next(
+            (found[1] for text in self._texts(folder, _TASKS, "environ") if (found := _NUMBER.search(text))), None
+        )
+
+    def _gpus(self, folder: Path) -> set[int]:
+        lists = (found for text in self._texts(folder, _TASKS, "environ") for found in _GPUS.findall(text))
+        return {int(index) for found in lists for index in found.split(",")}
+
+    def _texts(self, folder: Path, patterns: tuple[str, ...], file: str) -> Iterator[str]:
+        """One file under proc/ of the first few processes in each of these cgroups."""
+        for pattern in patterns:
+            for members in folder.glob(pattern):
+                for pid in sysfs.peek(str(members)).split()[:_PROCESSES_TRIED]:
+                    yield sysfs.peek(f"{self._root.path}/proc/{pid}/{file}")

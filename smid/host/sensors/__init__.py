@@ -1,0 +1,1 @@
+"""Reads fans and power supplies."""

@@ -1,0 +1,1 @@
+"""What the node has and how it is used: labels, topology and vitals."""

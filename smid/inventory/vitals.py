@@ -1,0 +1,88 @@
+"""The part of the status that is for schedulers: labels, position and vitals."""
+
+import re
+
+from msgspec.structs import replace
+
+from ..model.gpu import ClockEvent
+from ..model.position import NVLINK_DOMAIN, Position
+from ..model.reading import value_or
+from ..model.snapshot import Snapshot
+from ..model.state import State
+from ..model.status import GpuStatus, Status
+from ..model.vitals import RECENT, GpuVitals, Vitals
+from .labels import inventory_labels
+from .topology import has_local_nic, link_groups, numa_nodes
+from .usage import Usage, Usages
+
+_THROTTLED = int(  # a power cap is normal
+    ClockEvent.HW_SLOWDOWN
+    | ClockEvent.SW_THERMAL_SLOWDOWN
+    | ClockEvent.HW_THERMAL_SLOWDOWN
+    | ClockEvent.HW_POWER_BRAKE_SLOWDOWN
+)
+
+
+def with_vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State, position: Position) -> Status:
+    """`position` is what the node's labels say."""
+    gpus = [_with_use(gpu, usages.by_id.get(gpu.id)) for gpu in status.gpus]
+    labels = inventory_labels(snapshot, gpus)
+    return replace(
+        status,
+        gpus=gpus,
+        labels=labels,
+        position=replace(position, nvlink_domain=labels.get(NVLINK_DOMAIN) or position.nvlink_domain),
+        vitals=_vitals(status, snapshot, usages, state),
+    )
+
+
+def _with_use(gpu: GpuStatus, usage: Usage | None) -> GpuStatus:
+    if usage is None:
+        return gpu
+    return replace(
+        gpu, holders=usage.holders, processes=usage.processes, busy=usage.load("busy"), idle_seconds=usage.idle_seconds
+    )
+
+
+def _vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State) -> Vitals:
+    groups, nics, parts = link_groups(snapshot), has_local_nic(snapshot), state.baseline.parts
+    throttled = {gpu.id for gpu in snapshot.gpus if value_or(gpu.clock_events, 0) & _THROTTLED}
+    nodes = numa_nodes(snapshot)
+    gpus = []
+    for gpu in status.gpus:
+        usage = usages.by_id.get(gpu.id) or Usage()
+        gpus.append(
+            GpuVitals(
+                index=gpu.index,
+                uuid=gpu.uuid,
+                pci=gpu.pci,
+                verdict=gpu.verdict,
+                numa=nodes.get(gpu.pci),
+                link_group=groups.get(gpu.id),
+                nic=nics.get(gpu.id),
+                holders=tuple(usage.holders),
+                busy=usage.load("busy"),
+                memory_used=usage.load("memory_used"),
+                memory_bandwidth=usage.load("memory_bandwidth"),
+                pcie_load=usage.load("pcie_load"),
+                temperature=usage.load("temperature"),
+                fan=usage.load("fan"),
+                power=usage.load("power"),
+                throttled=gpu.id in throttled,
+                idle_seconds=usage.idle_seconds,
+            )
+        )
+    pressure, clock = value_or(snapshot.pressure, None), state.cursor.clock
+    faults = [wall for at, wall in state.faults if clock - at < RECENT]
+    guids = (part.uuid.replace(":", "").lower() for part in parts.values() if part.kind == "nic" and part.uuid)
+    return Vitals(
+        gpus=tuple(gpus),
+        cpu_pressure=round(pressure.cpu) if pressure else None,
+        io_pressure=round(pressure.io) if pressure else None,
+        faults=len(faults) + sum(incident.faulty for incident in state.incidents),
+        repairs=sum(attempt.disruptive and clock - attempt.clock < RECENT for attempt in state.repair.attempts),
+        last_fault=faults[-1] if faults else None,
+        guids=tuple(guid for guid in guids if re.fullmatch("[0-9a-f]{16}", guid)),
+        doing=status.repair.summary,
+        waiting_for_budget=status.repair.waiting_for_budget,
+    )

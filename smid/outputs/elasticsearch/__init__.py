@@ -1,0 +1,1 @@
+"""Sends events to Elasticsearch, and searches them there."""

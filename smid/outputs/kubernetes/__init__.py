@@ -1,0 +1,1 @@
+"""Publishes the node's health as labels, conditions and Events."""

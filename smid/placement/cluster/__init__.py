@@ -1,0 +1,1 @@
+"""Follows a Kubernetes cluster's nodes and pods for the scorer."""

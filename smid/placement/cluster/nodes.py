@@ -1,0 +1,143 @@
+"""A Node and its heartbeat Lease, as placement sees them. A label that makes no sense counts as absent."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from ...model import vitals
+from ...model.findings import Verdict
+from ...model.position import position_of
+from ..scoring.rings import CHIPS
+from ..scoring.values import MOST_GPUS, WHOLE, Node, Pool, Rings
+from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
+
+OWNER = "smid.io/owner"
+_MODEL = ("smid.io/gpu.model", "nvidia.com/gpu.product")
+_VERDICTS = {verdict.value: verdict for verdict in Verdict if verdict is not Verdict.UNSUPPORTED}
+_POOLS = {pool.value: pool for pool in Pool}
+_RINGS = {
+    "chip4-node8": Rings.TWO_OF_FOUR,
+    "module": Rings.TWO_OF_FOUR,
+    "chip8-node16": Rings.TWO_OF_EIGHT,
+    "module-910b-16": Rings.TWO_OF_EIGHT,
+    "chip2-node16": Rings.PAIRS,
+    "module-a3-16": Rings.PAIRS,
+}
+
+
+class _Condition(msgspec.Struct):
+    type: str = ""
+    status: str = ""
+
+
+class _NodeSpec(msgspec.Struct, frozen=True):
+    unschedulable: bool = False
+
+
+class _NodeStatus(msgspec.Struct, frozen=True):
+    capacity: Quantities | None = None
+    allocatable: Quantities | None = None
+    conditions: list[_Condition] | None = None
+
+
+class KubeNode(msgspec.Struct):
+    metadata: Metadata
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
+
+
+class _HamiGpu(msgspec.Struct):
+    """HAMi leaves out what is zero or false."""
+
+    id: str
+    devmem: int = 0
+    health: bool = False
+
+
+class _LeaseSpec(msgspec.Struct, frozen=True, rename="camel"):
+    holder_identity: str | None = None
+    renew_time: datetime | None = None
+
+
+class KubeLease(msgspec.Struct):
+    metadata: Metadata
+    spec: _LeaseSpec = _LeaseSpec()
+
+
+class Beat(NamedTuple):
+    node: str
+    heard: float | None
+    vitals: vitals.Vitals | None
+
+
+def read_node(found: KubeNode) -> Node:
+    labels, notes = found.metadata.labels or {}, found.metadata.annotations or {}
+    model, position = next((labels[key] for key in _MODEL if labels.get(key)), ""), position_of(labels)
+    capacity = counts(found.status.capacity or found.status.allocatable)
+    offered = counts(found.status.allocatable or found.status.capacity)
+    resource, units = next(iter(accelerators(capacity).items()), ("", 0))
+    replicas = whole_number(labels.get("nvidia.com/gpu.replicas")) or 1
+    if replicas > WHOLE or units % replicas:
+        replicas = 1
+    gpus, withheld = units // replicas, max(0, units - offered.get(resource, 0)) // replicas
+    if hami := _hami(notes.get("hami.io/node-nvidia-register", ""))[:MOST_GPUS]:
+        gpus, replicas, withheld = len(hami), 1, 0
+    cordoned = {uuid.strip() for uuid in notes.get("hami.io/device-cordon", "").split(",")}
+    health = _VERDICTS.get(labels.get("smid.io/health", ""))
+    if health is Verdict.UNKNOWN and not gpus and not mig_slices(capacity):
+        health = None  # what smid says of a host with no accelerator
+    ready = all(condition.status == "True" for condition in found.status.conditions or () if condition.type == "Ready")
+    return Node(
+        name=found.metadata.name,
+        gpus=min(gpus, MOST_GPUS),
+        cpu_milli=offered.get("cpu", 0),
+        memory_mib=offered.get("memory", 0),
+        model=model,
+        health=health,
+        closed=found.spec.unschedulable or not ready,
+        leaf=position.leaf or "",
+        spine=position.spine or "",
+        domain=position.nvlink_domain or "",
+        # A misspelt pool keeps strangers out rather than letting them in.
+        pool=_POOLS.get(labels.get("smid.io/pool") or "public", Pool.EXCLUSIVE),
+        owner=labels.get(OWNER, ""),
+        replicas=replicas,
+        withheld=withheld,
+        gpu_mib=min(max(min((gpu.devmem for gpu in hami), default=0), 0), 2**30),
+        uuids=tuple(gpu.id for gpu in hami),
+        barred=tuple(at for at, gpu in enumerate(hami) if not gpu.health or gpu.id in cordoned),
+        mig=mig_slices(offered),
+        rings=_rings(labels | notes, model, gpus) if resource == "huawei.com/Ascend910" else None,
+    )
+
+
+def _rings(marks: dict[str, str], model: str, chips: int) -> Rings | None:
+    # A 910B is asked for under the 910's name. With 8 chips it has no rings.
+    unmarked = "" if "910b" in model.lower() else "module"
+    rings = _RINGS.get(marks.get("huawei.com/schedule_policy") or marks.get("accelerator-type") or unmarked)
+    return rings if rings and CHIPS[rings] == chips else None
+
+
+def _hami(text: str) -> list[_HamiGpu]:
+    if text.startswith("["):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(text, type=list[_HamiGpu])
+        return []
+    older = [fields for entry in text.split(":") if len(fields := entry.split(",")) >= 7]
+    return [_HamiGpu(fields[0], whole_number(fields[2]) or 0, fields[6] == "true") for fields in older]
+
+
+def read_beat(lease: KubeLease) -> Beat | None:
+    """None for a Lease that is no heartbeat. Vitals that cannot be read leave a heartbeat all the same."""
+    if not lease.metadata.name.startswith("node-"):
+        return None
+    found = None
+    with suppress(msgspec.DecodeError, RecursionError):
+        found = msgspec.json.decode((lease.metadata.annotations or {}).get(vitals.ANNOTATION, ""), type=vitals.Vitals)
+    return Beat(
+        lease.spec.holder_identity or lease.metadata.name.removeprefix("node-"),
+        lease.spec.renew_time.timestamp() if lease.spec.renew_time else None,
+        found if found and found.version <= vitals.VERSION else None,
+    )

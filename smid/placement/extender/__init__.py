@@ -1,0 +1,1 @@
+"""Serves the scorer to kube-scheduler and Volcano."""

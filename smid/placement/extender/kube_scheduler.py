@@ -1,0 +1,82 @@
+"""The verbs of kube-scheduler's extender. Each takes a request's body and gives the reply's."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw
+
+from ...model.errors import SmidError
+from ..cluster.pods import KubePod, Pod, read_pod
+from ..decoding import decode
+from ..scoring.values import MOST_NODES
+from .advisor import Advisor
+from .preemption import review
+from .request import Fields
+
+_Names: Any = Annotated[list[str], Meta(max_length=MOST_NODES)]
+
+
+class _Name(msgspec.Struct):
+    name: str
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name
+
+
+def _candidates(request: Fields) -> tuple[list[str], list[Raw] | None]:
+    """The names, and the Node objects if the scheduler sent those instead."""
+    if request.has("NodeNames"):
+        return request.get("NodeNames", _Names), None
+    if not request.has("Nodes"):
+        raise SmidError("the request has neither NodeNames nor Nodes")
+    items = request.inner("Nodes").each("items")
+    return [decode(item, _Named, "Nodes.items").metadata.name for item in items], items
+
+
+def filter_nodes(advisor: Advisor, body: bytes) -> bytes:
+    request = Fields(body)
+    pod, (names, items) = request.pod(advisor.tracker.policy), _candidates(request)
+    with advisor.turn():
+        sifted = advisor.sift(pod, names)
+    by_name = dict(zip(names, items, strict=True)) if items else {}
+    return msgspec.json.encode(
+        {
+            "Nodes": None if items is None else {"items": [by_name[name] for name in sifted.passed]},
+            "NodeNames": sifted.passed if items is None else None,
+            "FailedNodes": sifted.for_now,
+            "FailedAndUnresolvableNodes": sifted.for_good,
+            "Error": "",
+        }
+    )
+
+
+def prioritize(advisor: Advisor, body: bytes) -> bytes:
+    request = Fields(body)
+    pod, (names, _) = request.pod(advisor.tracker.policy), _candidates(request)
+    with advisor.turn():
+        return advisor.sheet.reply(names, advisor.find(names), advisor.rank(pod, names))
+
+
+def preempt(advisor: Advisor, body: bytes) -> bytes:
+    request = Fields(body)
+    pod, whole = request.pod(advisor.tracker.policy), request.has("NodeNameToVictims")
+    key = "NodeNameToVictims" if whole else "NodeNameToMetaVictims"
+    proposed, violations = {}, {}
+    told: dict[str, Pod] = {}
+    for name, raw in (request.get(key, dict[str, Raw]) if request.has(key) else {}).items():
+        entry = Fields(raw, key)
+        violations[name] = entry.get("NumPDBViolations", int) if entry.has("NumPDBViolations") else 0
+        if whole:
+            victims = [read_pod(decode(raw, KubePod, key), advisor.tracker.policy) for raw in entry.each("Pods")]
+            told |= {victim.key: victim for victim in victims}
+            proposed[name] = [victim.key for victim in victims]
+        else:
+            proposed[name] = [Fields(raw, f"{key}.Pods").get("UID", str) for raw in entry.each("Pods")]
+    with advisor.turn():
+        kept = review(advisor, pod, proposed, told)
+    reply = {
+        name: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations[name]}
+        for name, uids in kept.items()
+    }
+    return msgspec.json.encode({"NodeNameToMetaVictims": reply})

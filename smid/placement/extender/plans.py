@@ -1,0 +1,133 @@
+"""Gangs under a scheduler, which shows one pod at a time: the first pod plans for all, and each then takes a place.
+
+Nothing is stored. The members that are bound say where the gang is, so a plan can always be made again.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..cluster.pods import Pod
+from ..cluster.tracker import Tracker
+from ..scoring.fit import LASTING, Refusal, refusals
+from ..scoring.fleet import Rows
+from ..scoring.gangs import NoRoom, place
+from ..scoring.values import Demand, Topology
+
+PLAN_LIFE = 60.0  # since its last member came
+CLEARING_LIFE = 300.0  # victims have a grace period
+MOST_PLANS = 1000
+# The scheduler has judged these itself, with the pod's tolerations and selectors.
+WAIVED = Refusal.CLOSED | Refusal.MODEL
+
+
+@dataclass
+class Plan:
+    shape: tuple[Demand, Topology]
+    until: float
+    offered: Rows  # by the scheduler, when the plan was made
+    places: dict[Hashable, int] = field(default_factory=dict)  # the open ones, and their node's standing then
+
+
+@dataclass
+class Clearing:
+    """The nodes on which a gang is preempting.
+
+    The scheduler keeps each for one member and offers it to no other, so no member is ever offered them all.
+    """
+
+    nodes: set[str]
+    victims: set[str]
+    until: float
+
+
+class Plans:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._fleet = tracker.fleet
+        self.open: dict[str, Plan] = {}  # the oldest first
+        self._clearings: dict[str, Clearing] = {}
+
+    def steer(self, pod: Pod, offered: Rows) -> str:
+        """Picks the member's node, or raises `NoRoom`."""
+        tracker, demand, offered = self._tracker, self._tracker.demand(pod), np.unique(offered)
+        usable = np.zeros(len(self._fleet.present), bool)
+        usable[offered] = (refusals(self._fleet, demand, offered) & LASTING.value) == 0
+        if pod.key in tracker.pods and (row := self._row(pod.key)) is not None and usable[row]:
+            return self._fleet.holds[pod.key].node
+        tracker.unpick(pod.key)
+        plan = self.open.get(pod.gang)
+        if not plan or plan.shape != (demand, pod.topology) or not self._holds_good(plan, pod, usable):
+            self.forget(pod.gang)
+            plan = self.open[pod.gang] = Plan((demand, pod.topology), tracker.clock() + PLAN_LIFE, offered)
+            keys = self.place_rest(pod, offered)
+            rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
+            plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
+        mine = (key for key in plan.places if usable[self._fleet.rows[self._fleet.holds[key].node]])
+        if (key := next(mine, None)) is None:
+            self.forget(pod.gang)
+            raise NoRoom("the gang's nodes are still being cleared for it")
+        hold = self._fleet.holds[key]
+        del plan.places[key], self.open[pod.gang]
+        self._fleet.release(key)
+        tracker.pick(pod, hold.node, hold.seats)
+        if plan.places:
+            plan.until = tracker.clock() + PLAN_LIFE
+            self.open[pod.gang] = plan
+        return hold.node
+
+    def place_rest(self, pod: Pod, offered: Rows) -> list[Hashable]:
+        """Holds a place for each member that has none, beside the others, and returns the holds' keys."""
+        beside = [row for key in self._tracker.members.get(pod.gang, ()) if (row := self._row(key)) is not None]
+        keys: list[Hashable] = [(pod.gang, number) for number in range(self._missing(pod))]
+        demand = self._tracker.demand(pod)
+        if clearing := self._clearings.get(pod.gang):
+            cleared = self._fleet.find(sorted(clearing.nodes))
+            with self._tracker.without(clearing.victims), suppress(NoRoom):
+                place(self._fleet, demand, keys, pod.topology, cleared[cleared >= 0], beside, WAIVED)
+                return keys
+        place(self._fleet, demand, keys, pod.topology, offered[self._fleet.present[offered]], beside, WAIVED)
+        return keys
+
+    def clear_for(self, gang: str, nodes: set[str], victims: list[str]) -> None:
+        """Note that the gang may preempt these pods on these nodes."""
+        earlier = self._clearings.pop(gang, None)
+        known = earlier.victims if earlier else set()
+        self._clearings[gang] = Clearing(nodes, known | set(victims), self._tracker.clock() + CLEARING_LIFE)
+
+    def reserved_rows(self) -> Rows:
+        return self._fleet.find([self._fleet.holds[key].node for plan in self.open.values() for key in plan.places])
+
+    def forget(self, gang: str) -> None:
+        if plan := self.open.pop(gang, None):
+            for key in plan.places:
+                self._fleet.release(key)
+
+    def expire(self) -> None:
+        now = self._tracker.clock()
+        for gang, plan in list(self.open.items()):
+            abandoned = plan.places and gang not in self._tracker.members
+            if abandoned or plan.until < now or len(self.open) > MOST_PLANS:
+                self.forget(gang)
+        for gang, clearing in list(self._clearings.items()):
+            if clearing.until < now or len(self._clearings) > MOST_PLANS:
+                del self._clearings[gang]
+
+    def _missing(self, pod: Pod) -> int:
+        return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))
+
+    def _row(self, key: Hashable) -> int | None:
+        """None for a pod whose node has gone, or which is being counted as preempted."""
+        return self._fleet.rows.get(self._fleet.holds[key].node) if key in self._fleet.holds else None
+
+    def _holds_good(self, plan: Plan, pod: Pod, usable: np.ndarray) -> bool:
+        rows = self._fleet.find([self._fleet.holds[key].node for key in plan.places])
+        return bool(
+            len(rows) == self._missing(pod)
+            and (rows >= 0).all()
+            and usable[rows].all()
+            and (self._fleet.standing(rows) <= list(plan.places.values())).all()
+            and not any(map(self._fleet.oversubscribed, set(rows.tolist())))
+        )

@@ -1,0 +1,94 @@
+"""Who may be preempted for whom. The scheduler proposes victims; the scorer keeps, amends or drops each node's."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..cluster.pods import Pod
+from ..cluster.tracker import Tracker
+from ..scoring.fit import LASTING, refusals
+from ..scoring.gangs import NoRoom
+from ..scoring.values import Pool, Priority
+from .advisor import Advisor
+from .plans import WAIVED
+
+Victims = dict[str, list[str]]  # by node, the pods' UIDs
+
+
+def review(advisor: Advisor, pod: Pod, proposed: Victims, told: dict[str, Pod]) -> Victims:
+    """`told` are the victims that came with the request, and not as UIDs."""
+    if pod.critical:
+        return proposed
+    if pod.demand.priority is not Priority.HIGH or pod.problem:
+        return {}
+    tracker, fleet, kept = advisor.tracker, advisor.tracker.fleet, {}
+    tracker.unpick(pod.key)
+    for name, keys in proposed.items():
+        row = fleet.rows.get(name)
+        if row is not None and not pod.daemon and _refusal(tracker, pod, row) & LASTING.value:
+            continue
+        allowed = [key for key in keys if _may_preempt(tracker, pod, told.get(key) or tracker.pods.get(key), row)]
+        if len(allowed) < len(keys):
+            allowed = _amended(tracker, pod, row, allowed) if row is not None else []
+        if allowed:
+            kept[name] = allowed
+    return _for_gang(advisor, pod, kept) if pod.gang and kept else kept
+
+
+def _may_preempt(tracker: Tracker, pod: Pod, victim: Pod | None, row: int | None) -> bool:
+    if victim is None or victim.demand.priority is not Priority.LOW:
+        return False
+    if victim.namespace == pod.namespace:
+        return True
+    if row is None or (node := tracker.fleet.nodes[row]).pool is Pool.PUBLIC or not node.owner:
+        return False
+    return node.owner in tracker.demand(pod).owners and node.owner not in tracker.demand(victim).owners
+
+
+def _candidates(tracker: Tracker, pod: Pod, row: int) -> list[str]:
+    """The youngest first, since they lose the least work."""
+    keys = [key for key in tracker.fleet.held_on(tracker.fleet.nodes[row].name) if isinstance(key, str)]
+    found = [key for key in keys if key not in tracker.picks and _may_preempt(tracker, pod, tracker.pods[key], row)]
+    return sorted(found, key=lambda key: tracker.pods[key].created, reverse=True)
+
+
+def _amended(tracker: Tracker, pod: Pod, row: int, allowed: list[str]) -> list[str]:
+    """The scheduler named a protected pod. Others may make the same room, if room is what the pod lacks."""
+
+    def fits_without(keys: Iterable[str]) -> bool:
+        with tracker.without(keys):
+            return not _refusal(tracker, pod, row) & ~WAIVED.value
+
+    others = [key for key in _candidates(tracker, pod, row) if key not in allowed]
+    if fits_without(allowed) or not fits_without(allowed + others):
+        return []
+    for key in others[::-1]:
+        if fits_without(allowed + (fewer := [other for other in others if other != key])):
+            others = fewer
+    return allowed + others
+
+
+def _for_gang(advisor: Advisor, pod: Pod, kept: Victims) -> Victims:
+    """Only on nodes that the whole gang would use, and nowhere if it would still not fit."""
+    tracker, fleet = advisor.tracker, advisor.tracker.fleet
+    rows = fleet.find(list(kept))
+    rows = rows[rows >= 0]
+    plan = advisor.plans.open.get(pod.gang)
+    offered = np.union1d(rows, plan.offered if plan else rows)
+    if plan and plan.places:
+        advisor.plans.forget(pod.gang)
+    victims = [key for row in rows.tolist() for key in _candidates(tracker, pod, row)]
+    # The scheduler may know a pod to be bound that is still only a pick here.
+    victims += [key for keys in kept.values() for key in keys if key in fleet.holds]
+    with tracker.without(victims):
+        try:
+            keys = advisor.plans.place_rest(pod, offered)
+        except NoRoom:
+            return {}
+        used = {hold.node for key in keys if (hold := fleet.release(key))}
+    advisor.plans.clear_for(pod.gang, used, [key for key in victims if fleet.holds[key].node in used])
+    return {name: keys for name, keys in kept.items() if name in used}
+
+
+def _refusal(tracker: Tracker, pod: Pod, row: int) -> int:
+    return int(refusals(tracker.fleet, tracker.demand(pod), np.array([row]))[0])

@@ -1,0 +1,1 @@
+"""Scores nodes and GPUs for a pod, with no scheduler in sight."""

@@ -1,0 +1,125 @@
+"""Placing alike pods together: all of them, or none."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from ...model.text import counted, printable
+from .costs import costs, take
+from .fit import Counts, capacity, reason, refusals
+from .fleet import Fleet, Rows
+from .leaves import Leaf, fewest_leaves
+from .values import Demand, Hold, Topology
+
+Parts = list[tuple[Rows, int]]  # so many pods on these nodes
+
+
+class NoRoom(Exception):
+    """With the reason, for a person."""
+
+
+def place(
+    fleet: Fleet,
+    demand: Demand,
+    keys: Sequence[Hashable],
+    topology: Topology = Topology.NONE,
+    among: Rows | None = None,
+    beside: Sequence[int] = (),
+    waive: int = 0,
+) -> list[Hold]:
+    """Holds a place under each key. `beside` are the rows of members that are placed already."""
+    among = fleet.all_rows() if among is None else among
+    refused = refusals(fleet, demand, among) & ~np.uint16(waive)
+    rows = among[refused == 0]
+    if not len(rows):
+        raise NoRoom(_no_node(refused))
+    if len(keys) == 1 and topology is Topology.NONE:
+        return _fill(fleet, demand, keys, rows)
+    room, standing = capacity(fleet, demand, rows), fleet.standing(rows)
+    # Health comes before nearness: worse nodes are considered only when the better ones cannot do.
+    for level in np.unique(standing):
+        good = standing <= level
+        if parts := _divide(fleet, topology, rows[good], room[good], len(keys), beside):
+            holds: list[Hold] = []
+            for part, pods in parts:
+                holds += _fill(fleet, demand, keys[len(holds) : len(holds) + pods], part)
+            return holds
+    raise NoRoom(_no_group(fleet, topology, rows, room, len(keys), beside))
+
+
+def _fill(fleet: Fleet, demand: Demand, keys: Sequence[Hashable], rows: Rows) -> list[Hold]:
+    cost = costs(fleet, demand, rows)
+    if len(keys) == 1:
+        return [take(fleet, keys[0], demand, rows[cost.argmin()])]
+    best = np.argsort(cost, kind="stable")[: len(keys)]
+    rows, cost, holds = rows[best], cost[best], []
+    room = capacity(fleet, demand, rows)
+    for key in keys:
+        at = int(cost.argmin())
+        holds.append(take(fleet, key, demand, rows[at]))
+        room[at] -= 1
+        cost[at] = costs(fleet, demand, rows[at : at + 1])[0] if room[at] else np.inf
+    return holds
+
+
+def _divide(fleet: Fleet, topology: Topology, rows: Rows, room: Counts, pods: int, beside: Sequence[int]) -> Parts:
+    if room.sum() < pods:
+        return []
+    if topology is Topology.NONE:
+        return [(rows, pods)]
+    if topology is Topology.BEST_EFFORT:
+        return _nearest(fleet, rows, room, pods, beside)
+    group, rooms = _groups(fleet, topology, rows, room, beside)
+    enough = np.flatnonzero(rooms >= pods)
+    return [(rows[group == enough[rooms[enough].argmin()]], pods)] if len(enough) else []
+
+
+def _groups(fleet: Fleet, topology: Topology, rows: Rows, room: Counts, beside: Sequence[int]) -> tuple[Counts, Counts]:
+    """Each row's leaf or domain, and the room in each that the gang may use."""
+    column = fleet.domain if topology is Topology.SINGLE_DOMAIN else fleet.leaf
+    group = column[rows]
+    allowed = group > 0
+    for settled in set(column[list(beside)].tolist()):
+        allowed &= group == settled
+    return group, np.bincount(group, room * allowed).astype(np.int64)
+
+
+def _nearest(fleet: Fleet, rows: Rows, room: Counts, pods: int, beside: Sequence[int]) -> Parts:
+    leaf, rooms = _groups(fleet, Topology.BEST_EFFORT, rows, room, ())
+    spines = np.zeros(len(rooms), np.int64)
+    spines[leaf] = fleet.spine[rows]
+    leaves = [Leaf(int(rooms[code]), int(spines[code]), code) for code in np.flatnonzero(rooms).tolist()]
+    in_use = set(fleet.leaf[list(beside)].tolist())
+    chosen, others = (
+        [leaf for leaf in leaves if leaf.code in in_use],
+        [leaf for leaf in leaves if leaf.code not in in_use],
+    )
+    if (rest := min(pods, int(rooms.sum())) - sum(leaf.room for leaf in chosen)) > 0:
+        chosen += fewest_leaves(others, rest, set(fleet.spine[list(beside)].tolist()))
+    parts = []
+    for it in chosen:
+        if pods:
+            parts.append((rows[leaf == it.code], min(pods, it.room)))
+            pods -= parts[-1][1]
+    return [*parts, (rows[leaf == 0], pods)] if pods else parts  # nodes with no known leaf come last
+
+
+def _no_node(refused: np.ndarray) -> str:
+    firsts, counts = np.unique(refused & -refused, return_counts=True)
+    causes = [
+        f"{reason(int(first))} ({counted(int(count), 'node')})" for first, count in zip(firsts, counts, strict=True)
+    ]
+    return f"no node fits: {'; '.join(causes) or 'there are none'}"
+
+
+def _no_group(fleet: Fleet, topology: Topology, rows: Rows, room: Counts, pods: int, beside: Sequence[int]) -> str:
+    if topology in (Topology.NONE, Topology.BEST_EFFORT):
+        return f"there is room for only {room.sum():,} of {counted(pods, 'pod')}"
+    kind, names = ("NVLink domain", fleet.domains) if topology is Topology.SINGLE_DOMAIN else ("leaf", fleet.leaves)
+    _, rooms = _groups(fleet, topology, rows, room, beside)
+    if beside:
+        return f"{topology}: the {kind} of the gang's placed pods has room for {rooms.max():,} of the {pods:,} left"
+    if not rooms.any():
+        return f"{topology}: no node with room has a known {kind}"
+    roomiest = printable(names.names[rooms.argmax()], 100)
+    return f"{topology}: no {kind} has room for {counted(pods, 'pod')}; {roomiest} has the most, for {rooms.max():,}"

@@ -1,0 +1,1 @@
+"""A fleet in simulated time, with the real decision code on each node."""

@@ -1,0 +1,125 @@
+"""What each step does to a simulated node. A step yields the seconds that it takes, and a crash can come at each."""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+from smid.cluster.base import ClusterError, OverBudget
+from smid.daemon.inputs import SaveUndo, StepFinished, Undone
+from smid.model.repair import DRAIN, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
+from smid.repair.remediation import Cancelled, Refused, Skipped, Stop, Wait
+from tests.simulation.host import GPU_LOST, OFF_THE_BUS
+
+if TYPE_CHECKING:
+    from tests.simulation.world import Node
+
+Running = Generator[float, None, StepFinished]
+Work = Generator[float, None, None]
+
+_REQUEST, _JOB_EXIT, _REMEDY, _SHUTDOWN = 0.5, 60, 30, 15
+_CLIENTS = Undo("start the GPU's clients", ("systemctl", "start", "nvidia-persistenced"))
+
+
+class Steps:
+    def __init__(self, node: "Node") -> None:
+        self.cancelled = False
+        self.stopped: set[str] = set()  # what a remedy has stopped and not put back
+        self.trouble: dict[str, type[Stop]] = {}  # how a step ends on this host, if not well
+        self.impossible: set[str] = set()  # remedies that their preflight skips
+        self.deeds: list[str] = []  # every change that smid made
+        self._node = node
+
+    def run(self, step: Step) -> Running:
+        self.cancelled = False
+        return self._run(step)
+
+    def _run(self, step: Step) -> Running:
+        node, end = self._node, StepFinished(Outcome.DONE, "done")
+        try:
+            yield from self._do(step)
+        except Stop as stop:
+            end = StepFinished(stop.outcome, str(stop))
+        except ClusterError as error:
+            end = StepFinished(Outcome.QUEUED if isinstance(error, OverBudget) else Outcome.WAIT, str(error))
+        for undo in list(node.decider.state.repair.undo) if node.decider else ():
+            self.stopped.discard(undo.what)
+            node.post(Undone(undo, ""))
+        yield _REQUEST
+        return end
+
+    def _do(self, step: Step) -> Work:
+        node, remedy = self._node, self._node.world.remedies.get(step.name)
+        yield _REQUEST
+        if step.name == RESTORE:
+            return
+        yield from self._sleep(0)
+        if remedy and remedy.action:
+            self._preflight(step)
+            if not step.preflight:
+                yield from self._remedy(step)
+        elif step.name == DRAIN:
+            yield from self._drain(step)
+        elif step.name == IDLE:
+            if node.record.busy:
+                raise Wait("the node is in use")
+        elif step.name == SITE_TEST:
+            self._deed(step)
+            yield from self._sleep(_REMEDY)
+            self._meet_trouble(step)
+        else:
+            before = node.record.ours
+            node.world.scheduler.request(node, step.name)
+            if node.record.ours != before:
+                self.deeds.append(step.name)
+
+    def _preflight(self, step: Step) -> None:
+        name, subject, faults = step.name, step.target.subject, self._node.host.faults
+        lost = any(fault.name in (GPU_LOST.name, OFF_THE_BUS.name) for fault in faults)
+        if name in self.impossible or (lost and name in ("reset-gpu", "reload-nvidia")):
+            raise Skipped("this host cannot do it")
+        if (name, subject) == ("load-module", "nvidia") or (name == "reload-mellanox" and subject.startswith("nvidia")):
+            raise Skipped("it would not help")
+
+    def _drain(self, step: Step) -> Work:
+        node, world = self._node, self._node.world
+        end = world.time + world.settings.repair.drain_timeout
+        while node.record.busy:
+            if world.time >= end:
+                raise Refused("the node is not drained")
+            if node.record.protected:
+                yield from self._sleep(_JOB_EXIT)
+            else:
+                self._deed(step)
+                yield _JOB_EXIT
+                node.record.busy = False
+                world.scheduler.fill(node)
+                yield from self._sleep(0)
+
+    def _remedy(self, step: Step) -> Work:
+        node = self._node
+        if step.name in ("reset-gpu", "reload-nvidia"):
+            node.post(SaveUndo(_CLIENTS))
+            if not node.store_works:
+                raise Wait("the store cannot be written")
+            self.stopped.add(_CLIENTS.what)
+        self._deed(step)
+        if step.name == "reboot":
+            self._meet_trouble(step)
+            node.world.after(_SHUTDOWN, node.reboot)
+            return
+        yield from self._sleep(_REMEDY)
+        self._meet_trouble(step)
+        node.treat(step.name)
+
+    def _deed(self, step: Step) -> None:
+        self.deeds.append(step.name)
+        self._node.world.audit.doing(self._node, step)
+
+    def _meet_trouble(self, step: Step) -> None:
+        if step.name in self.trouble:
+            raise self.trouble[step.name]("the host is in the way")
+
+    def _sleep(self, seconds: float) -> Work:
+        if seconds:
+            yield seconds
+        if self.cancelled:
+            raise Cancelled("it was cancelled")
