@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from smid.daemon.decider import Decider
 from smid.daemon.inputs import LogRead, LogState, SnapshotRead, StepFinished
-from smid.daemon.recorder import Recorder
+from smid.daemon.store_writer import StoreWriter
 from smid.demo.host import GPUS, SimulatedHost, healthy_gpu
 from smid.extensions.loading import load_catalog
 from smid.extensions.remediations import load_remediations
@@ -27,7 +27,7 @@ def test_objects_and_disk_stay_flat(tmp_path, caplog):
     caplog.set_level("ERROR", "smid")  # or pytest keeps every line
     settings = Settings(mode=Mode.CORDON, store=StoreSettings(max_age=Seconds(5 * DAY)))
     store, host = Store(tmp_path), SimulatedHost()
-    recorder = Recorder(store)
+    recorder = StoreWriter(store)
     decider = Decider(load_catalog(settings), load_remediations(settings), store.state, Now("boot", 0, 0))
 
     def feed(input, clock):

@@ -180,10 +180,3 @@ def test_one_reset_is_not_counted_again_to_excuse_a_relapse():
     bench.health.recover(Recovery(GPUS[3], reset=True), bench.now)
     bench.mend().xid(3, 62).look()
     assert [incident.lead.reason.name for incident in bench.state.incidents] == ["xid-62"]
-
-
-def test_overruling_a_degraded_incident_does_not_cover_its_turning_faulty():
-    bench = Bench().look().xid(3, 92)
-    bench.state.repair.overruled = [bench.state.incidents[0].id]
-    assert bench.xid(3, 92).state.repair.overruled
-    assert not bench.xid(3, 79).state.repair.overruled

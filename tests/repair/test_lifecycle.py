@@ -41,6 +41,16 @@ def test_a_reset_goes_through_every_phase(fleet):
     assert node.steps.deeds == ["cordon", "drain", "reset-gpu", "site-test", "release"]
 
 
+def test_overruling_a_degraded_incident_does_not_cover_its_turning_faulty(fleet):
+    world, node = fleet()
+    node.suffer(faults.REMAP_PENDING)
+    world.run(30)
+    node.decider.state.repair.overruled = [status(node).incidents[0].id]
+    node.suffer(faults.DOUBLE_BIT)
+    assert world.run(60, until=lambda: node.record.ours)
+    assert len(told(node, "incident-opened")) == 1
+
+
 def test_a_fault_that_no_remedy_cures_ends_held(fleet):
     _, node = fleet()
     node.suffer(faults.REMAP_FAILED)

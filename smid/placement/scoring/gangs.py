@@ -97,9 +97,9 @@ def _nearest(fleet: Fleet, rows: Rows, room: Counts, pods: int, beside: Sequence
     if (rest := min(pods, int(rooms.sum())) - sum(leaf.room for leaf in chosen)) > 0:
         chosen += fewest_leaves(others, rest, set(fleet.spine[list(beside)].tolist()))
     parts = []
-    for it in chosen:
+    for choice in chosen:
         if pods:
-            parts.append((rows[leaf == it.code], min(pods, it.room)))
+            parts.append((rows[leaf == choice.code], min(pods, choice.room)))
             pods -= parts[-1][1]
     return [*parts, (rows[leaf == 0], pods)] if pods else parts  # nodes with no known leaf come last
 
