@@ -46,7 +46,6 @@ _SYSTEM_UNIT = re.compile(r"^\d+:[^:\n]*:(?:/\.\.)*(?:/(?!user[.-])[^/\n]+\.slic
 _CONTAINER = re.compile(r"kubepods|/docker/|libpod-|/lxc[./]|[0-9a-f]{64}")
 _DRIVER_ROOT = "run/nvidia/driver"  # where a driver container mounts its own root
 _SCAN_EVERY = 18.0  # every other snapshot; and with its deadline, within the 30 s for which a service may be down
-_SCAN_WHILE_MISSING = 2.0
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,9 @@ class ServiceReader:
             beside_the_runtime = process.docker and installed.unit != "docker.service"
             if not (installed.enabled and (namesake or beside_the_runtime)):
                 self._running.setdefault(process.service, process)
-        # One that died is likely to be restarted, and its return should not go unseen for half a minute.
+        # One that died is likely to be restarted, so it is looked for at every reading.
         self._ever_ran.update(self._running)
-        self._due = self._clock() + (_SCAN_WHILE_MISSING if self._ever_ran - self._running.keys() else _SCAN_EVERY)
+        self._due = self._clock() + (0 if self._ever_ran - self._running.keys() else _SCAN_EVERY)
 
     def _process(self, pid: int) -> _Process | None:
         """Anyone can give a process a name, so it counts only where no tenant could have put it."""

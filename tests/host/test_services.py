@@ -140,7 +140,6 @@ def test_on_a_real_host_deaths_and_restarts_are_seen_sooner_than_newcomers(tree)
     tree.stop_service(FABRIC)
     assert running(reader) == []
     tree.add_service(FABRIC)
-    now = 32
     assert running(reader) == [FABRIC]
 
 
