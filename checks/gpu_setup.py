@@ -114,7 +114,7 @@ def strays(seen: Seen) -> Iterator[Finding]:
         ]:
             yield STRAY.on(
                 gpu,
-                "; ".join(named[:3]) + "; and more" * (len(named) > 3),
+                "; ".join(named if len(named) <= 3 else [*named[:3], "and more"]),
                 severity=None if scheduled else Severity.INFO,
             )
 

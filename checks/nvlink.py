@@ -164,7 +164,7 @@ def links(seen: Seen) -> Iterator[Finding]:
     for gpu, links in () if _peer_withdrawn(seen) else read:
         if links and up[gpu.id] < (expected := _links_expected(seen, gpu, up)):
             down = [link.index for link in links if not link.up]
-            short[gpu.id] = f"{up[gpu.id]} of {max(expected, len(links) * (not up[gpu.id]))} up"
+            short[gpu.id] = f"{up[gpu.id]} of {expected if up[gpu.id] else max(expected, len(links))} up"
             short[gpu.id] += f"; down: {listed(down)}" if down and up[gpu.id] else ""
     if read and not seen.judgement.unknown:
         seen.judge(True, FABRIC)

@@ -1,11 +1,12 @@
-"""Wait for the node's work to go, asking it to where the scheduler can. Nothing is forced."""
+"""Waits for the node's work to go, asking it to where the scheduler can. Nothing is forced."""
 
 import time
 from collections.abc import Callable
 
 from smid.cluster.base import ClusterError, Workload
+from smid.host.processes.holders import gpu_users
 from smid.model.text import listed, span
-from smid.repair.remediation import Job, Refused, Remediation
+from smid.repair.remediation import Job, Refused, Remediation, Wait
 
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30
@@ -50,4 +51,13 @@ def _why(work: Workload) -> str:
     return f"{work.name} ({work.obstacle or ('evicted, but stuck' if work.leaving else 'still stopping')})"
 
 
-REMEDIATION = Remediation("drain", drain, deadline=120)
+DRAIN = Remediation("drain", drain, deadline=120)
+
+
+def idle(job: Job) -> str:
+    if busy := [work.name for work in job.cluster.workloads()] or [str(user) for user in gpu_users(job.root)]:
+        raise Wait(f"the node is in use by {listed(busy)}")
+    return "found the node idle"
+
+
+IDLE = Remediation("idle", idle)

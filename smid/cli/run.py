@@ -19,7 +19,7 @@ def run(config: Path | None, or_simulate: bool) -> None:
 
     SIGHUP reloads the settings; SIGTERM stops it.
     """
-    from ..daemon.service import Service
+    from ..daemon.service import Daemon
 
     # The journal adds its own timestamps.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
@@ -33,7 +33,7 @@ def run(config: Path | None, or_simulate: bool) -> None:
         click.echo("This host has no GPU or NPU, so smid watches a simulated host with 8 GPUs.", err=True)
         service = stand_in_service(read_settings)
     else:
-        service = Service(read_settings)
+        service = Daemon(read_settings)
     service.handle_signals()
     service.run()
 

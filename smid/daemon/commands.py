@@ -33,7 +33,7 @@ from ..repair.remediation import Remediation
 from ..repair.situation import Situation
 
 
-class Commands:
+class CommandHandler:
     def __init__(
         self, health: Health, controls: Controls, remedies: Mapping[str, Remediation], emit: Callable[[Event], None]
     ) -> None:
@@ -110,7 +110,7 @@ class Commands:
 
 
 def _need_whole_reading(health: Health, situation: Situation) -> None:
-    """What smid could not read would be forgotten."""
+    """Refuse a snapshot with gaps, since accepting it would forget what could not be read."""
     snapshot = health.snapshot
     if situation.read_at is None or health.suspended:
         raise SmidError("smid has no fresh reading to accept; end any maintenance, and try again")

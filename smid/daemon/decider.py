@@ -27,7 +27,7 @@ from ..model.status import Status
 from ..repair.lifecycle import Lifecycle
 from ..repair.remediation import Remediation
 from ..repair.situation import Situation
-from .commands import Commands
+from .commands import CommandHandler
 from .inputs import (
     Input,
     LogGap,
@@ -70,7 +70,7 @@ class Decider:
         self.stopping = False  # no further step starts
         self.health = Health(catalog, state)
         self.lifecycle = Lifecycle(catalog.settings, remedies, state)
-        self._commands = Commands(self.health, self.lifecycle.controls, remedies, self._emit)
+        self._commands = CommandHandler(self.health, self.lifecycle.controls, remedies, self._emit)
         self._settings = catalog.settings
         self._effects = Effects()
         self._usages = Usages(catalog.settings.host.idle_after)
@@ -97,7 +97,7 @@ class Decider:
         if event := follow_maintenance(self.state.maintenance, self._node, self._settings.host, now.clock):
             self._emit(event)
         self._suspend(now)
-        self.health.flush(now)
+        self.health.log.flush(now.clock)
         self._report_gaps(now)
         self._collect()
         situation, effects = self._situation(now), self._effects
@@ -110,7 +110,7 @@ class Decider:
     def stop(self, now: Now) -> Effects:
         """What is left to store."""
         self.state.cursor.clock = now.clock
-        self.health.flush(now, everything=True)
+        self.health.log.flush(now.clock, everything=True)
         self._effects.save = True
         return self._hand_over()
 
@@ -180,7 +180,7 @@ class Decider:
         return effects
 
     def _explain_cordon(self, node: NodeView, now: Now) -> None:
-        """smid stores that it will cordon before it does. Having forgotten why is no reason to put a node back."""
+        """Open an incident for a cordon of smid's that the store knows nothing of, so that the node stays out."""
         if node.ours and not self.state.repair.claimed and not self._met_node:
             self.health.incidents.add(own_reasons.CHECK, own_reasons.FORGOTTEN.on(""), now)
         elif not node.ours:
@@ -198,13 +198,14 @@ class Decider:
         if read.complete and self._log is not _LOG_NOT_READ:
             self._read_at = read.started
             before, self._verdict = self._verdict, verdict_of(self.health)
-            after_test = verdict_of(self.health, without=self.health.mended) if self.health.mended else self._verdict
+            mended = self.health.incidents.mended
+            after_test = verdict_of(self.health, without=mended) if mended else self._verdict
             self._fit = after_test in (Verdict.HEALTHY, Verdict.DEGRADED)
             if self._verdict is not before:
                 self._emit(Event(EventType.VERDICT, f"The node is {self._verdict}.", {"verdict": self._verdict}))
 
     def _suspend(self, now: Now) -> None:
-        """Checks rest during others' maintenance, and while smid itself has the driver in pieces."""
+        """Suspend the checks during maintenance, and while smid itself works on the driver."""
         why = self.state.maintenance.active or self.state.repair.suspends_checks(now.boot)
         if why != self.health.suspended:
             self.health.suspended, self._stale_before, self._effects.read_host = why, now.clock, True
@@ -226,7 +227,7 @@ class Decider:
             node_asked=self._node is not _NODE_NOT_ASKED,
             read_at=self._read_at,
             fit_for_work=self._fit and not doubtful,
-            mended=self.health.mended,
+            mended=self.health.incidents.mended,
             maintenance=self.state.maintenance.active,
             store_works=not self._store_problem,
         )

@@ -27,7 +27,7 @@ from .wiring import Parts, real_parts
 log = logging.getLogger("smid")
 
 
-class Service:
+class Daemon:
     def __init__(
         self, read_settings: Callable[[], Settings], make_parts: Callable[[Catalog, State], Parts] = real_parts
     ) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..cluster.base import Workload
 from ..cluster.standalone import Standalone
-from ..daemon.service import Service
+from ..daemon.service import Daemon
 from ..daemon.wiring import Parts
 from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
@@ -58,11 +58,11 @@ def has_accelerator(settings: Settings) -> bool:
     return bool(snapshot.gpus or snapshot.on_bus(Kind.GPU, Kind.NPU))
 
 
-def stand_in_service(read_settings: Callable[[], Settings]) -> Service:
+def stand_in_service(read_settings: Callable[[], Settings]) -> Daemon:
     def contained() -> Settings:
         """Nothing simulated may reach a real cluster, or be remembered as this host's hardware."""
         settings = read_settings()
         state_dir = settings.state_dir / "simulated"
         return Settings(node_name="simulated", state_dir=state_dir, socket=settings.socket, metrics=settings.metrics)
 
-    return Service(contained, simulated_parts(SimulatedHost()))
+    return Daemon(contained, simulated_parts(SimulatedHost()))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..daemon.service import Service
+from ..daemon.service import Daemon
 from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.gpu import Ecc, Remap
@@ -48,7 +48,7 @@ def tell_story(
             repair=RepairSettings(standalone=True, settle=Seconds(1)),
             metrics=MetricsSettings(listen=""),
         )
-        service = Service(lambda: settings, simulated_parts(host))
+        service = Daemon(lambda: settings, simulated_parts(host))
         daemon = threading.Thread(target=service.run, daemon=True)
         daemon.start()
 

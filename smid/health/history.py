@@ -1,7 +1,5 @@
 """Faults that the log held before smid first started. They are shown, and count only if a reading confirms them."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from ..model.baseline import Baseline
@@ -33,13 +31,13 @@ def shown(fault: OldFault) -> Finding:
     return replace(fault.finding, detail=detail, severity=Severity.INFO, action=Action.NONE)
 
 
-def keep(history: list[OldFault], fault: OldFault, emit: Callable[[Event], None]) -> None:
+def keep(history: list[OldFault], fault: OldFault, incidents: Incidents) -> None:
     """The first of each reason on each subject."""
     alike = {(fault.finding.reason.name, fault.finding.subject) for fault in history}
     if len(history) < _MOST and (fault.finding.reason.name, fault.finding.subject) not in alike:
         fault.line = printable(fault.line)
         history.append(fault)
-        emit(Event.of_finding(fault.check, shown(fault), line=fault.line))
+        incidents.emit(Event.of_finding(fault.check, shown(fault), line=fault.line))
 
 
 def confirm(history: list[OldFault], found: list[Finding], incidents: Incidents, now: Now) -> None:

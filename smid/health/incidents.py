@@ -1,7 +1,7 @@
 """The open incidents: which signals belong together, and the events of their opening and closing."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..model.clock import Now
 from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.findings import Clears, Finding, Severity, rank
-from ..model.incident import Incident, Signal
+from ..model.incident import Incident, Key, Signal
 from ..model.pci import pci_of
 from ..model.state import State
 from ..model.text import headline, printable
@@ -33,6 +33,7 @@ class Changes:
 class Incidents:
     def __init__(self, state: State, node: str, flight_recorder: FlightRecorder) -> None:
         self.changes = Changes()
+        self.mended: set[Key] = set()  # signals that are over, and stay only since their incident is kept open
         self._state = state
         self._node = node
         self._flight_recorder = flight_recorder
@@ -49,7 +50,7 @@ class Incidents:
         self.changes.events.append(event)
 
     def signals(self) -> Iterator[tuple[Incident, Signal]]:
-        """Safe to remove signals while going through them."""
+        """Every open signal with its incident. It is safe to remove signals while going through them."""
         return iter([(incident, signal) for incident in self.open for signal in incident.signals])
 
     def find(self, check: str, finding: Finding) -> tuple[Incident, Signal] | None:
@@ -120,12 +121,12 @@ class Incidents:
         self.emit(Event.about(incident, EventType.INCIDENT_OPENED, message, **facts))
         return incident
 
-    def identify(self, incident: Incident, now: Now) -> None:
+    def identify(self, now: Now) -> None:
         """Name the parts that answered only after their fault. In a later boot, the slot may hold another."""
-        for signal in incident.signals:
+        for incident, signal in self.signals():
             if signal.boot == now.boot and not signal.uuid:
                 self._name_part(signal)
-        _follow_lead(incident)
+                _follow_lead(incident)
 
     def _name_part(self, signal: Signal) -> None:
         if part := self._state.baseline.parts.get(signal.subject):
@@ -137,6 +138,7 @@ class Incidents:
         before = _gravity(incident)
         signal.boot, signal.last, signal.recovered, signal.good_since = now.boot, now.clock, "", None
         signal.count += count
+        self.mended.discard(signal.key)
         signal.lines = (signal.lines + lines)[:_LINES_KEPT]
         # A reading says how things are now. What is latched can only get worse.
         found, held = (rank(finding.severity), rank(finding.action)), (rank(signal.severity), rank(signal.action))
@@ -162,7 +164,7 @@ class Incidents:
         )
 
     def _absorb_symptoms(self, cause: Incident, now: Now) -> None:
-        """A dying GPU's siblings often complain first."""
+        """Merge into `cause` the incidents that it explains, since a dying GPU's siblings often complain first."""
         for other in [incident for incident in self.open if incident is not cause]:
             if all(cause.explains(signal) and now.clock - signal.first <= _TOGETHER for signal in other.signals):
                 cause.signals += other.signals
@@ -178,6 +180,11 @@ class Incidents:
         _follow_lead(incident)
         message = headline(signal.subject, f"{signal.reason.name} is over: {why}.")
         self.emit(Event.about(incident, EventType.INCIDENT_UPDATED, message, signal=signal.reason.name))
+
+    def remove_all(self, chosen: Callable[[Signal], bool], why: str, now: Now) -> None:
+        for incident, signal in self.signals():
+            if chosen(signal):
+                self.remove(incident, signal, why, now)
 
     def close(self, incident: Incident, why: str, now: Now) -> None:
         self._state.incidents = [other for other in self.open if other is not incident]
@@ -204,7 +211,7 @@ def _gravity(incident: Incident) -> tuple[int, int]:
 
 
 def _belongs(signal: Signal, incident: Incident) -> bool:
-    """Whatever else a broken device shows is part of its breaking; so is what begins on a device at one time."""
+    """Whether the signal is the incident's symptom, or is on its device and began with it or after it broke."""
     return incident.explains(signal) or any(
         other.subject == signal.subject
         and (other.subject or other.check == signal.check)

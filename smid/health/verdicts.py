@@ -69,7 +69,8 @@ def _check_status(health: Health, check: Check, without: Set[Key] = frozenset())
         for _, signal in health.incidents.signals()
         if signal.check == check.name and signal.key not in without
     ]
-    verdicts += [Verdict.UNKNOWN] * bool(causes) + [Verdict.HEALTHY] * looked
+    if causes or looked:
+        verdicts.append(Verdict.UNKNOWN if causes else Verdict.HEALTHY)
     findings = [finding for judgement in judgements for finding in judgement.findings]
     findings += [history.shown(fault) for fault in health.state.this_boot.history if fault.check == check.name]
     return CheckStatus(

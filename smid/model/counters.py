@@ -74,6 +74,5 @@ class Counters(msgspec.Struct, omit_defaults=True):
         self.notes[subject] = {CLEARED: Note(clock)}
 
     def forget(self, subject: str) -> None:
-        """What came before a reset or a replacement is not this device's."""
         for table in (self.subjects, self.notes, self.explained):
             table.pop(subject, None)

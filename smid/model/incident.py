@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .findings import Action, Reason, Severity, rank
+from .findings import Action, Finding, Reason, Severity, rank
 from .pci import pci_of
 from .text import headline
 
@@ -33,6 +33,10 @@ class Signal(msgspec.Struct, kw_only=True, omit_defaults=True):
     @property
     def key(self) -> "Key":
         return self.check, self.reason.name, self.subject
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.reason, self.subject, self.detail, self.severity, self.action, self.code)
 
     @property
     def summary(self) -> str:

@@ -55,6 +55,12 @@ class ThisBoot(msgspec.Struct, omit_defaults=True):
     in_mig_mode: set[str] = set()  # the GPUs seen so since their last reset
     answered: set[str] = set()  # the UUIDs of the parts that were seen
 
+    def forget(self, subject: str) -> None:
+        """What came before a reset or a replacement is not this device's."""
+        self.counters.forget(subject)
+        self.in_mig_mode.discard(subject)
+        self.history = [fault for fault in self.history if fault.finding.subject != subject]
+
 
 class State(msgspec.Struct):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
@@ -65,3 +71,9 @@ class State(msgspec.Struct):
     incidents: list[Incident] = []  # the open ones
     out_since: float | None = None  # the clock when the incident opened for which the node is cordoned
     faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed
+
+    def boot(self, id: str) -> ThisBoot:
+        """What holds in this boot. Another boot's is dropped."""
+        if self.this_boot.id != id:
+            self.this_boot = ThisBoot(id)
+        return self.this_boot

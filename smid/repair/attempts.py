@@ -60,7 +60,7 @@ class Attempts:
             self._events.add(EventType.REPAIR_STARTED, f"{who}: {', '.join(steps)}.", plan.target, steps=steps)
 
     def abandon(self, why: str) -> None:
-        """A repair that has acted is still seen through to its proof."""
+        """Drop the plan, unless its remedy has run: that one is still verified."""
         repair = self._state.repair
         if repair.plan and repair.plan.acted is None and not repair.running:
             self._events.add(EventType.REPAIR_CANCELLED, f"Cancelled {repair.plan.remedy}: {why}.", repair.plan.target)
@@ -128,7 +128,7 @@ class Attempts:
         return None if subject is None else Recovery(subject, reset=True)
 
     def interrupted(self, step: Step, situation: Situation) -> None:
-        """smid stopped while `step` ran. If that could have been the step's own doing, its proof decides."""
+        """End a step that ran when smid stopped. One that may have rebooted the host is verified instead."""
         plan = self._state.repair.plan
         remedy = self._remedies.get(step.name)
         if plan and self.is_remedy(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):

@@ -65,7 +65,7 @@ def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation], s
 def is_spent(
     remedy: Remediation, target: Target, state: RepairState, settings: Settings, began: float, clock: float
 ) -> bool:
-    """`began` is when the fault came, which is what shows a relapse, however long its repair has had to wait."""
+    """Whether the remedy is not worth another try. A relapse is told by when the fault `began`, not by now."""
     if (target.incident, f"{remedy.name} {target.subject}") in state.skipped:
         return True
     earlier = [
@@ -86,12 +86,12 @@ def pass_over(remedy: str, target: Target, state: RepairState) -> None:
 
 
 def _same_object(attempt: Attempt, target: Target, remedy: Remediation) -> bool:
-    """A reboot for one symptom was a reboot for the others too."""
+    """Whether the attempt treated the target too, as a reboot for another symptom does."""
     return attempt.target.subject == target.subject or remedy.resets in ("gpus", "host")
 
 
 def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool = False) -> Plan:
-    """Only a faulty node, or a person's order, may cost anyone their work. Otherwise the repair waits for idleness."""
+    """Lay out a remedy's steps. Only a faulty node or a person's order may evict; other repairs wait for idleness."""
     if not remedy.disruptive:
         names = [CORDON] if faulty else []
     elif faulty or by_hand:
@@ -112,7 +112,7 @@ def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool
 
 
 def evacuation(target: Target) -> Plan:
-    """With no remedy left, a broken node's work is still moved off it."""
+    """The plan that only moves a broken node's work off it, for when no remedy is left."""
     steps = [Step(CORDON, target), Step(TAKE_SLOT, target), Step(DRAIN, replace(target, kind="host"))]
     return Plan(remedy=DRAIN, target=target, steps=steps)
 

@@ -10,7 +10,7 @@ import pytest
 
 from smid.cluster.standalone import Standalone
 from smid.daemon import loop
-from smid.daemon.service import Service
+from smid.daemon.service import Daemon
 from smid.daemon.wiring import Parts
 from smid.demo.host import SimulatedHost
 from smid.model.errors import SmidError
@@ -290,7 +290,7 @@ def test_a_daemon_whose_readings_stop_ends_rather_than_keep_an_old_verdict(tmp_p
     monkeypatch.setenv("WATCHDOG_USEC", "300000")
     host, pace = Failing(), HostSettings(interval=Seconds(0.05), deadline=Seconds(0.3))
     settings = Settings(state_dir=tmp_path, socket=tmp_path / "sock", host=pace, metrics=MetricsSettings(listen=""))
-    service = Service(lambda: settings, lambda *_: Parts(host, Standalone(host.root, False), {}))
+    service = Daemon(lambda: settings, lambda *_: Parts(host, Standalone(host.root, False), {}))
     switching = sys.getswitchinterval()
     with pytest.raises(SmidError, match="can no longer be read"):
         service.run()

@@ -17,7 +17,7 @@ def test_a_storm_of_application_xids_is_a_few_events():
     bench = Bench().normal()
     for code in (13, 31, 43, 45, 69) * 200:
         bench.xid(0, code)
-    bench.health.flush(bench.now, everything=True)
+    bench.health.log.flush(bench.now.clock, everything=True)
     assert (bench.look().verdict, len(bench.events)) == ("healthy", 10)
     assert sum(event.fields["count"] for event in bench.events) == 1000
 

@@ -29,8 +29,8 @@ def outcome(settings, lines, one_by_one):
     for gpu, code, text in lines:
         bench.xid(gpu, code, text) if text else bench.nvml_xid(gpu, code)
         if one_by_one:
-            bench.health.flush(bench.now)
-    bench.health.flush(bench.now, everything=True)
+            bench.health.log.flush(bench.now.clock)
+    bench.health.log.flush(bench.now.clock, everything=True)
     signals = [(it.reason.name, it.subject, it.count, it.detail) for _, it in bench.health.incidents.signals()]
     return signals, [(event.action, event.fields.get("reason"), event.fields.get("count")) for event in bench.events]
 

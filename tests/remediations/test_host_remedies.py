@@ -8,7 +8,7 @@ from smid.model.snapshot import Service, ServiceName
 from smid.remediations.load_module import REMEDIATION as LOAD
 from smid.remediations.reboot import REMEDIATION as REBOOT
 from smid.remediations.restart_service import REMEDIATION as RESTART
-from smid.remediations.site_command import REMEDIATION as SITE_COMMAND
+from smid.remediations.site import COMMAND as SITE_COMMAND
 from smid.repair.remediation import Failed, Refused, Skipped
 
 FABRIC = Target(kind="service", subject="fabric-manager")

@@ -4,9 +4,8 @@ import pytest
 
 from smid.cluster.base import ClusterError, Workload
 from smid.model.repair import Target
-from smid.remediations.drain import REMEDIATION as DRAIN
-from smid.remediations.idle import REMEDIATION as IDLE
-from smid.remediations.site_test import REMEDIATION as SITE_TEST
+from smid.remediations.drain import DRAIN, IDLE
+from smid.remediations.site import TEST as SITE_TEST
 from smid.repair.remediation import Cancelled, Failed, Refused, Wait
 
 TRAIN = Workload("pod ml/train-0", uses_gpu=True)

@@ -1,7 +1,8 @@
-"""The site's own last resort, such as replacing a cloud instance."""
+"""Runs the site's own commands: its repair, as the last rung of every ladder, and its test of a repair."""
 
 from smid.model.findings import Action
-from smid.repair.remediation import Job, Remediation, Skipped
+from smid.repair.remediation import Job, Refused, Remediation, Skipped
+from smid.support.commands import missing_file
 
 from .commands import run_site
 
@@ -25,7 +26,7 @@ def site_command(job: Job) -> str:
     return "ran the site's command"
 
 
-REMEDIATION = Remediation(
+COMMAND = Remediation(
     "site-command",
     site_command,
     deadline=_TIMEOUT + 60,
@@ -33,3 +34,16 @@ REMEDIATION = Remediation(
     disruptive=True,
     allowed=lambda settings: settings.repair.command is not None,
 )
+
+
+def site_test(job: Job) -> str:
+    repair = job.settings.repair
+    if repair.test is None:
+        raise Skipped("repair.test is not set")
+    if file := missing_file(repair.test):
+        raise Refused(f"{file} is missing, or may not be run")
+    run_site(job, repair.test, repair.test_timeout)
+    return "passed the site's test"
+
+
+TEST = Remediation("site-test", site_test)
