@@ -6,9 +6,8 @@ from collections.abc import Callable
 from smid.cluster.base import ClusterError, Workload
 from smid.model.text import listed, span
 from smid.repair.remediation import Job, Refused, Remediation
+from smid.support.backoff import Backoff
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 30
 _OUTAGE = 60  # the scheduler may be away for this long before the drain gives way
 
 
@@ -30,7 +29,7 @@ def drain(job: Job) -> str:
 def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evict: bool) -> list[Workload]:
     """What is left when the time is up."""
     answered = time.monotonic()
-    end, pause = answered + seconds, _FIRST_PAUSE
+    end, backoff = answered + seconds, Backoff(0.25, 30, factor=1.5)
     while True:
         job.sleep()
         try:
@@ -42,8 +41,7 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
             answered = time.monotonic()
             if not left or answered >= end:
                 return left
-        job.sleep(max(0, min(pause, end - time.monotonic())))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        job.sleep(max(0, min(backoff.take(), end - time.monotonic())))
 
 
 def _why(work: Workload) -> str:

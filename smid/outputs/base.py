@@ -1,7 +1,6 @@
 """What every output shares: a thread that moves its target toward the present state, however long that takes."""
 
 import logging
-import random
 import threading
 from abc import ABC, abstractmethod
 
@@ -12,11 +11,10 @@ from ..model.text import printable
 from ..model.vitals import Vitals
 from ..store.database import StoreError
 from ..store.outbox import Outbox
+from ..support.backoff import Backoff, jittered
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY = 0.5
-_SLOWEST_RETRY = 30.0
 _NO_VITALS = Vitals()
 
 
@@ -45,7 +43,9 @@ class Output(ABC):
     def publish(self, status: Status) -> None:
         """Never waits for the target: a slow output skips to the latest state. New readings alone wake no thread."""
         before, self.status = self.status, status
-        if not self._wake.is_set() and (before is None or _gist(before) != _gist(status) or self._behind()):
+        if not self._wake.is_set() and (
+            before is None or _without_readings(before) != _without_readings(status) or self._behind()
+        ):
             self._wake.set()
 
     def stop(self, timeout: float) -> None:
@@ -61,14 +61,13 @@ class Output(ABC):
             return True
 
     def _run(self) -> None:
-        retry, stopping = _FIRST_RETRY, False
+        backoff, stopping = Backoff(0.5, 30), False
         while not stopping:
             if not self.problem:
-                retry = _FIRST_RETRY
+                backoff.reset()
                 self._wake.wait(self.period)
             else:
-                self._stop.wait(retry * random.uniform(0.5, 1))
-                retry = min(retry * 2, _SLOWEST_RETRY)
+                self._stop.wait(jittered(backoff.take()))
             self._wake.clear()
             stopping = self._stop.is_set()
             if self.status is not None:
@@ -88,6 +87,6 @@ class Output(ABC):
             self.problem = ""
 
 
-def _gist(status: Status) -> object:
+def _without_readings(status: Status) -> object:
     """All but the readings, which change at every look."""
     return replace(status, time=0, gpus=[], vitals=_NO_VITALS), [(gpu.uuid, gpu.verdict) for gpu in status.gpus]

@@ -2,10 +2,11 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..model.repair import IDLE, Plan
 from ..model.settings import Settings
+from ..support.backoff import Backoff, jittered
 from .situation import Situation
 
 _FIRST_RETRY, _SLOWEST_RETRY, _IDLE_RETRY = 1.0, 20.0, 60.0
@@ -15,14 +16,14 @@ _YIELDED_RETRY = 1800.0  # for a repair that can wait, and found the budget spen
 @dataclass(frozen=True)
 class Retry:
     not_before: float = -math.inf
-    pause: float = 0
     why: str = ""
+    backoff: Backoff = field(default_factory=lambda: Backoff(_FIRST_RETRY, _SLOWEST_RETRY))
 
 
 class Pacing:
     def __init__(self, settings: Settings, clock: float) -> None:
         self._settings = settings
-        self._random = random.Random(f"{settings.node_name} {clock}")
+        self._uniform = random.Random(f"{settings.node_name} {clock}").uniform
         self._retries: dict[str, Retry] = {}  # by step
         self._outage = self._maintenance = False
         self._calm_until = -math.inf
@@ -31,7 +32,7 @@ class Pacing:
         clock, node = situation.now.clock, situation.node
         outage = (situation.node_asked and bool(node.problem)) or not situation.store_works
         if self._outage and not outage:
-            self._calm_until = clock + self._jittered(self._settings.repair.outage_wait)
+            self._calm_until = clock + jittered(self._settings.repair.outage_wait, self._uniform)
             self._retries.clear()
         if self._maintenance or situation.maintenance:  # whoever works on the host may mend it
             self._calm_until = max(self._calm_until, clock)
@@ -53,17 +54,12 @@ class Pacing:
         return max(retries, key=lambda retry: retry.not_before, default=Retry())
 
     def back_off(self, name: str, why: str, clock: float) -> None:
-        doubled = min(max(2 * self.retry(name).pause, _FIRST_RETRY), _SLOWEST_RETRY)
-        self._put_off(name, _IDLE_RETRY if name == IDLE else doubled, why, clock)
+        backoff = self.retry(name).backoff
+        pause = _IDLE_RETRY if name == IDLE else backoff.take()
+        self._retries[name] = Retry(clock + jittered(pause, self._uniform), why, backoff)
 
     def yield_budget(self, why: str, clock: float) -> None:
-        self._put_off(IDLE, _YIELDED_RETRY, why, clock)
+        self._retries[IDLE] = Retry(clock + jittered(_YIELDED_RETRY, self._uniform), why)
 
     def forget(self, name: str) -> None:
         self._retries.pop(name, None)
-
-    def _put_off(self, name: str, pause: float, why: str, clock: float) -> None:
-        self._retries[name] = Retry(clock + self._jittered(pause), pause, why)
-
-    def _jittered(self, seconds: float) -> float:
-        return seconds * self._random.uniform(0.5, 1)

@@ -8,6 +8,7 @@ import time
 
 from ...model.settings import Budget
 from ...model.vitals import Vitals
+from ...support.backoff import Backoff, jittered
 from ..base import ClusterError
 from .api import Object
 from .budget import Slots
@@ -31,11 +32,11 @@ class NodeCounter:
         self._shares = any(
             limit.endswith("%") for limit in (budget.cordoned, budget.repairing, budget.repairs_per_hour)
         )
-        self._soonest, self._slowest = (60.0, 1800.0) if budget.group_label else (10.0, 300.0)
+        self._soonest, slowest = (60.0, 1800.0) if budget.group_label else (10.0, 300.0)
         self._identity = ("", "")
         self._next_count = 0.0
         self._counted = -math.inf
-        self._interval = _FIRST_COUNT
+        self._interval = Backoff(_FIRST_COUNT, slowest)
         cache.listeners.append(self.wake)
 
     def wake(self) -> None:
@@ -57,7 +58,7 @@ class NodeCounter:
         pause: float | None = 0
         while not stop.is_set():
             # What wakes it is often a fault, whose cordon goes first.
-            if self._wake.wait(pause) and stop.wait(random.uniform(0.5, 1)):
+            if self._wake.wait(pause) and stop.wait(jittered(1)):
                 return
             self._wake.clear()
             node, pause = self._cache.node, None
@@ -70,7 +71,7 @@ class NodeCounter:
                 if not failing:
                     log.warning("cannot renew the heartbeat or count nodes: %s", error)
                 failing = True
-                stop.wait(random.uniform(7.5, 15))
+                stop.wait(jittered(15))
             pause = max(0, min(self._heartbeat.next_beat, self._count_due) - time.monotonic())
 
     @property
@@ -81,7 +82,8 @@ class NodeCounter:
         """Does what is due, and says whether anything was."""
         now, group = time.monotonic(), self._leases.group_of(node)
         if (identity := (node["metadata"]["uid"], group)) != self._identity:
-            self._identity, self._next_count, self._interval = identity, 0, _FIRST_COUNT
+            self._identity, self._next_count = identity, 0
+            self._interval.reset()
             self._heartbeat.restart()
         beat = self._heartbeat.tend(node, now)
         if count := now >= self._count_due:
@@ -91,6 +93,5 @@ class NodeCounter:
                 self._slots.reconcile(self._cache.node or node)
                 self._slots.counts = counts
             self._wanted, self._counted = False, now
-            self._next_count = now + self._interval * random.uniform(0.8, 1.2)
-            self._interval = min(self._interval * 2, self._slowest)
+            self._next_count = now + self._interval.take() * random.uniform(0.8, 1.2)
         return beat or count
