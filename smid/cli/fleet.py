@@ -6,7 +6,6 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from ..cluster.base import ClusterError
 from ..fleet.nodes import FleetNode, read_kubernetes, read_slurm
 from ..model.errors import SmidError
 from ..model.findings import Verdict, rank
@@ -35,15 +34,12 @@ def fleet(settings: Settings, as_json: bool, everything: bool) -> None:
 
     It asks Kubernetes or Slurm, and needs no daemon where it runs. --json lists every node.
     """
-    try:
-        if settings.kubernetes:
-            nodes = read_kubernetes(settings.kubernetes, progress)
-        elif settings.slurm:
-            nodes = read_slurm(settings.slurm, progress)
-        else:
-            raise SmidError("no cluster is set: give --kubeconfig, or settings with [kubernetes] or [slurm]")
-    except ClusterError as error:
-        raise SmidError(str(error)) from error
+    if settings.kubernetes:
+        nodes = read_kubernetes(settings.kubernetes, progress)
+    elif settings.slurm:
+        nodes = read_slurm(settings.slurm, progress)
+    else:
+        raise SmidError("no cluster is set: give --kubeconfig, or settings with [kubernetes] or [slurm]")
     nodes.sort(key=_worst_first)
     verdicts = Counter(node.verdict.value for node in nodes if node.verdict)
     counts = {name: sum(bool(getattr(node, name)) for node in nodes) for name in _SUMMARY}
@@ -104,10 +100,10 @@ def _notes(node: FleetNode) -> list[str]:
     notes = [
         f"last heard {span(node.heard)} ago" if node.silent and node.heard else "",
         node.why,
-        node.doing or "waiting for budget" * node.waiting_for_budget,
-        "taken out by someone else" * (node.out_of_service == "others"),
-        f"{node.faults} faults in 30 days" * node.repeat_offender,
-        f"{counted(node.idle_gpus, 'GPU')} idle for {span(node.idle_seconds)}: {holders}" * bool(node.idle_gpus),
+        node.doing or ("waiting for budget" if node.waiting_for_budget else ""),
+        "taken out by someone else" if node.out_of_service == "others" else "",
+        f"{node.faults} faults in 30 days" if node.repeat_offender else "",
+        f"{counted(node.idle_gpus, 'GPU')} idle for {span(node.idle_seconds)}: {holders}" if node.idle_gpus else "",
         f"leaf {node.leaf}" if unwell and node.leaf else "",
     ]
     return [printable(note, 200) for note in notes if note]

@@ -1,28 +1,23 @@
 """`smid leave`: undo all that smid wrote in the cluster."""
 
 import fcntl
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import datetime
 
 import click
 import msgspec
 
-from ..cluster.base import ClusterError
-from ..cluster.slurm.scontrol import Control, Marks, Node
+from ..cluster.slurm.scontrol import Control, Marks
 from ..host.root import Root
 from ..inventory.labels import HEALTH, is_inventory
 from ..model.control import GetStatus
 from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE
-from ..model.settings import KubernetesSettings, Settings, SlurmSettings
-from ..model.text import counted, listed, printable
+from ..model.settings import Settings
+from ..model.text import printable
 from .client import NoDaemon, ask
 from .common import progress
 from .fleet_options import with_cluster
-
-_ALIVE = 150  # seconds: two heartbeats
 
 
 @click.command()
@@ -45,24 +40,28 @@ def leave_cluster(settings: Settings) -> list[str]:
     with _no_daemon(settings):
         done = _drop_feature_file(settings)
         if settings.kubernetes:
-            done += _leave_kubernetes(settings.kubernetes, settings.node_name.lower())
+            from ..cluster.kubernetes.leave import Cleanup
+
+            done += Cleanup(settings.kubernetes, _daemon_writes).one_node(settings.node_name.lower())
         elif settings.slurm:
-            done += _undrain(settings.slurm, Control(settings.slurm.scontrol, settings.node_name).node())
+            done += _undrain(Control(settings.slurm.scontrol, settings.node_name))
     return [f"{settings.node_name}: {line}" for line in done]
 
 
 def _leave_everywhere(settings: Settings, force: bool) -> list[str]:
     with _no_daemon(settings):
         if settings.kubernetes:
-            return _clean_kubernetes(settings.kubernetes, force)
+            from ..cluster.kubernetes.leave import Cleanup
+
+            cleanup = Cleanup(settings.kubernetes, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))
+            return cleanup.every_node(force, progress)
         if not settings.slurm:
             raise SmidError("no cluster is set: give --kubeconfig, or settings with [kubernetes] or [slurm]")
         done, nodes = [], Control(settings.slurm.scontrol, "").nodes()
         with progress("Nodes") as advance:
             for node in nodes:
                 if node.ours or node.marks != Marks():
-                    fresh = Control(settings.slurm.scontrol, node.name).node()  # a person may have drained it since
-                    done += [f"{node.name}: {line}" for line in _undrain(settings.slurm, fresh)]
+                    done += [f"{node.name}: {line}" for line in _undrain(Control(settings.slurm.scontrol, node.name))]
                 advance(1, len(nodes))
         return done
 
@@ -80,10 +79,7 @@ def _no_daemon(settings: Settings) -> Iterator[None]:
             with suppress(NoDaemon):
                 ask(settings, GetStatus(), msgspec.Raw, timeout=5)
                 raise running from None
-        try:
-            yield
-        except ClusterError as error:
-            raise SmidError(str(error)) from error
+        yield
 
 
 def _drop_feature_file(settings: Settings) -> list[str]:
@@ -94,52 +90,13 @@ def _drop_feature_file(settings: Settings) -> list[str]:
     return []
 
 
-def _undrain(slurm: SlurmSettings, node: Node) -> list[str]:
-    Control(slurm.scontrol, node.name).update(node, Marks(), *["State=RESUME"] * node.ours)
-    marked = node.marks != Marks()
-    return ["put the node back in service"] * node.ours + ["removed smid's part of the comment"] * marked
+def _undrain(control: Control) -> list[str]:
+    node = control.node()  # afresh, since a person may have drained it meanwhile
+    control.update(node, Marks(), *(["State=RESUME"] if node.ours else []))
+    done = ["put the node back in service"] if node.ours else []
+    return done if node.marks == Marks() else [*done, "removed smid's part of the comment"]
 
 
 def _daemon_writes(label: str) -> bool:
     """Not the leaf and spine, which come from `smid fabric`: a daemon that returns would not write them again."""
     return label == HEALTH or is_inventory(label)
-
-
-def _leave_kubernetes(settings: KubernetesSettings, name: str) -> list[str]:
-    from ..cluster.kubernetes.api import Api
-    from ..cluster.kubernetes.leave import Departure
-
-    departure = Departure(Api(settings.kubeconfig), settings, _daemon_writes)
-    done = departure.clean(name)  # first: a cordon must never be without its slot
-    leases = departure.leases(name)
-    for lease in leases:
-        departure.delete(lease)
-    return done + [f"deleted {counted(len(leases), 'Lease')}"] * bool(leases)
-
-
-def _clean_kubernetes(settings: KubernetesSettings, force: bool) -> list[str]:
-    from ..cluster.kubernetes.api import Api, pages
-    from ..cluster.kubernetes.leave import Departure
-
-    api = Api(settings.kubeconfig)
-    departure = Departure(api, settings, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))
-    beats = [lease["spec"] for lease in departure.leases() if lease["spec"].get("renewTime")]
-    alive = [beat for beat in beats if time.time() - datetime.fromisoformat(beat["renewTime"]).timestamp() < _ALIVE]
-    if alive and not force:
-        names = listed((beat.get("holderIdentity") for beat in alive), 3)
-        raise SmidError(f"smid ran on {names} in the last {_ALIVE}s; stop it there, then wait or add --force")
-    done: list[str] = []
-    with progress("Nodes") as advance:
-        seen = 0
-        for page in pages(api, "/api/v1/nodes"):
-            seen += len(page.items)
-            for node in page.items:
-                name = node["metadata"]["name"]
-                done += [f"{name}: {line}" for line in departure.clean(name, node)]
-                advance(1, seen + page.metadata.get("remainingItemCount", 0))
-    leases = departure.leases()
-    with progress("Leases") as advance:
-        for lease in leases:
-            departure.delete(lease)
-            advance(1, len(leases))
-    return done + [f"deleted {counted(len(leases), 'Lease')}"] * bool(leases)

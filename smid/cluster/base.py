@@ -2,17 +2,22 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from ..model.errors import SmidError
 from ..model.node import NodeView
 from ..model.reading import Reading
 from ..model.snapshot import NodeReport
 
 PAUSED_BY_SMID = "paused-for-smid"  # the value of a GPU client's label while a repair needs it gone
 
+Advance = Callable[[int, int], None]  # takes how many more are done, and of how many
+Progress = Callable[[str], AbstractContextManager[Advance]]  # takes what is being worked through
 
-class ClusterError(Exception):
+
+class ClusterError(SmidError):
     """The scheduler is out of reach, or refused. Trying again later is safe."""
 
 

@@ -1,14 +1,12 @@
 """What the cluster knows of its nodes: their names, labels and adapters."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 
-from ..cluster.base import ClusterError
-from ..model import vitals
 from ..model.cluster_file import check_keys
 from ..model.errors import SmidError
 from ..model.position import LEAF, NVLINK_DOMAIN, SPINE, label_value
@@ -31,11 +29,6 @@ class Member:
 Inventory = dict[str, Member]
 
 
-class _Published(msgspec.Struct):
-    version: int = vitals.VERSION
-    guids: list[str] = []
-
-
 class _Listed(msgspec.Struct):
     name: str
     leaf: str | None = None
@@ -49,29 +42,17 @@ class _ClusterFile(msgspec.Struct):
 
 
 def from_kubernetes(api: "Api", namespace: str) -> Inventory:
-    from ..cluster.kubernetes.api import METADATA_LIST, pages
-    from ..cluster.kubernetes.leases import leases_path
+    from ..cluster.kubernetes.api import METADATA_LIST, NODES, pages
+    from ..cluster.kubernetes.leases import leases_path, read_beat
 
-    try:
-        leases = [lease for page in pages(api, leases_path(namespace)) for lease in page.items]
-        nodes = [node["metadata"] for page in pages(api, "/api/v1/nodes", METADATA_LIST) for node in page.items]
-    except ClusterError as error:
-        raise SmidError(str(error)) from error
-    published = {}
-    for lease in leases:
-        if lease["metadata"]["name"].startswith("node-"):
-            node = lease.get("spec", {}).get("holderIdentity") or lease["metadata"]["name"].removeprefix("node-")
-            published[node] = _guids(lease["metadata"].get("annotations", {}).get(vitals.ANNOTATION, ""))
+    beats = (read_beat(lease) for page in pages(api, leases_path(namespace)) for lease in page.items)
+    published = {beat.node: _guids(beat.vitals.guids) for beat in beats if beat and beat.vitals}
+    nodes = (node["metadata"] for page in pages(api, NODES, METADATA_LIST) for node in page.items)
     return {node["name"]: Member(node.get("labels") or {}, published.get(node["name"], frozenset())) for node in nodes}
 
 
-def _guids(annotation: str) -> frozenset[str]:
-    """One node's unreadable vitals leave its adapters unmatched, and stop nothing else."""
-    try:
-        found = msgspec.json.decode(annotation, type=_Published)
-    except (msgspec.DecodeError, RecursionError):
-        return frozenset()
-    return frozenset(filter(None, map(guid, found.guids))) if found.version <= vitals.VERSION else frozenset()
+def _guids(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(filter(None, map(guid, texts)))
 
 
 def from_file(stream: BinaryIO, name: str, warn: Callable[[str], object]) -> Inventory:
@@ -98,5 +79,5 @@ def from_file(stream: BinaryIO, name: str, warn: Callable[[str], object]) -> Inv
             raise SmidError(f"{name}: {printable(bad[0], 80)!r} of {node.name} is no GUID")
         position = {LEAF: node.leaf, SPINE: node.spine, NVLINK_DOMAIN: node.nvlink_domain}
         labels = {key: label_value(value) for key, value in position.items() if value}
-        inventory[node.name] = Member(labels, frozenset(filter(None, map(guid, node.guids))))
+        inventory[node.name] = Member(labels, _guids(node.guids))
     return inventory

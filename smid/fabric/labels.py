@@ -3,7 +3,7 @@
 import msgspec
 
 from ..cluster.base import ClusterError
-from ..cluster.kubernetes.api import MERGE, Api, Refused
+from ..cluster.kubernetes.api import MERGE, NODES, Api, ignoring
 from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE
 from .inventory import Inventory
@@ -40,11 +40,11 @@ def plan(fabric: Fabric, inventory: Inventory, *, prune: bool) -> list[Change]:
 def apply(api: Api, changes: list[Change]) -> int:
     """How many nodes were labelled. One that has left the cluster meanwhile is passed over."""
     done = 0
-    for change in changes:
-        try:
-            api.call("PATCH", f"/api/v1/nodes/{change.node}", {"metadata": {"labels": change.new}}, MERGE)
-            done += 1
-        except ClusterError as error:
-            if not (isinstance(error, Refused) and error.status == 404):
-                raise SmidError(f"labelled {done} of {len(changes)} nodes, then stopped: {error}") from error
+    try:
+        for change in changes:
+            with ignoring(404):
+                api.call("PATCH", f"{NODES}/{change.node}", {"metadata": {"labels": change.new}}, MERGE)
+                done += 1
+    except ClusterError as error:
+        raise SmidError(f"labelled {done} of {len(changes)} nodes, then stopped: {error}") from error
     return done

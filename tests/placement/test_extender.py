@@ -3,9 +3,10 @@ import json
 import msgspec
 import pytest
 
+from smid.cluster.kubernetes.leases import Beat, read_beat
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
-from smid.placement.cluster.nodes import Beat, KubeLease, KubeNode, read_beat, read_node
+from smid.placement.cluster.nodes import KubeNode, read_node
 from smid.placement.cluster.pods import KubePod, read_pod
 from smid.placement.cluster.tracker import PICK_LIFE
 from smid.placement.scoring.values import Policy, Pool, Rings
@@ -267,4 +268,4 @@ def test_unreadable_or_newer_vitals_leave_a_plain_heartbeat(text):
         "metadata": {"name": "node-a", "annotations": {"smid.io/vitals": text}},
         "spec": {"renewTime": "1970-01-01T00:01:00.000000Z"},
     }
-    assert read_beat(msgspec.convert(lease, KubeLease)) == ("a", 60, None)
+    assert read_beat(lease) == ("a", 60, None)

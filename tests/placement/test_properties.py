@@ -10,10 +10,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from smid.cluster.kubernetes.leases import read_beat
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
 from smid.model.vitals import ANNOTATION
-from smid.placement.cluster.nodes import KubeLease, KubeNode, read_beat, read_node
+from smid.placement.cluster.nodes import KubeNode, read_node
 from smid.placement.decoding import MOST_DEPTH, check_depth
 from smid.placement.extender.plans import PLAN_LIFE
 from smid.placement.extender.service import VERBS
@@ -264,7 +265,7 @@ def test_a_damaged_node_or_heartbeat_is_skipped_or_scored():
             "status": {"capacity": sizes, "allocatable": sizes},
         }
         lease = {"metadata": {"name": "node-a", "annotations": {ANNOTATION: json.dumps(damaged(rng, told))}}}
-        extender.tracker.put_beat("node-a", read_beat(msgspec.convert(lease, KubeLease)))
+        extender.tracker.put_beat("node-a", read_beat(lease))
         extender.now += 7
         with suppress(msgspec.ValidationError, SmidError):
             extender.tracker.put_node(replace(read_node(msgspec.convert(damaged(rng, found), KubeNode)), name="a"))

@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -16,9 +17,11 @@ import urllib3
 from ... import __version__
 from ...model.text import printable
 from ...support import urls
-from ..base import ClusterError
+from ..base import Advance, ClusterError
 
 Object = dict[str, Any]
+
+NODES = "/api/v1/nodes"
 
 JSON = "application/json"
 MERGE = "application/merge-patch+json"
@@ -27,7 +30,6 @@ METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v
 
 CONFLICT_TRIES = 10  # of a compare-and-set
 
-_PAGE = 250
 _TIMEOUT = 10.0
 _LONGEST_QUIET = 60.0  # whatever Retry-After asks
 
@@ -40,11 +42,25 @@ class Refused(ClusterError):
         self.status = status
 
 
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Suppress a refusal with one of these statuses."""
+    try:
+        yield
+    except Refused as error:
+        if error.status not in statuses:
+            raise
+
+
 @dataclass(frozen=True)
 class Listing:
     items: list[Object]
     metadata: Object
     now: float  # by the server's clock, which every node shares
+
+    @property
+    def version(self) -> str:
+        return str(self.metadata["resourceVersion"])
 
 
 class Api:
@@ -61,7 +77,7 @@ class Api:
 
     def ask_once(self, path: str, body: Object) -> None:
         """A POST whose 429 is an answer about the request, and no plea to slow down."""
-        self._request("POST", path, body, {"Content-Type": JSON}, patient=False)
+        self._request("POST", path, body, {"Content-Type": JSON}, retry_429=False)
 
     def list(self, path: str, accept: str = JSON, **query: object) -> Listing:
         reply = self._request("GET", f"{path}?{urlencode(query)}", None, {"Accept": accept})
@@ -86,7 +102,7 @@ class Api:
         headers: dict[str, str],
         *,
         silence: float | None = None,
-        patient: bool = True,
+        retry_429: bool = True,
     ) -> urllib3.BaseHTTPResponse:
         deadline, reloaded = time.monotonic() + _TIMEOUT, False
         while True:
@@ -102,7 +118,7 @@ class Api:
                 if not reloaded:
                     reloaded = True
                     continue
-            if reply.status != 429 or not patient:
+            if reply.status != 429 or not retry_429:
                 raise Refused(reply.status, _message(reply))
             asked = reply.headers.get("Retry-After", "")
             pause = min(max(float(asked), 1), _LONGEST_QUIET) if asked.isdecimal() else 1
@@ -166,15 +182,25 @@ class Api:
         return configuration, RESTClientObject(configuration).pool_manager
 
 
-def pages(api: Api, path: str, accept: str = JSON) -> Iterator[Listing]:
+def pages(api: Api, path: str, accept: str = JSON, **query: object) -> Iterator[Listing]:
     """A long list in pieces that the API server can afford."""
-    query: dict[str, object] = {"limit": _PAGE}
+    query.setdefault("limit", 250)
     while True:
         page = api.list(path, accept, **query)
         yield page
         if not (more := page.metadata.get("continue")):
             return
         query["continue"] = more
+
+
+def each(api: Api, path: str, advance: Advance) -> Iterator[tuple[Object, float]]:
+    """Each object of a long list, with the server's time, while a progress bar follows."""
+    seen = 0
+    for page in pages(api, path):
+        seen += len(page.items)
+        for found in page.items:
+            yield found, page.now
+            advance(1, seen + page.metadata.get("remainingItemCount", 0))
 
 
 def _decode(data: bytes) -> Object:

@@ -9,7 +9,7 @@ from datetime import datetime
 from ...model.settings import Budget, Limit
 from ...model.text import counted
 from ..base import ClusterError, OverBudget
-from .api import Object, Refused
+from .api import Object, Refused, ignoring
 from .leases import Leases, micro_time, owned_by
 from .marks import annotations_of
 
@@ -46,11 +46,8 @@ class Slots:
 
     def reconcile(self, node: Object) -> None:
         """Learn what the node holds. Where smid may not look, it cannot have taken anything."""
-        try:
+        with ignoring(403):
             self._look(node)
-        except Refused as error:
-            if error.status != 403:
-                raise
 
     def give(self, node: Object, *kinds: str) -> None:
         self.reconcile(node)
@@ -117,21 +114,18 @@ class Slots:
             k = self._free_hourly(node)
             metadata = {"name": f"{prefix}{k}", "annotations": {_SPENT_ON: slot}}
             spec = {"holderIdentity": node["metadata"]["name"], "acquireTime": micro_time(self._now)}
-            try:
+            lease = None
+            with ignoring(409):
                 if old := self._pool(prefix).get(k):
                     metadata["resourceVersion"] = old["metadata"]["resourceVersion"]
                     lease = self._leases.replace({"metadata": metadata, "spec": spec})
                 else:
                     lease = self._leases.create({"metadata": metadata, "spec": spec})
-            except Refused as error:
-                if error.status != 409:
-                    raise
-                self._look(node)
-                continue
             self._look(node)
-            if len(self._spent(node)) <= self._limit(self._budget.repairs_per_hour, node):
-                return
-            self._drop(lease)  # as in `_take`
+            if lease:
+                if len(self._spent(node)) <= self._limit(self._budget.repairs_per_hour, node):
+                    return
+                self._drop(lease)  # as in `_take`
         raise ClusterError("other nodes took each of this hour's repairs first")
 
     def _spent(self, node: Object) -> list[int]:
@@ -149,15 +143,12 @@ class Slots:
     def _create(self, name: str, node: Object) -> Object | None:
         metadata = {"name": name, "ownerReferences": owned_by(node)}
         self._sure = False  # the answer may get lost
-        try:
+        with ignoring(409):
             lease = self._leases.create({"metadata": metadata, "spec": {"holderIdentity": node["metadata"]["name"]}})
-        except Refused as error:
-            if error.status != 409:
-                raise
-            return None
-        self._known.append(lease)
-        self._sure = True
-        return lease
+            self._known.append(lease)
+            self._sure = True
+            return lease
+        return None
 
     def _drop(self, lease: Object) -> None:
         self._leases.delete(lease)

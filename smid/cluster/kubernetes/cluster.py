@@ -15,7 +15,7 @@ from ...model.text import printable
 from ...model.vitals import Vitals
 from ..base import ClusterError, OverBudget, Workload
 from . import drain, marks
-from .api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused
+from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, Object, Refused, ignoring
 from .budget import CORDON, REPAIR, Slots
 from .dra import Dra
 from .leases import Leases, leases_path
@@ -31,7 +31,7 @@ class KubernetesCluster:
         self.name = settings.node_name.lower()
         self._settings = settings.kubernetes or KubernetesSettings()
         self.startup_taint = self._settings.startup_taint
-        self._path = f"/api/v1/nodes/{self.name}"
+        self._path = f"{NODES}/{self.name}"
         self._api = Api(self._settings.kubeconfig)
         leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
         self._slots = Slots(leases, settings.budget)
@@ -46,7 +46,7 @@ class KubernetesCluster:
         node = NodeFollower(self._api, self._cache, self._slots)
         switch = SwitchFollower(self._api, self._cache, self._settings.namespace)
         # Each may be blocked on the server when `stop` comes, and then ends by its own timeout.
-        for name, job in (("node", node.follow), ("switch", switch.follow), ("census", self._node_counter.run)):
+        for name, job in (("node", node.follow), ("switch", switch.follow), ("counter", self._node_counter.run)):
             threading.Thread(target=job, args=[stop], name=f"kube-{name}", daemon=True).start()
         stop.wait()
         self._node_counter.wake()
@@ -164,17 +164,14 @@ class KubernetesCluster:
         return self._cache.node if self._cache.watched and not self._cache.missing else None
 
     def _fetch(self) -> Object:
-        try:
+        with ignoring(404):
             node = self._api.call("GET", self._path)
-        except Refused as error:
-            if error.status != 404:
-                raise
-            self._cache.keep(None)
-            raise ClusterError(self._cache.absence) from error
-        if not {"metadata", "spec"} <= node.keys():
-            raise ClusterError(f"the answer to {self._path} is no Kubernetes node")
-        self._cache.keep(node)
-        return node
+            if not {"metadata", "spec"} <= node.keys():
+                raise ClusterError(f"the answer to {self._path} is no Kubernetes node")
+            self._cache.keep(node)
+            return node
+        self._cache.keep(None)
+        raise ClusterError(self._cache.absence)
 
     def _update(self, change: Callable[[Object], Object | None]) -> Object:
         """Compare and set: the list of taints is replaced whole, and a person may be cordoning at this moment."""
@@ -183,12 +180,8 @@ class KubernetesCluster:
             node = cached or self._fetch()
             if patch := change(node):
                 patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
-                try:
+                with ignoring(409):
                     node = self._api.call("PATCH", self._path, patch, MERGE)
-                except Refused as error:
-                    if error.status != 409:
-                        raise
-                else:
                     self._cache.keep(node)
                     return node
             elif not cached:  # only a fresh Node shows that there is nothing to do
@@ -215,12 +208,9 @@ class KubernetesCluster:
 
     def _lease_age_from(self, query: str) -> Reading[float]:
         path = f"{leases_path('kube-node-lease')}/{self.name}{query}"
-        try:
+        spec: Object = {}
+        with ignoring(403, 404):
             spec = self._api.call("GET", path).get("spec", {})
-        except Refused as error:
-            if error.status not in (403, 404):
-                raise
-            return UNSUPPORTED
         # The kubelet renews at a quarter of the duration, so with a far longer one an old Lease says nothing.
         if not spec.get("renewTime") or spec.get("leaseDurationSeconds", 0) > 4 * _LEASE_DURATION:
             return UNSUPPORTED

@@ -5,14 +5,23 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from ...model.vitals import ANNOTATION
+import msgspec
+
+from ...model.vitals import ANNOTATION, VERSION, Vitals
 from ..base import ClusterError
-from .api import MERGE, METADATA_LIST, Api, Listing, Object, Refused
-from .marks import labels_of
+from .api import MERGE, METADATA_LIST, Api, Listing, Object, Refused, ignoring
+from .marks import annotations_of, labels_of
 
 _KIND = "smid.io/lease"
 _GROUP = "smid.io/group"
+
+
+class Beat(NamedTuple):
+    node: str
+    heard: float | None  # seconds since the epoch
+    vitals: Vitals | None
 
 
 def leases_path(namespace: str) -> str:
@@ -21,6 +30,20 @@ def leases_path(namespace: str) -> str:
 
 def is_heartbeat(lease: Object) -> bool:
     return labels_of(lease).get(_KIND) == "heartbeat"
+
+
+def read_beat(lease: Object) -> Beat | None:
+    """Decode a heartbeat Lease; None for any other. Unreadable or newer vitals leave a heartbeat without them."""
+    name, spec, vitals = lease["metadata"]["name"], lease.get("spec", {}), None
+    if not name.startswith("node-"):
+        return None
+    with suppress(msgspec.DecodeError, RecursionError):
+        vitals = msgspec.json.decode(annotations_of(lease).get(ANNOTATION, ""), type=Vitals)
+    return Beat(
+        spec.get("holderIdentity") or name.removeprefix("node-"),
+        datetime.fromisoformat(spec["renewTime"]).timestamp() if spec.get("renewTime") else None,
+        vitals if vitals and vitals.version <= VERSION else None,
+    )
 
 
 def micro_time(wall: float) -> str:
@@ -55,11 +78,8 @@ class Leases:
         return self._api.list(self._path, labelSelector=f"{_KIND}!=heartbeat")
 
     def create(self, lease: Object) -> Object:
-        try:
+        with ignoring(404):
             return self._api.call("POST", self._path, lease)
-        except Refused as error:
-            if error.status != 404:
-                raise
         if not self._tried_namespace:
             with suppress(Refused):
                 self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
@@ -73,11 +93,8 @@ class Leases:
     def delete(self, lease: Object) -> None:
         """This very Lease, and not one that another node has since made under its name."""
         name, uid = lease["metadata"]["name"], lease["metadata"]["uid"]
-        try:
+        with ignoring(404, 409):
             self._api.call("DELETE", f"{self._path}/{name}", {"preconditions": {"uid": uid}})
-        except Refused as error:
-            if error.status not in (404, 409):
-                raise
 
     def explain(self, error: Refused) -> ClusterError:
         if error.status == 404:
@@ -96,12 +113,10 @@ class Leases:
         }
         if vitals:
             lease["metadata"]["annotations"] = {ANNOTATION: vitals}
-        try:
+        with ignoring(404):
             self._api.call("PATCH", f"{self._path}/{name}", lease, MERGE)
-        except Refused as error:
-            if error.status != 404:
-                raise
-            self.create(lease)
+            return
+        self.create(lease)
 
     def count_nodes(self, group: str) -> int:
         """Never too many, since a budget grows with it."""

@@ -1,71 +1,89 @@
 """Taking all that smid wrote off Nodes, and deleting its Leases. What others wrote stays."""
 
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sized
 
+from ...model.errors import SmidError
 from ...model.settings import KubernetesSettings
-from ...model.text import counted
-from ..base import PAUSED_BY_SMID
+from ...model.text import counted, listed
+from ..base import PAUSED_BY_SMID, Progress
 from . import marks
-from .api import CONFLICT_TRIES, MERGE, STRATEGIC, Api, Object, Refused, pages
-from .leases import Leases, is_heartbeat, leases_path
+from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, Object, Refused, each, ignoring, pages
+from .leases import Leases, is_heartbeat, leases_path, read_beat
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
+_ALIVE = 150  # seconds: two heartbeats
 
 
-class Departure:
+class Cleanup:
     """Each method returns what it did, a line for each change. Doing it again changes nothing."""
 
-    def __init__(self, api: Api, settings: KubernetesSettings, own_label: Callable[[str], bool]) -> None:
-        self._api = api
+    def __init__(self, settings: KubernetesSettings, own_label: Callable[[str], bool]) -> None:
+        self._api = Api(settings.kubeconfig)
+        self._leases = Leases(self._api, settings.namespace, None)
         self._own_label = own_label
         self._settings = settings
 
-    def clean(self, name: str, known: Object | None = None) -> list[str]:
+    def one_node(self, name: str) -> list[str]:
+        done = self._clean(name)  # first: a cordon must never be without its slot
+        leases = [lease for lease in self._own_leases() if lease["spec"].get("holderIdentity") == name]
+        for lease in leases:
+            self._leases.delete(lease)
+        return done + _tally("deleted", leases, "Lease")
+
+    def every_node(self, force: bool, progress: Progress) -> list[str]:
+        beats = filter(None, map(read_beat, self._own_leases()))
+        alive = [beat.node for beat in beats if beat.heard and time.time() - beat.heard < _ALIVE]
+        if alive and not force:
+            names = listed(alive, 3)
+            raise SmidError(f"smid ran on {names} in the last {_ALIVE}s; stop it there, then wait or add --force")
+        done: list[str] = []
+        with progress("Nodes") as advance:
+            for node, _ in each(self._api, NODES, advance):
+                name = node["metadata"]["name"]
+                done += [f"{name}: {line}" for line in self._clean(name, node)]
+        leases = self._own_leases()
+        with progress("Leases") as advance:
+            for lease in leases:
+                self._leases.delete(lease)
+                advance(1, len(leases))
+        return done + _tally("deleted", leases, "Lease")
+
+    def _clean(self, name: str, known: Object | None = None) -> list[str]:
         """Compare and set, since taints are replaced whole and a person may be cordoning at this moment."""
-        path = f"/api/v1/nodes/{name}"
-        for _ in range(CONFLICT_TRIES):
-            try:
-                node = known or self._api.call("GET", path)
-                patch, done = _undoing(node, self._settings.startup_taint, self._own_label)
-                if done:
-                    self._api.call("PATCH", path, patch, MERGE)
-                return done + self._drop_conditions(path, node)
-            except Refused as error:
-                if error.status == 404:
-                    return []
-                if error.status != 409:
-                    raise
+        path = f"{NODES}/{name}"
+        with ignoring(404):
+            for _ in range(CONFLICT_TRIES):
+                with ignoring(409):
+                    node = known or self._api.call("GET", path)
+                    patch, done = _undoing(node, self._settings.startup_taint, self._own_label)
+                    if done:
+                        self._api.call("PATCH", path, patch, MERGE)
+                    return done + self._drop_conditions(path, node)
                 known = None
-        raise Refused(409, f"node {name} keeps changing")
+            raise Refused(409, f"node {name} keeps changing")
+        return []
 
     def _drop_conditions(self, path: str, node: Object) -> list[str]:
-        kinds = [
-            condition["type"]
-            for condition in node.get("status", {}).get("conditions", ())
-            if condition["type"].startswith("Smid")
-        ]
-        if not kinds:
-            return []
-        patch = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in kinds]}}
-        self._api.call("PATCH", f"{path}/status", patch, STRATEGIC)
-        return [f"removed {counted(len(kinds), 'condition')}"]
+        kinds = [condition["type"] for condition in marks.own_conditions(node)]
+        if kinds:
+            patch = {"status": {"conditions": [{"type": kind, "$patch": "delete"} for kind in kinds]}}
+            self._api.call("PATCH", f"{path}/status", patch, STRATEGIC)
+        return _tally("removed", kinds, "condition")
 
-    def leases(self, holder: str | None = None) -> list[Object]:
-        """smid's, of one node or of all. The namespace may hold others' too."""
-        listed = (lease for page in pages(self._api, leases_path(self._settings.namespace)) for lease in page.items)
-        return [lease for lease in listed if _is_ours(lease) and holder in (None, lease["spec"].get("holderIdentity"))]
-
-    def delete(self, lease: Object) -> None:
-        Leases(self._api, self._settings.namespace, None).delete(lease)
+    def _own_leases(self) -> list[Object]:
+        """smid's Leases. The namespace may hold others' too."""
+        leases = (lease for page in pages(self._api, leases_path(self._settings.namespace)) for lease in page.items)
+        return [lease for lease in leases if is_heartbeat(lease) or _SLOT.fullmatch(lease["metadata"]["name"])]
 
 
-def _is_ours(lease: Object) -> bool:
-    return is_heartbeat(lease) or _SLOT.fullmatch(lease["metadata"]["name"]) is not None
+def _tally(verb: str, things: Sized, noun: str) -> list[str]:
+    return [f"{verb} {counted(len(things), noun)}"] if len(things) else []
 
 
 def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool]) -> tuple[Object, list[str]]:
-    done = ["put the node back in service"] * marks.ours(node)
+    done = ["put the node back in service"] if marks.ours(node) else []
     spec = (marks.put_back(node) or {}).get("spec", {})
     taints = spec.get("taints", node["spec"].get("taints", []))
     if any(taint["key"] == startup_taint for taint in taints):
@@ -73,13 +91,13 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
         done.append("removed the start-up taint")
 
     labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
-    done += [f"removed {counted(len(labels), 'label')}"] * bool(labels)
+    done += _tally("removed", labels, "label")
     if paused := [key for key in marks.GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == PAUSED_BY_SMID]:
         labels |= dict.fromkeys(paused, "true")
         done.append("resumed the GPU Operator's pods")
 
     annotations: Object = {key: None for key in marks.annotations_of(node) if key.startswith("smid.io/")}
-    done += [f"removed {counted(len(annotations), 'annotation')}"] * bool(annotations)
+    done += _tally("removed", annotations, "annotation")
     cordoned, own = marks.cordoned_devices(node)
     if (others := [entry for entry in cordoned if entry not in own]) != cordoned:
         annotations[marks.DEVICE_CORDON] = ",".join(others) or None

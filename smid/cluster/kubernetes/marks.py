@@ -50,6 +50,10 @@ def annotations_of(found: Object) -> dict[str, str]:
     return found["metadata"].get("annotations") or {}
 
 
+def own_conditions(node: Object) -> list[Object]:
+    return [found for found in node.get("status", {}).get("conditions", ()) if found["type"].startswith("Smid")]
+
+
 def cordoned_devices(node: Object) -> tuple[list[str], list[str]]:
     """The UUIDs on HAMi's list, and those that smid put there."""
     listed, own = (annotations_of(node).get(key, "").split(",") for key in (DEVICE_CORDON, OWN_DEVICE_CORDON))

@@ -8,7 +8,7 @@ from ...model.node import NodeView
 from ...model.position import position_of
 from ..base import ClusterError
 from . import marks
-from .api import Api, Object, Refused
+from .api import NODES, Api, Object, Refused
 from .budget import Slots
 from .watch import Follower
 
@@ -84,17 +84,18 @@ class NodeCache:
 
 class NodeFollower(Follower):
     def __init__(self, api: Api, cache: NodeCache, slots: Slots) -> None:
-        super().__init__(api, "/api/v1/nodes", cache.name)
+        super().__init__(api, NODES, fieldSelector=f"metadata.name={cache.name}")
         self._cache = cache
         self._slots = slots
 
     def sync(self) -> str:
         with self._cache.changing():
-            node, version = self.fetch()
-            if node:
+            # Unlike a GET, a list by name gives a version to watch from even when the Node is absent.
+            listing = self._api.list(self._path, **self._selector)
+            if node := next(iter(listing.items), None):
                 self._slots.reconcile(node)
             self._cache.keep(node)
-        return version
+        return listing.version
 
     def changed(self, found: Object, deleted: bool) -> None:
         with self._cache.changing():
@@ -114,13 +115,13 @@ class NodeFollower(Follower):
 
 class SwitchFollower(Follower):
     def __init__(self, api: Api, cache: NodeCache, namespace: str) -> None:
-        super().__init__(api, f"/api/v1/namespaces/{namespace}/configmaps", SWITCH)
+        super().__init__(api, f"/api/v1/namespaces/{namespace}/configmaps", fieldSelector=f"metadata.name={SWITCH}")
         self._cache = cache
 
     def sync(self) -> str:
-        found, version = self.fetch()
-        self.changed({}, deleted=found is None)
-        return version
+        listing = self._api.list(self._path, **self._selector)
+        self.changed({}, deleted=not listing.items)
+        return listing.version
 
     def changed(self, found: Object, deleted: bool) -> None:
         with self._cache.changing():

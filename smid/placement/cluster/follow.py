@@ -1,22 +1,22 @@
 """Keeps a tracker up to date: lists each kind of object, watches it, and lists it again when the watch is lost."""
 
 import logging
-import random
 import re
-import threading
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from ...cluster.base import ClusterError
-from ...cluster.kubernetes.api import Api, Object
+from ...cluster.kubernetes.api import JSON, NODES, Api, Object, pages
+from ...cluster.kubernetes.leases import leases_path, read_beat
+from ...cluster.kubernetes.watch import Follower
 from ...model.errors import SmidError
 from ...model.text import printable
 from ..scoring.fleet import Fleet
-from .nodes import OWNER, KubeLease, KubeNode, read_beat, read_node
+from .nodes import OWNER, KubeNode, read_node
 from .pods import KubePod, read_pod
 from .tracker import Tracker
 
@@ -24,16 +24,16 @@ log = logging.getLogger(__name__)
 
 STALE_AFTER = 60.0  # without the API server for longer, no advice is better than old advice
 _PAGE = 500
-_FIRST_RETRY, _SLOWEST_RETRY, _STEADY = 0.5, 15.0, 5.0
 
 
-class Feed(ABC):
+class Feed(Follower):
     identity = "name"
 
     def __init__(self, api: Api, tracker: Tracker, path: str, **selector: str) -> None:
+        super().__init__(api, path, **selector)
         self.kind = path.rpartition("/")[2]
         self.lists = 0
-        self._api, self._tracker, self._path, self._selector = api, tracker, path, selector
+        self._tracker = tracker
         self._failure = "not listed yet"
         self._good_until = 0.0
 
@@ -51,50 +51,18 @@ class Feed(ABC):
         return f"{self.kind}: {self._failure}" if self._failure and time.monotonic() > self._good_until else ""
 
     def sync(self) -> str:
-        """Returns the version to watch from."""
-        seen, following = set(), ""
-        while True:
-            query: dict[str, object] = {**self._selector, "limit": _PAGE, "continue": following}
-            page = self._api.list(self._path, "application/json", **query)
+        seen = set()
+        for page in pages(self._api, self._path, JSON, limit=_PAGE, **self._selector):
             for found in page.items:
                 seen.add(found["metadata"][self.identity])
-                self._apply(found)
-            if not (following := page.metadata.get("continue", "")):
-                break
+                self.changed(found, deleted=False)
         with self._tracker.lock:
             for key in set(self.known()) - seen:
                 self.drop(key)
         self.lists += 1
-        return str(page.metadata["resourceVersion"])
+        return page.version
 
-    def follow(self, stop: threading.Event) -> None:
-        version, retry = "", _FIRST_RETRY
-        while not stop.is_set():
-            started = time.monotonic()
-            try:
-                version = self._watch(version or self.sync(), stop)
-            except Exception as error:  # a feed that died would leave the scorer advising from a frozen view
-                version = ""
-                self._fail(str(error) if isinstance(error, ClusterError) else printable(repr(error)))
-            if time.monotonic() - started > _STEADY:
-                retry = _FIRST_RETRY
-                if version:
-                    continue
-            stop.wait(retry * random.uniform(0.5, 1))
-            retry = min(retry * 2, _SLOWEST_RETRY)
-
-    def _watch(self, version: str, stop: threading.Event) -> str:
-        events = self._api.watch(self._path, resourceVersion=version, **self._selector)
-        self._failure = ""
-        for event in events:
-            if event["type"] == "ERROR" or stop.is_set():  # mostly 410: the version is too old
-                return ""
-            version = event["object"]["metadata"]["resourceVersion"]
-            if event["type"] != "BOOKMARK":
-                self._apply(event["object"], event["type"] == "DELETED")
-        return version
-
-    def _apply(self, found: Object, deleted: bool = False) -> None:
+    def changed(self, found: Object, deleted: bool) -> None:
         with self._tracker.lock:
             try:
                 if deleted:
@@ -104,12 +72,19 @@ class Feed(ABC):
             except (msgspec.ValidationError, SmidError) as error:
                 log.warning("skipping %s", printable(f"{self.kind}/{found['metadata']['name']}: {error}"))
 
-    def _fail(self, failure: str) -> None:
+    def connected(self) -> None:
+        self._failure = ""
+
+    def failed(self, error: ClusterError) -> float:
         if not self._failure:
             self._good_until = time.monotonic() + STALE_AFTER
-        if failure != self._failure:
-            log.warning("cannot follow %s: %s", self.kind, failure)
-        self._failure = failure
+        if str(error) != self._failure:
+            log.warning("cannot follow %s: %s", self.kind, error)
+        self._failure = str(error)
+        return 0
+
+    def interrupted(self, error: ClusterError) -> None:
+        self.failed(error)
 
 
 class NodeFeed(Feed):
@@ -139,7 +114,7 @@ class PodFeed(Feed):
 
 class LeaseFeed(Feed):
     def put(self, found: Object) -> None:
-        if beat := read_beat(msgspec.convert(found, KubeLease)):
+        if beat := read_beat(found):
             self._tracker.put_beat(found["metadata"]["name"], beat)
 
     def drop(self, key: str) -> None:
@@ -165,17 +140,14 @@ def feeds(tracker: Tracker, kubeconfig: Path | None, namespace: str) -> list[Fee
         raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
     api = Api(kubeconfig)
     return [
-        LeaseFeed(api, tracker, f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
-        NodeFeed(api, tracker, "/api/v1/nodes"),
+        LeaseFeed(api, tracker, leases_path(namespace)),
+        NodeFeed(api, tracker, NODES),
         PodFeed(api, tracker, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
         NamespaceFeed(api, tracker, "/api/v1/namespaces", labelSelector=OWNER),
     ]
 
 
 def read_once(fleet: Fleet, kubeconfig: Path, namespace: str) -> None:
-    try:
-        for feed in feeds(Tracker(fleet), kubeconfig, namespace):
-            feed.sync()
-    except ClusterError as error:
-        raise SmidError(str(error)) from None
+    for feed in feeds(Tracker(fleet), kubeconfig, namespace):
+        feed.sync()
     fleet.fresh[:] = 0  # the pods were there before the vitals

@@ -1,12 +1,9 @@
-"""A Node and its heartbeat Lease, as placement sees them. A label that makes no sense counts as absent."""
+"""A Node, as placement sees it. A label that makes no sense counts as absent."""
 
 from contextlib import suppress
-from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 
-from ...model import vitals
 from ...model.findings import Verdict
 from ...model.position import position_of
 from ..scoring.rings import CHIPS
@@ -54,22 +51,6 @@ class _HamiGpu(msgspec.Struct):
     id: str
     devmem: int = 0
     health: bool = False
-
-
-class _LeaseSpec(msgspec.Struct, frozen=True, rename="camel"):
-    holder_identity: str | None = None
-    renew_time: datetime | None = None
-
-
-class KubeLease(msgspec.Struct):
-    metadata: Metadata
-    spec: _LeaseSpec = _LeaseSpec()
-
-
-class Beat(NamedTuple):
-    node: str
-    heard: float | None
-    vitals: vitals.Vitals | None
 
 
 def read_node(found: KubeNode) -> Node:
@@ -127,17 +108,3 @@ def _hami(text: str) -> list[_HamiGpu]:
         return []
     older = [fields for entry in text.split(":") if len(fields := entry.split(",")) >= 7]
     return [_HamiGpu(fields[0], whole_number(fields[2]) or 0, fields[6] == "true") for fields in older]
-
-
-def read_beat(lease: KubeLease) -> Beat | None:
-    """None for a Lease that is no heartbeat. Vitals that cannot be read leave a heartbeat all the same."""
-    if not lease.metadata.name.startswith("node-"):
-        return None
-    found = None
-    with suppress(msgspec.DecodeError, RecursionError):
-        found = msgspec.json.decode((lease.metadata.annotations or {}).get(vitals.ANNOTATION, ""), type=vitals.Vitals)
-    return Beat(
-        lease.spec.holder_identity or lease.metadata.name.removeprefix("node-"),
-        lease.spec.renew_time.timestamp() if lease.spec.renew_time else None,
-        found if found and found.version <= vitals.VERSION else None,
-    )

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from ...cluster.kubernetes.leases import Beat
 from ...model.findings import Verdict
 from ..scoring.fleet import Fleet
 from ..scoring.values import Demand, Hold, Node, Policy, Seats
-from .nodes import Beat
 from .pods import Pod
 
 PICK_LIFE = 15.0  # a binding takes milliseconds, so a pick this old was not followed
