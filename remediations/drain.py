@@ -1,13 +1,16 @@
-"""Waits for the node's work to go, asking it to where the scheduler can. Nothing is forced."""
+"""Waits for the work in a repair's way to go, asking it to where the scheduler can. Nothing is forced."""
 
 import time
 from collections.abc import Callable
 
 from smid.cluster.base import ClusterError, Workload
 from smid.host.processes.holders import gpu_users
+from smid.model.repair import Reach
 from smid.model.text import listed, span
-from smid.repair.remediation import Job, Refused, Remediation, Wait
+from smid.repair.remediation import Job, Refused, Remediation, Skipped, Wait
 from smid.support.backoff import Backoff
+
+from .reach import in_reach
 
 _OUTAGE = 60  # the scheduler may be away for this long before the drain gives way
 
@@ -17,14 +20,19 @@ def drain(job: Job) -> str:
 
     def blocks(work: Workload) -> bool:
         # A pod that is stuck on a dead GPU goes only with the reboot.
-        return not (work.leaving and job.target.kind == "host")
+        return not (work.leaving and job.step.past_stuck)
 
     if repair.job_grace:
         # Evicting one rank ends a whole training job.
         _wait_for(job, lambda work: work.uses_gpu and not work.leaving, repair.job_grace, evict=False)
     if left := _wait_for(job, blocks, repair.drain_timeout, evict=True):
-        raise Refused(f"the node is not drained after {span(repair.drain_timeout)}: {listed(map(_why, left))}")
-    return "drained the node"
+        why = f"the node is not drained after {span(repair.drain_timeout)}: {listed(map(_why, left))}"
+        if all(work.leaving for work in left):
+            raise Skipped(why)
+        # Where smid evicts nothing, jobs end in their own time, and it holds no slot meanwhile.
+        raise Refused(why) if job.settings.kubernetes else Wait(why)
+    whom = {Reach.PARTS: f"the users of {listed(job.step.parts)}", Reach.GPUS: "the node's GPUs"}
+    return f"drained {whom.get(job.step.reach, 'the node')}"
 
 
 def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evict: bool) -> list[Workload]:
@@ -34,7 +42,8 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
     while True:
         job.sleep()
         try:
-            left = [work for work in job.cluster.workloads(evict) if counts(work)]
+            left = list(filter(counts, filter(in_reach(job), job.cluster.workloads())))
+            left = _evict(job, left) if evict and left else left
         except ClusterError:
             if time.monotonic() >= min(end, answered + _OUTAGE):
                 raise
@@ -43,6 +52,14 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
             if not left or answered >= end:
                 return left
         job.sleep(max(0, min(backoff.take(), end - time.monotonic())))
+
+
+def _evict(job: Job, work: list[Workload]) -> list[Workload]:
+    job.sleep()
+    answers = job.cluster.evict(work, job.target.summary)
+    if names := [now.name for before, now in zip(work, answers, strict=True) if now.stopping and not before.stopping]:
+        job.evicted(names)
+    return answers
 
 
 def _why(work: Workload) -> str:

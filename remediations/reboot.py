@@ -28,4 +28,5 @@ REMEDIATION = Remediation(
     preflight=preflight,
     resets="host",
     allowed=lambda settings: settings.repair.allow_reboot,
+    setting="repair.allow_reboot",
 )

@@ -2,6 +2,7 @@
 
 from smid.host.processes.holders import NVIDIA_FILES
 from smid.model.findings import Action
+from smid.model.repair import Reach
 from smid.repair.remediation import Job, Remediation, Skipped
 
 from .bus import need_on_bus
@@ -38,4 +39,5 @@ REMEDIATION = Remediation(
     disruptive=True,
     preflight=preflight,
     resets="gpus",
+    reach=Reach.GPUS,
 )

@@ -4,8 +4,9 @@ import re
 
 from smid.host.processes.holders import GPU_FILES
 from smid.model.findings import Action
-from smid.model.gpu import BUS_RESET
+from smid.model.gpu import BUS_RESET, Gpu, Retired
 from smid.model.reading import value_or
+from smid.model.repair import Reach
 from smid.repair.remediation import Job, Remediation, Skipped
 
 from .bus import need_on_bus
@@ -17,8 +18,15 @@ def preflight(job: Job) -> None:
     need_on_bus(job, every_gpu=False)
     if any(each.passed_through for each in value_or(job.snapshot.pci, ()) if each.address == job.target.subject):
         raise Skipped("the GPU is given to a virtual machine")
+    if any(_is_tied_to_peers(gpu) for gpu in job.snapshot.gpus if gpu.pci == job.target.subject):
+        raise Skipped("before Ampere, a GPU with NVLinks cannot be reset alone")
     _uuid(job)
     _smi(job)
+
+
+def _is_tied_to_peers(gpu: Gpu) -> bool:
+    retires_pages = isinstance(gpu.retired, Retired)  # Ampere replaced that with row remapping
+    return retires_pages and any(link.up for link in value_or(gpu.nvlinks, ()))
 
 
 def reset(job: Job) -> str:
@@ -56,4 +64,5 @@ REMEDIATION = Remediation(
     disruptive=True,
     preflight=preflight,
     resets="target",
+    reach=Reach.PARTS,
 )

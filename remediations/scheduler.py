@@ -4,18 +4,18 @@ from smid.repair.remediation import Job, Remediation
 
 
 def cordon(job: Job) -> str:
-    job.cluster.cordon(job.target.summary)
+    job.cluster.cordon(job.target.summary, job.step.isolation)
     return "took the node out of service"
 
 
 def release(job: Job) -> str:
     job.cluster.release()
-    return "removed smid's cordon and marks"
+    return "removed smid's marks"
 
 
-def hand_over(job: Job) -> str:
-    job.cluster.hand_over()
-    return "left the node to a person"
+def uncordon(job: Job) -> str:
+    job.cluster.uncordon()
+    return "lifted smid's cordon"
 
 
 def take_slot(job: Job) -> str:
@@ -30,6 +30,6 @@ def give_slot(job: Job) -> str:
 
 CORDON = Remediation("cordon", cordon, deadline=120)
 RELEASE = Remediation("release", release, deadline=120)
-HAND_OVER = Remediation("hand-over", hand_over, deadline=120)
+UNCORDON = Remediation("uncordon", uncordon, deadline=120)
 TAKE_SLOT = Remediation("take-slot", take_slot, deadline=120)
 GIVE_SLOT = Remediation("give-slot", give_slot, deadline=120)

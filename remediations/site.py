@@ -1,6 +1,8 @@
 """Runs the site's own commands: its repair, as the last rung of every ladder, and its test of a repair."""
 
+from smid.host.processes.holders import gpu_users
 from smid.model.findings import Action
+from smid.model.text import listed
 from smid.repair.remediation import Job, Refused, Remediation, Skipped
 from smid.support.commands import missing_file
 
@@ -33,6 +35,7 @@ COMMAND = Remediation(
     action=Action.INSPECT,
     disruptive=True,
     allowed=lambda settings: settings.repair.command is not None,
+    setting="repair.command",
 )
 
 
@@ -42,6 +45,10 @@ def site_test(job: Job) -> str:
         raise Skipped("repair.test is not set")
     if file := missing_file(repair.test):
         raise Refused(f"{file} is missing, or may not be run")
+    # Kubernetes always has pods that need no GPU. Elsewhere, smid cannot be sure of what a job needs.
+    jobs = [work.name for work in job.cluster.workloads() if work.uses_gpu or not job.settings.kubernetes]
+    if jobs := jobs or [str(user) for user in gpu_users(job.root)]:
+        raise Skipped(f"it would run beside {listed(jobs)}")
     run_site(job, repair.test, repair.test_timeout)
     return "passed the site's test"
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import click
 import msgspec
 
-from ..cluster.slurm.scontrol import Control, Marks
+from ..cluster.slurm.scontrol import PREFIX, Control, Marks
 from ..host.root import Root
 from ..inventory.labels import HEALTH, is_inventory
 from ..model.control import GetStatus
@@ -27,8 +27,8 @@ from .fleet_options import with_cluster
 def leave(settings: Settings, everywhere: bool, force: bool) -> None:
     """Take smid's marks off this node, before removing smid.
 
-    Its labels, conditions, annotations and Leases go, and its own cordon, taint or Slurm drain: a node that smid
-    took out of service takes work again, even if it is still broken. What people set stays. Stop the daemon first.
+    Its labels, conditions, annotations, taint and Leases go. A node that is out for a fault or a hold stays cordoned
+    or drained, for you to put back. What people set stays. Stop the daemon first.
     """
     done = _leave_everywhere(settings, force) if everywhere else leave_cluster(settings)
     for line in done or ["There was nothing of smid's to remove."]:
@@ -44,7 +44,7 @@ def leave_cluster(settings: Settings) -> list[str]:
 
             done += Cleanup(settings.kubernetes, _daemon_writes).one_node(settings.node_name.lower())
         elif settings.slurm:
-            done += _undrain(Control(settings.slurm.scontrol, settings.node_name))
+            done += _disown(Control(settings.slurm.scontrol, settings.node_name))
     return [f"{settings.node_name}: {line}" for line in done]
 
 
@@ -61,7 +61,7 @@ def _leave_everywhere(settings: Settings, force: bool) -> list[str]:
         with progress("Nodes") as advance:
             for node in nodes:
                 if node.ours or node.marks != Marks():
-                    done += [f"{node.name}: {line}" for line in _undrain(Control(settings.slurm.scontrol, node.name))]
+                    done += [f"{node.name}: {line}" for line in _disown(Control(settings.slurm.scontrol, node.name))]
                 advance(1, len(nodes))
         return done
 
@@ -90,10 +90,11 @@ def _drop_feature_file(settings: Settings) -> list[str]:
     return []
 
 
-def _undrain(control: Control) -> list[str]:
+def _disown(control: Control) -> list[str]:
     node = control.node()  # afresh, since a person may have drained it meanwhile
-    control.update(node, Marks(), *(["State=RESUME"] if node.ours else []))
-    done = ["put the node back in service"] if node.ours else []
+    why = node.reason.removeprefix(PREFIX).strip()
+    control.update(node, Marks(), *(["State=DRAIN", f"Reason=left to a person: {why}"] if node.ours else []))
+    done = [f"left the node drained; smid had it out for {why}"] if node.ours else []
     return done if node.marks == Marks() else [*done, "removed smid's part of the comment"]
 
 

@@ -46,7 +46,7 @@ def pause(settings: Settings, seconds: float) -> None:
 def hold(settings: Settings, reason: str) -> None:
     """Take the node over from smid.
 
-    A cordon of smid's stays, and becomes yours to lift. Its budget slots are freed.
+    A node that smid has out of service stays out until `smid resume`, and its budget slots are freed.
     """
     order(settings, Hold(printable(reason, _LONGEST_NOTE)))
 
@@ -54,7 +54,7 @@ def hold(settings: Settings, reason: str) -> None:
 @click.command()
 @with_settings
 def resume(settings: Settings) -> None:
-    """End a pause or a hold, and let smid try again."""
+    """End a pause or a hold, and let smid try again or lift its cordon."""
     order(settings, Resume())
 
 
@@ -110,11 +110,13 @@ def repair(settings: Settings, as_json: bool, action: str | None, target: str | 
     proposal = ask(settings, Repair(*wish), Proposal)
     if as_json:
         print_json(proposal)
-    elif not proposal.steps:
+    elif not (proposal.steps or proposal.obstacles):
         click.echo("Nothing calls for a repair.")
     else:
+        for obstacle in proposal.obstacles:
+            click.echo(printable(f"No repair for {obstacle}."))
         ending = ["leave it to a person"] if proposal.remedy == DRAIN else ["verify", "release"]
-        for number, step in enumerate([*proposal.steps, *ending], 1):
+        for number, step in enumerate([*proposal.steps, *ending] if proposal.steps else [], 1):
             click.echo(printable(f"{number}. {step}"))
     if dry_run or action is None:
         if proposal.objection and not as_json:

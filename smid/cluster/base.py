@@ -9,6 +9,7 @@ from typing import Protocol
 from ..model.errors import SmidError
 from ..model.node import NodeView
 from ..model.reading import Reading
+from ..model.repair import Isolation
 from ..model.snapshot import NodeReport
 
 PAUSED_BY_SMID = "paused-for-smid"  # the value of a GPU client's label while a repair needs it gone
@@ -31,6 +32,9 @@ class Workload:
     uses_gpu: bool = False
     leaving: bool = False  # evicted, and past its grace period
     obstacle: str = ""  # why it was not evicted: "a disruption budget", "a do-not-evict annotation"
+    stopping: bool = False  # it has been asked to leave
+    uses_rdma: bool = False
+    uid: str = ""  # a pod's
 
 
 class Cluster(Protocol):
@@ -49,14 +53,14 @@ class Cluster(Protocol):
     def report(self) -> Reading[NodeReport]:
         """For the kubelet check. Never raises."""
 
-    def cordon(self, why: str) -> None:
-        """Take a slot, then take the node out of service. Under someone else's cordon, do neither."""
+    def cordon(self, why: str, isolation: Isolation) -> None:
+        """Take a slot, then keep work off. A hold needs no slot, nor does a node under someone else's cordon."""
+
+    def uncordon(self) -> None:
+        """Lift smid's own cordon flag. Its taint stays."""
 
     def release(self) -> None:
-        """Undo smid's own cordon and marks, then give back every slot. Others' cordons and taints stay."""
-
-    def hand_over(self) -> None:
-        """Leave smid's cordon in force as a person's own, and give back every slot."""
+        """Remove smid's marks and give back its slots. A cordon flag stays; if it is smid's, so does its slot."""
 
     def take_repair_slot(self) -> None:
         """Take a slot for a disruptive repair, and one of this hour's repairs."""
@@ -64,8 +68,11 @@ class Cluster(Protocol):
     def give_repair_slot(self) -> None:
         """The hour's count stays spent."""
 
-    def workloads(self, evict: bool = False) -> list[Workload]:
-        """What a drain must see gone. With `evict`, first ask each once to leave, where the scheduler can."""
+    def workloads(self) -> list[Workload]:
+        """What a drain of the whole node must see gone."""
+
+    def evict(self, work: list[Workload], why: str) -> list[Workload]:
+        """Ask each to leave and tell it why, if the scheduler can. Returns them as stopping, or with an obstacle."""
 
     def gpu_client_labels(self) -> dict[str, str]:
         """The node labels that keep the GPU Operator's NVML clients running, with their present values."""

@@ -7,6 +7,7 @@ from ..host.processes.holders import gpu_users
 from ..host.root import Root
 from ..model.node import NodeView
 from ..model.reading import UNSUPPORTED, Reading
+from ..model.repair import Isolation
 from ..model.snapshot import NodeReport
 from .base import Workload
 
@@ -14,14 +15,14 @@ from .base import Workload
 class Standalone:
     def __init__(self, root: Root, cordoned: bool = False) -> None:
         self._root = root
-        self._cordoned = cordoned
+        self._view = NodeView(uid="standalone", ours=cordoned)
         self._lock = threading.Lock()
         self._post: Callable[[NodeView], None] = lambda view: None
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         with self._lock:
             self._post = post
-            self._publish()
+            post(self._view)
         stop.wait()
 
     def refresh(self) -> None:
@@ -30,15 +31,14 @@ class Standalone:
     def report(self) -> Reading[NodeReport]:
         return UNSUPPORTED
 
-    def cordon(self, why: str) -> None:
-        self._set(cordoned=True)
+    def cordon(self, why: str, isolation: Isolation) -> None:
+        self._show(NodeView(uid="standalone", ours=True, slotless=isolation.held))
+
+    def uncordon(self) -> None:
+        """There is no flag."""
 
     def release(self) -> None:
-        self._set(cordoned=False)
-
-    def hand_over(self) -> None:
-        """A person would have no way to lift a cordon here, so none is left to them."""
-        self._set(cordoned=False)
+        self._show(NodeView(uid="standalone"))
 
     def take_repair_slot(self) -> None:
         """There is no budget."""
@@ -46,9 +46,12 @@ class Standalone:
     def give_repair_slot(self) -> None:
         """There is no budget."""
 
-    def workloads(self, evict: bool = False) -> list[Workload]:
+    def workloads(self) -> list[Workload]:
         users = gpu_users(self._root)
         return [Workload(f"process {user}", uses_gpu=True, obstacle="smid ends no process") for user in users]
+
+    def evict(self, work: list[Workload], why: str) -> list[Workload]:
+        return work
 
     def gpu_client_labels(self) -> dict[str, str]:
         return {}
@@ -59,10 +62,7 @@ class Standalone:
     def set_labels(self, labels: dict[str, str]) -> None:
         """There are no labels."""
 
-    def _set(self, *, cordoned: bool) -> None:
+    def _show(self, view: NodeView) -> None:
         with self._lock:
-            self._cordoned = cordoned
-            self._publish()
-
-    def _publish(self) -> None:
-        self._post(NodeView(uid="standalone", ours=self._cordoned))
+            self._view = view
+            self._post(view)

@@ -48,20 +48,21 @@ class CommandHandler:
         match request:
             case Clear(incident=id):
                 incident = next((incident for incident in health.incidents.open if incident.id == id), None)
-                if incident is None:
+                if incident:
+                    health.clear(incident, f"{who} cleared it", now)
+                elif not (id and controls.is_out_for(id)):  # it is over, and the node still waits for this word
                     raise SmidError(f"there is no open incident {id!r}; `smid` lists them")
-                health.clear(incident, f"{who} cleared it", now)
-                controls.cleared(left=health.incidents.open)
+                controls.cleared(health.incidents.open, now.clock)
                 return f"Cleared {id}. If the cause is still there, it opens again at the next reading."
             case Pause(seconds=seconds):
                 controls.pause(seconds, who, now.clock)
                 return f"Paused for {span(seconds)}: smid keeps reporting, and changes nothing. `smid resume` ends it."
             case Hold(why=why):
                 controls.hold(why, who)
-                return "The node is yours. A cordon stays until you lift it; that or `smid resume` ends the hold."
+                return "The node is yours. If smid has it out of service, it stays out until `smid resume`."
             case Resume():
                 health.withdraw(own_reasons.REASONS, f"{who} resumed smid's work", now)
-                controls.resume(who)
+                controls.resume(who, now.clock)
                 return "Resumed: no pause or hold is left, and the count of repairs starts again."
             case SetMaintenance(seconds=seconds, why=why):
                 maintenance = health.state.maintenance
@@ -96,14 +97,15 @@ class CommandHandler:
         return f"Sent the drill {id} to the events and to every alert receiver. The node is untouched."
 
     def _repair(self, request: Repair, who: str, situation: Situation) -> Proposal:
+        obstacles = [] if request.remedy else self._controls.obstacles(situation)
         if request.remedy:
             plan = _plan_by_hand(request, who, self._health, self._remedies)
             objection = self._controls.against_by_hand(plan, situation)
         elif request.dry_run and (found := self._controls.next_plan(situation)):
             plan, objection = found
         else:
-            return Proposal()
-        proposal = Proposal(plan.remedy, plan.target, ladder.spelled_out(plan), objection)
+            return Proposal(obstacles=obstacles)
+        proposal = Proposal(plan.remedy, plan.target, ladder.spelled_out(plan), objection, obstacles)
         if not request.dry_run:
             self._controls.begin_by_hand(plan, situation)
         return proposal
@@ -144,7 +146,7 @@ def _plan_by_hand(request: Repair, who: str, health: Health, installed: Mapping[
     )
     if not remedy.allowed(health.catalog.settings):
         raise SmidError(f"the settings do not allow {remedy.name}; see the table [repair]")
-    return ladder.plan_for(remedy, target, faulty=False, by_hand=True)
+    return ladder.plan_for(remedy, target, health.catalog.settings, faulty=False, by_hand=True)
 
 
 def _target(request: Repair, kinds: list[str], who: str, health: Health) -> Target:

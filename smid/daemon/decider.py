@@ -29,6 +29,7 @@ from ..repair.remediation import Remediation
 from ..repair.situation import Situation
 from .commands import CommandHandler
 from .inputs import (
+    Evicted,
     Input,
     LogGap,
     LogRead,
@@ -55,10 +56,14 @@ class Effects:
     events: list[Event] = field(default_factory=list)  # store, with the state and `closed`
     closed: list[Incident] = field(default_factory=list)
     save: bool = False  # store the state even with no events
-    step: Step | None = None  # run, once that is done
+    steps: list[Step] = field(default_factory=list)  # start, once that is done
     cancel: bool = False  # the running step
     read_host: bool = False  # take a snapshot now
     answer: object = None  # to a request; an exception refuses it
+
+
+def _marks(node: NodeView) -> tuple[bool, ...]:
+    return node.ours, node.theirs, node.flagged
 
 
 class Decider:
@@ -101,9 +106,9 @@ class Decider:
         self._report_gaps(now)
         self._collect()
         situation, effects = self._situation(now), self._effects
-        effects.step = None if self.stopping else self.lifecycle.decide(situation)
+        effects.steps = [] if self.stopping else self.lifecycle.decide(situation)
         effects.cancel = self.lifecycle.must_cancel(situation)
-        effects.save |= effects.step is not None
+        effects.save |= bool(effects.steps)
         self._suspend(now)
         return self._hand_over()
 
@@ -131,7 +136,7 @@ class Decider:
                 self.counters["kernel_records_lost"] += lost
                 self._lost += lost
             case NodeView():
-                effects.save |= self._node is _NODE_NOT_ASKED or input.out_of_service != self._node.out_of_service
+                effects.save |= self._node is _NODE_NOT_ASKED or _marks(input) != _marks(self._node)
                 self._node = input
                 if not input.problem:
                     self._explain_cordon(input, now)
@@ -139,14 +144,16 @@ class Decider:
                 self.state.this_boot.plugins[name] = counters
             case StoreState(problem):
                 self._store_problem = problem
-            case StepFinished(outcome, said):
-                result = self.lifecycle.finished(outcome, said, self._situation(now))
+            case StepFinished(step, outcome, said):
+                result = self.lifecycle.finished(step, outcome, said, self._situation(now))
                 self._collect()
                 if isinstance(result, Recovery):
                     self.health.recover(result, now)
                 elif result:
                     self.health.tested(result.incident, result.failure, now)
                 effects.save, effects.read_host = True, self.state.repair.plan is not None
+            case Evicted(names):
+                controls.evicted(names)
             case SaveUndo(undo):
                 controls.save_undo(undo)
                 effects.save = True
@@ -168,6 +175,8 @@ class Decider:
         self._effects.closed += changes.closed
         for incident in changes.turned_faulty:
             self.lifecycle.controls.turned_faulty(incident)
+        if changes.part_replaced:
+            self.lifecycle.controls.part_replaced()
 
     def _emit(self, event: Event) -> None:
         self._collect()
@@ -242,7 +251,7 @@ class Decider:
         """Whether the next snapshot may decide something soon, so it is worth taking early."""
         repair, clock = self.state.repair, self.state.cursor.clock
         waiting = any(clock - found.since < 30 and not found.excuse for found in self.health.waiting.values())
-        returning = repair.claimed and not repair.held and self._fit
+        returning = self._node.ours and not repair.held and self._fit
         verifying = repair.plan is not None and repair.plan.acted is not None
         return waiting or ((returning or verifying) and repair.running != Step(SITE_TEST))
 

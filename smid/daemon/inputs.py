@@ -8,7 +8,7 @@ from ..model.counters import Counters
 from ..model.log import LogRecord
 from ..model.node import NodeView
 from ..model.reading import Reading
-from ..model.repair import Outcome, Undo
+from ..model.repair import Outcome, Step, Undo
 from ..model.snapshot import Snapshot
 
 
@@ -55,8 +55,14 @@ class StoreState:
 
 @dataclass(frozen=True)
 class StepFinished:
+    step: Step
     outcome: Outcome
     said: str
+
+
+@dataclass(frozen=True)
+class Evicted:
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,7 @@ Input = (
     | StoreState
     | NodeView
     | StepFinished
+    | Evicted
     | Undone
     | SaveUndo
     | OperatorCommand

@@ -19,7 +19,18 @@ from ..model.repair import CORDON, DRAIN, SITE_TEST, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from .decider import Decider, Effects
-from .inputs import Input, LogRead, OperatorCommand, SaveUndo, SnapshotRead, StepFinished, StoreState, Tick, Undone
+from .inputs import (
+    Evicted,
+    Input,
+    LogRead,
+    OperatorCommand,
+    SaveUndo,
+    SnapshotRead,
+    StepFinished,
+    StoreState,
+    Tick,
+    Undone,
+)
 from .readers import Readers
 from .store_writer import StoreWriter
 from .timekeeping import Clock
@@ -58,7 +69,8 @@ class Loop:
         reports = Reports(
             remember=self._remember,
             undone=lambda undo, problem: self.post(Undone(undo, problem)),
-            finished=lambda outcome, said: self.post(StepFinished(outcome, said)),
+            evicted=lambda names: self.post(Evicted(names)),
+            finished=lambda step, outcome, said: self.post(StepFinished(step, outcome, said)),
         )
         self._runner = Runner(self.settings, parts.remedies, parts.host, parts.cluster, reports)
         self._outputs = outputs_of(self.settings, parts.cluster, writer.store, self._decider.counters)
@@ -122,10 +134,10 @@ class Loop:
         effects = decider.step(input, now)
         self._record(effects, now)
         self._parts.host.nvml_allowed = not decider.health.suspended
-        if effects.step or isinstance(input, StepFinished):
-            self._readers.give_way(effects.step is not None and effects.step.name == CORDON)
-        if effects.step:
-            self._run(effects.step)
+        if effects.steps or isinstance(input, StepFinished):
+            self._readers.give_way(decider.state.repair.cordoning is not None)
+        for step in effects.steps:
+            self._run(step)
         if effects.cancel:
             self._runner.cancel()
         was_eager, self._readers.eager = self._readers.eager, decider.eager
@@ -152,9 +164,9 @@ class Loop:
         repair = self._decider.state.repair
         remedy = self._parts.remedies.get(step.name)
         if self._writer.problem and (step.name == DRAIN or (remedy and remedy.action)):
-            self.post(StepFinished(Outcome.WAIT, "the store cannot be written"))
+            self.post(StepFinished(step, Outcome.WAIT, "the store cannot be written"))
         else:
-            self._runner.start(step, self._decider.health.snapshot, repair.undo)
+            self._runner.start(step, self._decider.health.snapshot, [] if step.name == CORDON else repair.undo)
 
     def _remember(self, undo: Undo) -> bool:
         self.post(request := SaveUndo(undo))
@@ -198,7 +210,7 @@ class Loop:
         # What is in the queue was read from a log that may not be readable again.
         deadline = time.monotonic() + _STEP_GRACE
         repair = self._decider.state.repair
-        while time.monotonic() < deadline and (repair.running or not self._inputs.empty()):
+        while time.monotonic() < deadline and (repair.running or repair.cordoning or not self._inputs.empty()):
             self.turn(0.1)
         self._stop.set()
         self._record(self._decider.stop(now := self._clock.now()), now)

@@ -62,7 +62,7 @@ class StoreWriter:
             self._documents.clear()
             self._closed.clear()
             self._untrimmed += stored
-            if not effects.step and (now.clock >= self._trim_due or self._untrimmed >= _TRIM_AFTER):
+            if not effects.steps and (now.clock >= self._trim_due or self._untrimmed >= _TRIM_AFTER):
                 self._trim(settings, now)
         except StoreError as error:
             if not self.problem:

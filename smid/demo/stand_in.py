@@ -25,13 +25,14 @@ class SimulatedScheduler(Standalone):
         self._host = host
         self._pods = [Workload("pod ml/llm-pretrain-17", uses_gpu=True)]
 
-    def workloads(self, evict: bool = False) -> list[Workload]:
-        present = self._pods
-        if evict and present:
-            self._pods = []
-            for gpu in self._host.gpus:
-                self._host.change(gpu.index, utilization=0, memory_used=0, power=71.0, temperature=34)
-        return present
+    def workloads(self) -> list[Workload]:
+        return self._pods
+
+    def evict(self, work: list[Workload], why: str) -> list[Workload]:
+        self._pods = []
+        for gpu in self._host.gpus:
+            self._host.change(gpu.index, utilization=0, memory_used=0, power=71.0, temperature=34)
+        return [replace(pod, stopping=True) for pod in work]
 
 
 def simulated_parts(host: SimulatedHost) -> Callable[[Catalog, State], Parts]:

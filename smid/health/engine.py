@@ -151,6 +151,7 @@ class Health:
                 if len(incident.signals) > 1:
                     incident.signals.remove(signal)  # it has no place on the old part's ticket
         self._forget(old.id, "the part was replaced", now)
+        self.incidents.changes.part_replaced = True
         self.incidents.emit(
             Event(EventType.PART_REPLACED, message, fields | {"old_uuid": old.uuid, "old_serial": old.serial})
         )

@@ -28,6 +28,7 @@ class Changes:
     events: list[Event] = field(default_factory=list)
     closed: list[Incident] = field(default_factory=list)
     turned_faulty: list[str] = field(default_factory=list)  # the ids of incidents that had only degraded the node
+    part_replaced: bool = False
 
 
 class Incidents:

@@ -79,6 +79,7 @@ class Proposal(msgspec.Struct, frozen=True):
     target: Target = Target()
     steps: list[str] = []
     objection: str = ""
+    obstacles: list[str] = []  # for each faulty incident that has no remedy coming, why
 
 
 class Reply(msgspec.Struct, frozen=True):

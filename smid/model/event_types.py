@@ -38,7 +38,9 @@ class EventType(StrEnum):
     GPU_IDLE = "gpu-idle", RECORD, "a GPU has been held and unused for `host.idle_after`", "workloads"
 
     NODE_CORDONED = "node-cordoned", ROUTINE, "smid took the node out of service", "isolate_seconds", "it is not faulty"
-    NODE_RELEASED = "node-released", RECORD, "smid put it back", "recover_seconds"
+    NODE_RELEASED = "node-released", RECORD, "it is back in service", "recover_seconds"
+    NODE_READY = "node-ready", LASTING, "it is good again, and still cordoned", "", "the cordon is someone else's"
+    NODE_UNCORDONED = "node-uncordoned", NOTICE, "someone lifted the cordon, and smid's taint stays"
     NODE_HELD = "node-held", LASTING, "the node is held for a person", "user", "it is by hand"
     NODE_OVERRULED = "node-overruled", NOTICE, "someone else put the node back", "", "it is not faulty"
 
@@ -48,6 +50,13 @@ class EventType(StrEnum):
     REPAIR_QUEUED = "repair-queued", LASTING, "a step waits for the cluster's budget", "step", "the repair can wait"
     REPAIR_WAITING = "repair-waiting", NOTICE, "a step cannot be done yet", "step", "the repair can wait"
     REPAIR_VERIFIED = "repair-verified", ROUTINE, "it is known whether the repair worked", "step outcome", "it worked"
+    REPAIR_RELAPSED = (
+        "repair-relapsed",
+        RECORD,
+        "a repaired part is faulty again",
+        "repaired step relapses lasted_seconds",
+    )
+    REPAIR_EVICTED = "repair-evicted", RECORD, "a drain evicted pods", "evicted"
     REPAIR_CANCELLED = "repair-cancelled", RECORD, "a repair lost its reason before it acted"
     REPAIR_STOPPED = "repair-stopped", LASTING, "smid has nothing left to try", "tried"
     RESTORE_FAILED = "restore-failed", NOTICE, "something that a repair stopped could not be started again"

@@ -95,6 +95,10 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     def faulty(self) -> bool:
         return any(signal.severity is Severity.FAULTY for signal in self.signals)
 
+    @property
+    def faults(self) -> list[Signal]:
+        return [signal for signal in self.signals if signal.severity is Severity.FAULTY]
+
     def report(self) -> "IncidentReport":
         lead = self.lead
         return IncidentReport(

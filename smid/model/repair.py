@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 # The steps around a repair. All but the last are remediations like any other.
-CORDON, RELEASE, HAND_OVER = "cordon", "release", "hand-over"
+CORDON, UNCORDON, RELEASE = "cordon", "uncordon", "release"
 TAKE_SLOT, GIVE_SLOT, DRAIN, IDLE, SITE_TEST = "take-slot", "give-slot", "drain", "idle", "site-test"
 RESTORE = "restore"  # replay what a repair left to undo
 
@@ -25,6 +25,7 @@ class Phase(StrEnum):
     SETTLING = "settling"
     RELEASING = "releasing"
     HELD = "held"
+    READY = "ready"  # good again, under a cordon of smid's that only a person may have lifted
 
 
 class Outcome(StrEnum):
@@ -46,10 +47,32 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     summary: str = ""
 
 
+class Reach(StrEnum):
+    """Whose work a repair needs gone."""
+
+    PARTS = "parts"  # those that hold the broken parts
+    GPUS = "gpus"  # all that use a GPU
+    NODE = "node"
+
+
+class Isolation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How work is to be kept off."""
+
+    gpus: tuple[str, ...] = ()  # UUIDs: it is enough to withdraw these, where the scheduler can
+    suspected: bool = False  # the cause may be a switch, so part of the budget is left to certain faults
+    for_person: bool = False  # set Kubernetes' cordon flag too
+    held: bool = False  # a person vouches for it, so it takes no slot
+    amends: bool = False  # smid's mark is in force. If a person has just removed it, do nothing.
+
+
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str  # of a remediation
     target: Target = Target()
     preflight: bool = False  # only ask whether it could run
+    isolation: Isolation = Isolation()  # of a cordon
+    reach: Reach = Reach.NODE  # of a drain, as are the next two
+    parts: tuple[str, ...] = ()
+    past_stuck: bool = False  # evicted pods that are stuck on a dead GPU do not block it
 
 
 class Undo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -68,6 +91,16 @@ class Attempt(msgspec.Struct, kw_only=True, omit_defaults=True):
     outcome: Outcome | None = None  # None until it is verified
 
 
+class Cure(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A repair of a part that seemed to work. Unlike an attempt, it outlives `smid resume`."""
+
+    remedy: str
+    target: Target
+    clock: float
+    wall: float
+    lasted: float | None = None  # seconds until the part was faulty again
+
+
 class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     remedy: str
     target: Target
@@ -77,18 +110,26 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     boot: str = ""  # in which the remedy ran
     acted: float | None = None  # the clock when it ended, or else its test did
     tested: bool = False
+    good_since: float | None = None  # the clock when its fault was first seen gone
 
 
 class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     running: Step | None = None
+    cordoning: Step | None = None  # runs beside any other step, so that it waits for none
+    cordon_put_off: str = ""  # why the node could not be taken out at the last try
     plan: Plan | None = None
     undo: list[Undo] = []
     attempts: list[Attempt] = []
+    cures: list[Cure] = []
+    beyond_repair: dict[str, str] = {}  # by incident: why no remedy is worth another try, so that smid only evacuates
     skipped: list[tuple[str, str]] = []  # (incident, remedy) that this host cannot do
     stuck: dict[str, str] = {}  # why smid has given up, by incident
     announced: list[tuple[str, str]] = []  # (incident, action of the event) that must not be said twice
     out_as: str | None = None  # the node's uid while smid counts on its being out of service
     out_for: Target | None = None  # what smid cordoned it for
+    flagged_as: str | None = None  # its uid, once smid has set the cordon flag for a person; it does so once
+    flag_seen: bool = False  # anyone's cordon flag stood beside smid's taint at the last look
+    lift_asked: float | None = None  # the clock when a person allowed smid to lift its flag
     claimed: bool = False  # smid may have a cordon or a slot to give back
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back

@@ -39,8 +39,6 @@ class Seconds(float):
 class Limit(str):
     """A number of nodes, or a share of them such as `10%`."""
 
-    LEAST = 1
-
     @classmethod
     def parse(cls, value: object) -> Self:
         text = str(value).replace(" ", "")
@@ -49,14 +47,28 @@ class Limit(str):
         return cls(text)
 
     def of(self, nodes: int | None) -> int:
-        """A share rounds down, to at least `LEAST`, which is also the limit while the nodes are uncounted."""
+        """A share rounds down, to a floor, which is also the limit while the nodes are uncounted."""
         if not self.endswith("%"):
             return int(self)
-        return max(self.LEAST, math.floor(float(self[:-1]) * (nodes or 0) / 100))
+        return max(self._floor(nodes or 1), math.floor(float(self[:-1]) * (nodes or 0) / 100))
+
+    def _floor(self, nodes: int) -> int:
+        return 1
+
+
+class CordonLimit(Limit):
+    def of(self, nodes: int | None, *, suspected: bool = False) -> int:
+        """A fault that may be a switch's leaves the last third to those that are certain."""
+        limit = super().of(nodes)
+        return limit - math.ceil(limit / 3) if suspected and limit > 1 else limit
+
+    def _floor(self, nodes: int) -> int:
+        return min(3, math.ceil(nodes / 2))  # or one node that awaits a part would use up a small cluster's budget
 
 
 class HourlyLimit(Limit):
-    LEAST = 3  # or a small cluster could mend only one node an hour
+    def _floor(self, nodes: int) -> int:
+        return 3  # or a small cluster could mend only one node an hour
 
 
 class Mode(StrEnum):
@@ -136,7 +148,7 @@ class SiteScript(Table, frozen=True):
 
 
 class Budget(Table, frozen=True):
-    cordoned: Limit = Limit("10%")
+    cordoned: CordonLimit = CordonLimit("10%")
     repairing: Limit = Limit("2%")
     repairs_per_hour: HourlyLimit = HourlyLimit("5%")
     group_label: str | None = None

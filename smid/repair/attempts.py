@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from ..model.event_types import EventType
-from ..model.findings import Action, Recovery, Severity, rank
+from ..model.findings import Action, Clears, Recovery, Severity, rank
 from ..model.incident import Signal
-from ..model.repair import CORDON, DRAIN, IDLE, Attempt, Outcome, Plan, Step, Target
+from ..model.pci import Kind
+from ..model.repair import DRAIN, IDLE, Attempt, Cure, Outcome, Plan, Step, Target
 from ..model.settings import Settings
 from ..model.state import State
-from ..model.text import listed, span
+from ..model.text import span
 from . import ladder
 from .events import RepairEvents
 from .remediation import Remediation
@@ -30,6 +31,7 @@ class Attempts:
     def tidy(self, situation: Situation) -> None:
         repair, alive = self._state.repair, {incident.id for incident in situation.incidents}
         repair.stuck = {id: why for id, why in repair.stuck.items() if id in alive}
+        repair.beyond_repair = {id: why for id, why in repair.beyond_repair.items() if id in alive}
         repair.skipped = [pair for pair in repair.skipped if pair[0] in alive]
         oldest = situation.now.clock - max(_KEPT, self._settings.repair.attempt_window)
         repair.attempts = [
@@ -40,14 +42,9 @@ class Attempts:
         self._state.repair.held = why
         self._events.add(EventType.NODE_HELD, f"Held for a person: {why}.", target)
 
-    def give_up(self, plan: Plan, why: str = "") -> None:
+    def give_up(self, plan: Plan, why: str) -> None:
         repair, target = self._state.repair, plan.target
         tried = [attempt.remedy for attempt in repair.attempts if attempt.target.subject == target.subject]
-        if not why:
-            signals = [signal for incident in self._state.incidents for signal in incident.signals]
-            inspect = any(signal.action is Action.INSPECT and signal.subject == target.subject for signal in signals)
-            why = "it needs a person's inspection" if inspect else "no repair that smid may do here can help"
-            why = f"{listed(dict.fromkeys(tried))} did not cure it" if tried and not inspect else why
         if target.incident:
             repair.stuck[target.incident] = why
         self._events.add(EventType.REPAIR_STOPPED, f"Left to a person: {why}.", target, tried=tried)
@@ -73,7 +70,7 @@ class Attempts:
 
     def starting(self, step: Step, situation: Situation) -> None:
         repair = self._state.repair
-        if repair.plan and self.is_remedy(step):
+        if repair.plan and repair.plan.acted is None and self.is_remedy(step):
             repair.plan.boot = situation.now.boot
             disruptive = ladder.is_disruptive(repair.plan, self._remedies)
             repair.attempts.append(
@@ -103,7 +100,7 @@ class Attempts:
             if acted or step.name == IDLE:
                 repair.plan = None
             return None
-        if not (outcome is Outcome.DONE and (step.preflight or step.name in (CORDON, IDLE))):
+        if not (outcome is Outcome.DONE and (step.preflight or step.name == IDLE)):
             calm = outcome is not Outcome.FAILED
             message = f"{step.name}: {said}." if outcome is Outcome.DONE else f"{step.name} {outcome}: {said}."
             self._events.add(EventType.REPAIR_STEP, message, step.target, calm=calm, step=step.name, outcome=outcome)
@@ -120,7 +117,6 @@ class Attempts:
         del plan.steps[0]
         if plan.remedy == DRAIN and not plan.steps:
             self._state.repair.plan = None
-            self.give_up(plan)
         if not acted:
             return None
         plan.acted = situation.now.clock
@@ -132,9 +128,17 @@ class Attempts:
         plan = self._state.repair.plan
         remedy = self._remedies.get(step.name)
         if plan and self.is_remedy(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):
-            plan.steps, plan.acted = [], situation.now.clock
+            # If the host is still up, smid may not have asked yet. Asking twice does no harm, and is one attempt.
+            plan.steps, plan.acted = [step] if self._awaits_reboot(plan, situation) else [], situation.now.clock
         else:
             self.finished(step, Outcome.CANCELLED, "smid stopped while it ran", situation)
+
+    def call_off(self, plan: Plan, why: str) -> None:
+        """Drop a reboot that smid may or may not have asked for."""
+        for attempt in self._state.repair.attempts:
+            attempt.outcome = attempt.outcome or Outcome.CANCELLED
+        plan.acted = None
+        self.abandon(why)
 
     def faults_left(self, plan: Plan, situation: Situation) -> list[Signal] | None:
         """What the plan was to cure, and is still there. None while there is no snapshot to tell by."""
@@ -164,14 +168,23 @@ class Attempts:
         return remedy is not None and remedy.resets == "host" and situation.now.boot == plan.boot
 
     def verify(self, plan: Plan, situation: Situation, awaits_test: bool) -> str:
-        """End the plan once its fault is gone, or its time is up. Until then, returns what it waits for."""
-        left = self.faults_left(plan, situation)
+        """End the plan once its fault has stayed away, is back, or its time is up. Until then, says what it awaits."""
+        left, acted = self.faults_left(plan, situation), plan.acted or 0
+        back = [signal for signal in left or () if signal.reason.clears is not Clears.READING and signal.last > acted]
         if self._awaits_reboot(plan, situation):
-            if situation.now.clock - (plan.acted or 0) < _REBOOT_WAIT:
+            if situation.now.clock - acted < _REBOOT_WAIT:
                 return "Waiting for the host to reboot."
             self.conclude(plan, f"the host did not reboot within {span(_REBOOT_WAIT)}")
+        elif back:
+            self.conclude(plan, f"{back[0].reason.name} came back {span(back[0].last - acted)} later")
         elif left == [] and not awaits_test:
+            plan.good_since = situation.now.clock if plan.good_since is None else plan.good_since
+            if (situation.read_at or 0) < plan.good_since + self._settings.repair.settle:
+                return f"Watching for {span(self._settings.repair.settle)} that the fault stays away."
             self.conclude(plan)
+            self._note_cure(plan, situation)
+        elif left and plan.good_since is not None:
+            self.conclude(plan, f"{left[0].reason.name} came back")
         elif left is None or not self.is_overdue(plan, situation):
             return f"Checking whether {plan.remedy} worked."
         elif left:
@@ -179,6 +192,11 @@ class Attempts:
         else:
             self.conclude(plan, success="cured its fault, but another keeps the site's test from running")
         return ""
+
+    def _note_cure(self, plan: Plan, situation: Situation) -> None:
+        if plan.target.incident and plan.target.kind in tuple(Kind) and ladder.is_disruptive(plan, self._remedies):
+            cure = Cure(remedy=plan.remedy, target=plan.target, clock=plan.acted or 0, wall=situation.now.wall)
+            self._state.repair.cures.append(cure)
 
     def conclude(self, plan: Plan, failure: str = "", success: str = "worked") -> None:
         repair = self._state.repair

@@ -1,14 +1,15 @@
-"""Keeps track of smid's cordon: what calls for it, what people do to it, and how long the node has been fit."""
+"""Keeps work off a broken node: what calls for that, what people do about it, and how long the node has been fit."""
 
 from ..model.event_types import EventType
-from ..model.findings import Severity
+from ..model.findings import Clears
 from ..model.incident import Incident
-from ..model.repair import CORDON, HAND_OVER, RELEASE, Outcome, Step, Target
+from ..model.repair import CORDON, RELEASE, UNCORDON, Isolation, Outcome, Step, Target
 from ..model.settings import Mode, Settings
 from ..model.state import State
+from ..model.text import listed
+from . import ladder
 from .events import RepairEvents
 from .guards import Act, Guards
-from .ladder import target_of
 from .situation import Situation
 
 _FLAP_WINDOW = 3600  # each release within it doubles the wait before the next
@@ -16,12 +17,12 @@ _FLAP_WINDOW = 3600  # each release within it doubles the wait before the next
 
 class Cordon:
     def __init__(self, settings: Settings, state: State, guards: Guards, events: RepairEvents) -> None:
-        self.fit_since: float | None = None  # with no fault and no repair since
+        self.fit_since: float | None = None  # with no fault and no remedy since
         self._settings = settings
         self._state = state
         self._guards = guards
         self._events = events
-        self._was_out = False  # the release under way lifts a cordon, and not mere marks
+        self._was_ours = False  # when the release under way began
 
     def causes(self, situation: Situation) -> list[Incident]:
         """The incidents that call for a cordon."""
@@ -31,21 +32,76 @@ class Cordon:
             if incident.faulty and not self._guards.against(Act.ANSWER_INCIDENT, situation, incident=incident.id)
         ]
 
-    def due_for(self, situation: Situation) -> Target | None:
-        """What the node must be cordoned for now, if anything."""
-        for incident in () if situation.node.out_of_service else self.causes(situation):
-            # What is left from before a reboot may be over, and the first snapshot will tell.
-            faults = [signal for signal in incident.signals if signal.severity is Severity.FAULTY]
-            if situation.read_at is not None or any(signal.boot == situation.now.boot for signal in faults):
-                return None if self._guards.against(Act.CORDON, situation) else self._target(incident)
-        return None
+    def needs_person(self, situation: Situation) -> bool:
+        """Whether the node will not get well unless someone sees to it."""
+        repair, causes = self._state.repair, self.causes(situation)
+        if repair.held or any(incident.id in repair.stuck for incident in causes):
+            return True
+        faults = [signal for incident in causes for signal in incident.faults if signal.key not in situation.mended]
+        if self._settings.mode is Mode.CORDON:
+            return not all(map(ladder.may_end_by_itself, faults))
+        return any(signal.reason.clears is Clears.PERSON and not ladder.is_repairable(signal) for signal in faults)
+
+    # What to ask of the scheduler
+
+    def due(self, situation: Situation) -> Step | None:
+        """The cordon that would bring the node's marks to what they should be now, if they are not."""
+        repair, node, step = self._state.repair, situation.node, self._wanted(situation)
+        if step is None or (node.theirs and not node.stacks):
+            return None
+        wanted = step.isolation
+        if not (
+            not node.keeps_off(wanted.gpus)
+            or (wanted.for_person and not (node.only or node.flagged or node.theirs))
+            or (wanted.held and not node.slotless)
+            or (node.slotless and not (wanted.held or node.theirs))
+        ):
+            return None
+        act = Act.HOLD if repair.held_by_hand and node.ours else Act.CORDON
+        return None if self._guards.against(act, situation) else step
+
+    def _wanted(self, situation: Situation) -> Step | None:
+        repair, node, plan = self._state.repair, situation.node, self._state.repair.plan
+        # What is left from before a reboot may be over, and the first snapshot will tell.
+        causes = [
+            incident
+            for incident in self.causes(situation)
+            if situation.read_at is not None or any(signal.boot == situation.now.boot for signal in incident.faults)
+        ]
+        planned = plan.steps[0] if plan and plan.steps and plan.steps[0].name == CORDON else None
+        kept = bool(repair.held) and repair.claimed
+        if not (kept or (causes and node.theirs) if repair.held_by_hand else kept or causes or planned):
+            return None
+        faults = [signal for incident in causes for signal in incident.faults]
+        gpus = ladder.gpus_of(faults, self._state.baseline)
+        if planned:
+            gpus = () if not planned.isolation.gpus or (faults and not gpus) else (*gpus, *planned.isolation.gpus)
+        has_flag = self._settings.kubernetes is not None and not self._settings.kubernetes.taint
+        isolation = Isolation(
+            gpus=() if repair.held_by_hand else tuple(sorted(set(gpus))) or (() if faults or planned else node.only),
+            suspected=all(signal.reason.remote for signal in faults) and not (kept or (plan and plan.by_hand)),
+            for_person=has_flag and repair.flagged_as != node.uid and self.needs_person(situation),
+            held=repair.held_by_hand,
+            amends=node.ours,
+        )
+        if causes:
+            target = self._target(next((cause for cause in causes if not cause.lead.reason.remote), causes[0]))
+        else:
+            target = planned.target if planned else repair.out_for or Target(summary=repair.held)
+        return Step(CORDON, target, isolation=isolation)
+
+    def may_lift(self, situation: Situation) -> bool:
+        """Whether a person has told smid to lift its cordon flag, and a reading since then finds no need for it."""
+        asked = self._state.repair.lift_asked
+        return asked is not None and situation.read_at is not None and situation.read_at >= asked
 
     def has_leftovers(self, situation: Situation) -> bool:
-        """Whether smid has no cordon in force, and marks or slots that no coming cordon needs."""
-        node = situation.node
-        if node.ours or not (self._state.repair.claimed or node.leftovers) or situation.read_at is None:
+        """Whether smid keeps no work off, and has marks or slots that no coming cordon needs."""
+        repair, node = self._state.repair, situation.node
+        if node.ours or node.flagged or not (repair.claimed or node.leftovers) or situation.read_at is None:
             return False
-        return self._settings.mode is Mode.OBSERVE or node.theirs or not self.causes(situation)
+        needless = not (self.causes(situation) or repair.held)
+        return needless or self._settings.mode is Mode.OBSERVE or (node.theirs and not node.stacks)
 
     def settle_time(self, clock: float) -> float:
         """For how long the node must be fit before its release."""
@@ -53,25 +109,49 @@ class Cordon:
         settle = self._settings.repair.settle
         return min(settle * 2.0**recent, max(settle, _FLAP_WINDOW))
 
+    # What people and other tools do
+
     def follow(self, situation: Situation) -> bool:
         """Keep up with the node. Returns True if it went back into service behind smid's back."""
-        repair, node = self._state.repair, situation.node
+        repair, node, causes = self._state.repair, situation.node, self.causes(situation)
         repair.overruled = [incident.id for incident in situation.incidents if incident.id in repair.overruled]
-        if not situation.fit_for_work or repair.plan or self.causes(situation):
+        if not situation.fit_for_work or (repair.plan and repair.plan.acted is None) or causes:
             self.fit_since = None
         elif self.fit_since is None:
             self.fit_since = situation.now.clock
-        if node.problem or (repair.running and repair.running.name in (RELEASE, HAND_OVER)):
+        if node.problem or (repair.running and repair.running.name in (RELEASE, UNCORDON)):
             return False
-        if node.out_of_service:
-            matters = node.ours or repair.held or repair.plan or self.causes(situation)
-            repair.out_as = node.uid if matters else None
+        self._follow_flag(situation)
+        if repair.cordoning:
+            return False
+        # Any tool may lift a flag, so that overrules nothing. It only ends a hold in which smid has no mark of its own.
+        counts = (repair.held_by_hand and not repair.claimed) if node.stacks else repair.held or repair.plan or causes
+        if node.ours or (node.theirs and counts):
+            repair.out_as = node.uid
             repair.claimed |= node.ours
             return False
         was, repair.out_as = repair.out_as, None
+        if was is None or (node.theirs and not (node.stacks and repair.claimed)):
+            return False
         if was == node.uid:
             self._overrule(situation)
-        return was is not None
+        return True
+
+    def _follow_flag(self, situation: Situation) -> None:
+        repair, node = self._state.repair, situation.node
+        needed = node.flagged and self.needs_person(situation)
+        if needed:
+            repair.flagged_as = node.uid
+        if not node.flagged or (needed and self.may_lift(situation)):
+            repair.lift_asked = None
+        seen, repair.flag_seen = repair.flag_seen, node.ours and not node.only and (node.flagged or node.theirs)
+        if seen and node.ours and not repair.flag_seen:
+            command = "resume" if repair.held_by_hand else "clear"
+            message = (
+                "Someone uncordoned the node, but smid's taint still keeps work off. "
+                f"To overrule smid, remove the taint smid.io/faulty, or run `smid {command}`."
+            )
+            self._events.add(EventType.NODE_UNCORDONED, message, repair.out_for)
 
     def _overrule(self, situation: Situation) -> None:
         repair, causes = self._state.repair, self.causes(situation)
@@ -80,57 +160,82 @@ class Cordon:
         still = " It is still faulty; smid will not take it out again for the same incident." if causes else ""
         message, target = f"Someone put the node back into service.{still}", self._target(causes[0]) if causes else None
         self._events.add(EventType.NODE_OVERRULED, message, target, calm=not causes)
+        if causes:
+            repair.out_for = None  # that is no recovery
 
     def describe(self, situation: Situation) -> str:
         """Who has the node out of service, as a sentence."""
         repair, node = self._state.repair, situation.node
-        if any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents):
-            return "In service, though faulty: a person put it back."
+        if not node.ours and any(
+            incident.faulty and incident.id in repair.overruled for incident in situation.incidents
+        ):
+            where = "Still cordoned, and" if node.flagged or node.theirs else "In service, though"
+            return f"{where} faulty: a person put it back."
         sentences = []
-        if node.out_of_service:
+        if node.only:
+            sentences.append(f"smid has withdrawn {listed(node.only)}.")
+        elif node.ours:
             alone = "" if self._settings.kubernetes or self._settings.slurm else ", but has no scheduler to tell"
-            sentences.append(f"{'smid' if node.ours else 'Someone else'} has taken the node out of service{alone}.")
+            sentences.append(f"smid has taken the node out of service{alone}.")
+        if node.theirs:
+            sentences.append(f"Someone else has {'cordoned it' if node.ours else 'taken the node out of service'}.")
         if repair.stuck:
             sentences.append(f"Left to a person: {next(iter(repair.stuck.values()))}.")
         return " ".join(sentences)
 
     def _target(self, incident: Incident) -> Target:
-        return target_of(incident, incident.lead, self._state.baseline, self._settings)
+        return ladder.target_of(incident, incident.lead, self._state.baseline, self._settings)
+
+    # Steps
 
     def starting(self, step: Step, situation: Situation) -> None:
         repair = self._state.repair
         if step.name == CORDON:
             repair.claimed = True
-        elif step.name in (RELEASE, HAND_OVER):
-            repair.out_as, self._was_out = None, situation.node.ours
+        elif step.name == RELEASE:
+            repair.out_as, self._was_ours = None, situation.node.ours
+        elif step.name == UNCORDON:
+            repair.flagged_as, repair.flag_seen = None, False
 
     def finished(self, step: Step, outcome: Outcome, situation: Situation) -> None:
-        repair = self._state.repair
-        if outcome is Outcome.DONE and step.name == CORDON and situation.node.ours:
-            self._cordoned(step.target, situation)
-        elif outcome is Outcome.DONE and step.name in (RELEASE, HAND_OVER):
-            repair.claimed = repair.repair_slot = False
-            if step.name == RELEASE and self._was_out:
-                self._released(situation.now.clock)
-            repair.out_for = None
+        repair, node = self._state.repair, situation.node
+        if step.name == CORDON and outcome is Outcome.QUEUED and not node.ours:
+            repair.out_as = None  # if a taint went, it was smid that gave it up
+        elif step.name == CORDON and node.ours:
+            repair.out_as = node.uid
+            if outcome is Outcome.DONE and not step.isolation.amends:
+                self._cordoned(step.target, situation)
+        elif step.name == RELEASE and outcome is Outcome.DONE:
+            repair.claimed, repair.repair_slot, repair.flag_seen = node.flagged, False, False
+            self._released(situation)
 
     def _cordoned(self, target: Target, situation: Situation) -> None:
-        state, clock = self._state, situation.now.clock
+        state, clock, only = self._state, situation.now.clock, situation.node.only
         isolated = [incident for incident in situation.incidents if incident.faulty and incident.isolated_in is None]
         for incident in isolated:
             incident.isolated_in = clock - incident.clock
         state.repair.out_for, state.out_since = target, min((incident.clock for incident in isolated), default=clock)
         self._events.add(
             EventType.NODE_CORDONED,
-            f"Took the node out of service for {target.summary}",
+            f"Took {listed(only) or 'the node'} out of service for {target.summary}",
             target,
             calm=not self.causes(situation),
             isolate_seconds=round(clock - state.out_since, 3) if isolated else None,
         )
 
-    def _released(self, clock: float) -> None:
-        state, repair = self._state, self._state.repair
-        repair.releases = [*(released for released in repair.releases if clock - released < _FLAP_WINDOW), clock]
-        seconds, state.out_since = None if state.out_since is None else round(clock - state.out_since, 3), None
-        message = "Put the node back into service."
-        self._events.add(EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=seconds)
+    def _released(self, situation: Situation) -> None:
+        state, repair, node, clock = self._state, self._state.repair, situation.node, situation.now.clock
+        if self._was_ours:
+            repair.releases = [*(released for released in repair.releases if clock - released < _FLAP_WINDOW), clock]
+        if self._was_ours and (node.flagged or node.theirs):
+            message = READY if node.flagged else "The node is ready. Someone else's cordon stays."
+            self._events.add(EventType.NODE_READY, message, repair.out_for, calm=not node.flagged)
+        elif self._was_ours or (repair.out_for and not node.theirs):
+            seconds = None if state.out_since is None else round(clock - state.out_since, 3)
+            message = "Put the node back into service." if self._was_ours else "The node is back in service."
+            self._events.add(EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=seconds)
+        if not node.flagged:
+            repair.out_for = repair.flagged_as = state.out_since = None
+
+
+READY = "The node is ready, and smid's taint is gone. To put it back, uncordon it or run `smid resume`."

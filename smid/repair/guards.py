@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..model.repair import Plan, RepairState
+from ..model.repair import DRAIN, Plan, RepairState
 from ..model.settings import Mode, Settings
 from ..model.text import span
 from .ladder import is_disruptive
@@ -18,6 +18,7 @@ class Act(Enum):
     ANYTHING = auto()
     ANSWER_INCIDENT = auto()  # cordon or repair for one incident
     CORDON = auto()
+    HOLD = auto()  # bring the marks of a node that is out in line with a person's hold
     PREFLIGHT = auto()  # in a dry run
     REPAIR = auto()  # asked before a plan is made, before each of its steps, and while each runs
     BEGIN_REPAIR = auto()  # by smid's own decision
@@ -39,6 +40,10 @@ class _Case:
     @property
     def by_hand(self) -> bool:
         return self.plan is not None and self.plan.by_hand
+
+    @property
+    def evacuates(self) -> bool:
+        return self.plan is not None and self.plan.remedy == DRAIN
 
 
 def _held_by_hand(case: _Case) -> str:
@@ -90,6 +95,20 @@ def _cordoned_by_others(case: _Case) -> str:
     return "someone else has taken the node out of service" if case.situation.node.theirs and not case.by_hand else ""
 
 
+def _handed_to_person(case: _Case) -> str:
+    """Under smid's own cordon flag, that of whoever works on the node cannot be seen."""
+    handed = case.situation.node.flagged and case.repair.flagged_as is not None
+    evacuates = case.plan is not None and case.plan.remedy == DRAIN
+    return (
+        "the node is cordoned for a person, until `smid resume`" if handed and not (case.by_hand or evacuates) else ""
+    )
+
+
+def _not_taken_out(case: _Case) -> str:
+    why = case.repair.cordon_put_off
+    return f"the node cannot be taken out: {why}" if why and case.disruptive and not case.by_hand else ""
+
+
 def _no_shared_budget(case: _Case) -> str:
     settings = case.settings
     if case.disruptive and not (settings.kubernetes or settings.slurm or settings.repair.standalone):
@@ -98,12 +117,12 @@ def _no_shared_budget(case: _Case) -> str:
 
 
 def _held(case: _Case) -> str:
-    return case.repair.held
+    return "" if case.evacuates else case.repair.held
 
 
 def _history_lost(case: _Case) -> str:
     until = case.repair.history_lost_until
-    lost = case.disruptive and until is not None and case.situation.now.clock < until
+    lost = case.disruptive and not case.evacuates and until is not None and case.situation.now.clock < until
     return "the record of earlier repairs was lost" if lost else ""
 
 
@@ -111,7 +130,7 @@ def _attempts_exhausted(case: _Case) -> str:
     """The limit that makes a loop of disruptive repairs impossible."""
     window, clock = case.settings.repair.attempt_window, case.situation.now.clock
     recent = sum(attempt.disruptive and clock - attempt.clock < window for attempt in case.repair.attempts)
-    exhausted = case.disruptive and recent >= case.settings.repair.attempts
+    exhausted = case.disruptive and not case.evacuates and recent >= case.settings.repair.attempts
     return f"it has had {recent} repairs in {span(window)}" if exhausted else ""
 
 
@@ -125,17 +144,19 @@ _ALL_STEPS = {Act.ANYTHING, Act.CORDON, Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act
 
 # The first that objects is the one that a person is told.
 _GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
-    (_held_by_hand, _ALL_STEPS),
+    (_held_by_hand, _ALL_STEPS - {Act.CORDON}),
     (_paused, _ALL_STEPS),
     (_switched_off, _ALL_STEPS),
     (_overruled, {Act.ANSWER_INCIDENT}),
     (_mode, {Act.CORDON, Act.REPAIR}),
     (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST}),
     (_store_fails, {Act.REPAIR}),
-    (_scheduler_away, {Act.CORDON, Act.REPAIR, Act.RELEASE}),
-    (_cordoned_by_others, {Act.REPAIR}),
+    (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.RELEASE}),
+    (_cordoned_by_others, {Act.REPAIR, Act.TEST}),
+    (_not_taken_out, {Act.REPAIR}),
     (_no_shared_budget, {Act.REPAIR}),
     (_held, {Act.BEGIN_REPAIR}),
+    (_handed_to_person, {Act.BEGIN_REPAIR}),
     (_history_lost, {Act.ATTEMPT}),
     (_attempts_exhausted, {Act.ATTEMPT}),
     (_cooldown, {Act.ATTEMPT_NOW}),

@@ -2,12 +2,25 @@
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from ..model.baseline import Baseline
-from ..model.findings import Action, Severity, rank
+from ..model.findings import Action, Clears, Severity, rank
+from ..model.gpu import DRIVER
 from ..model.incident import Incident, Signal
-from ..model.repair import CORDON, DRAIN, IDLE, TAKE_SLOT, Attempt, Outcome, Plan, RepairState, Step, Target
+from ..model.pci import Kind
+from ..model.repair import (
+    CORDON,
+    DRAIN,
+    IDLE,
+    TAKE_SLOT,
+    Attempt,
+    Isolation,
+    Outcome,
+    Plan,
+    Reach,
+    RepairState,
+    Step,
+    Target,
+)
 from ..model.settings import Settings
 from ..model.snapshot import ServiceName
 from ..model.text import headline
@@ -44,41 +57,57 @@ def is_repairable(signal: Signal) -> bool:
     return signal.severity is Severity.FAULTY or signal.action is not Action.INSPECT
 
 
+def may_end_by_itself(signal: Signal) -> bool:
+    """A link may come back, a log fall quiet, and systemd restart a service."""
+    clears = signal.reason.clears
+    mild = signal.reason.remote or rank(signal.action) <= rank(Action.RESTART_SERVICE)
+    return clears is Clears.QUIET or (clears is Clears.READING and mild)
+
+
+def gpus_of(faults: list[Signal], baseline: Baseline) -> tuple[str, ...]:
+    """The UUIDs of the broken GPUs, or none if anything else is broken too."""
+    parts = [baseline.parts.get(signal.subject) for signal in faults]
+    uuids = [part.uuid for part in parts if part and part.kind is Kind.GPU and part.uuid]
+    return tuple(uuids) if len(uuids) == len(faults) else ()
+
+
 def is_disruptive(plan: Plan, remedies: Mapping[str, Remediation]) -> bool:
     remedy = remedies.get(plan.remedy)
     return plan.remedy == DRAIN or remedy is None or remedy.disruptive
 
 
-def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation], settings: Settings) -> list[Remediation]:
-    """Every remedy that could help, from the mildest that `action` asks for."""
+def rungs(action: Action, target: Target, remedies: Mapping[str, Remediation]) -> list[Remediation]:
+    """Every remedy that could help, allowed or not, from the mildest that `action` asks for."""
     if action is Action.INSPECT:
         return []
     ranked = [
         ((rank(remedy.action), remedy.disruptive), remedy)
         for remedy in remedies.values()
         if remedy.action and rank(remedy.action) >= rank(action)
-        if (not remedy.kinds or target.kind in remedy.kinds) and remedy.allowed(settings)
+        if not remedy.kinds or target.kind in remedy.kinds
     ]
     return [remedy for _, remedy in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def is_spent(
+def why_not(
     remedy: Remediation, target: Target, state: RepairState, settings: Settings, began: float, clock: float
-) -> bool:
-    """Whether the remedy is not worth another try. A relapse is told by when the fault `began`, not by now."""
+) -> str:
+    """Why the remedy is not worth a try, if it is not. A relapse is told by when the fault `began`, not by now."""
+    if not remedy.allowed(settings):
+        return f"{remedy.name} needs {remedy.setting or 'a setting'}"
     if (target.incident, f"{remedy.name} {target.subject}") in state.skipped:
-        return True
+        return f"{remedy.name} is not possible here"
     earlier = [
         attempt for attempt in state.attempts if attempt.remedy == remedy.name and _same_object(attempt, target, remedy)
     ]
     ran = [attempt for attempt in earlier if attempt.outcome not in (Outcome.CANCELLED, Outcome.REFUSED)]
-    if any(attempt.target.incident == target.incident for attempt in ran):
-        return True
     if remedy.disruptive:
-        return any(began - attempt.clock < _RELAPSE and attempt.target.subject == target.subject for attempt in ran)
-    return (
-        sum(clock - attempt.clock < settings.repair.attempt_window for attempt in earlier) >= settings.repair.attempts
-    )
+        spent = any(began - attempt.clock < _RELAPSE and attempt.target.subject == target.subject for attempt in ran)
+    else:
+        recent = sum(clock - attempt.clock < settings.repair.attempt_window for attempt in earlier)
+        spent = recent >= settings.repair.attempts
+    spent |= any(attempt.target.incident == target.incident for attempt in ran)
+    return f"{remedy.name} did not cure it" if spent else ""
 
 
 def pass_over(remedy: str, target: Target, state: RepairState) -> None:
@@ -90,17 +119,21 @@ def _same_object(attempt: Attempt, target: Target, remedy: Remediation) -> bool:
     return attempt.target.subject == target.subject or remedy.resets in ("gpus", "host")
 
 
-def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool = False) -> Plan:
+def plan_for(remedy: Remediation, target: Target, settings: Settings, *, faulty: bool, by_hand: bool = False) -> Plan:
     """Lay out a remedy's steps. Only a faulty node or a person's order may evict; other repairs wait for idleness."""
+    # The site's test is part of the repair, and needs every GPU.
+    reach = Reach.GPUS if remedy.reach is Reach.PARTS and settings.repair.test else remedy.reach
+    alone = (target.uuid,) if target.uuid and (reach is Reach.PARTS or not remedy.disruptive) else ()
+    cordon, slot = Step(CORDON, target, isolation=Isolation(gpus=alone)), Step(TAKE_SLOT, target)
+    drain = Step(DRAIN, target, reach=reach, parts=(target.subject,), past_stuck=remedy.resets == "host")
     if not remedy.disruptive:
-        names = [CORDON] if faulty else []
-    elif faulty or by_hand:
-        names = [CORDON, TAKE_SLOT, DRAIN]
-    else:
-        names = [IDLE, CORDON, TAKE_SLOT, IDLE]
-    # Pods that are stuck on a dead GPU block a drain, unless the whole host is about to go.
-    drained = replace(target, kind="host" if remedy.resets == "host" else target.kind.replace("host", "node"))
-    steps = [Step(name, drained if name == DRAIN else target) for name in names]
+        steps = [cordon] if faulty else []
+    elif not (faulty or by_hand):
+        steps = [Step(IDLE, target), cordon, slot, Step(IDLE, target)]
+    elif settings.kubernetes:
+        steps = [cordon, slot, drain]
+    else:  # smid only waits for the jobs, perhaps for days, while another node could use the slot
+        steps = [cordon, drain, slot]
     preflight = [Step(remedy.name, target, preflight=True)] if remedy.preflight else []
     return Plan(
         remedy=remedy.name,
@@ -111,9 +144,20 @@ def plan_for(remedy: Remediation, target: Target, *, faulty: bool, by_hand: bool
     )
 
 
-def evacuation(target: Target) -> Plan:
-    """The plan that only moves a broken node's work off it, for when no remedy is left."""
-    steps = [Step(CORDON, target), Step(TAKE_SLOT, target), Step(DRAIN, replace(target, kind="host"))]
+def evacuation(incident: Incident, target: Target, baseline: Baseline, settings: Settings) -> Plan:
+    """The plan that only moves work off the broken parts, for when no remedy is left."""
+    parts = tuple(dict.fromkeys(signal.subject for signal in incident.faults))
+    kinds = {"gpus" if part.startswith((DRIVER, "nvidia")) else kind_of(part, baseline, settings) for part in parts}
+    reach = Reach.NODE
+    if kinds <= {Kind.GPU, Kind.NPU, Kind.NIC}:
+        reach = Reach.PARTS
+    elif kinds <= {Kind.GPU, Kind.NVSWITCH, "gpus"}:
+        reach = Reach.GPUS
+    steps = [
+        Step(CORDON, target, isolation=Isolation(gpus=gpus_of(incident.faults, baseline))),
+        Step(TAKE_SLOT, target),
+        Step(DRAIN, target, reach=reach, parts=parts, past_stuck=True),
+    ]
     return Plan(remedy=DRAIN, target=target, steps=steps)
 
 

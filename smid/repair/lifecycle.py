@@ -3,6 +3,8 @@
 in service → cordoning → cordoned → awaiting a slot → draining → repairing → verifying → testing → settling → releasing
                             ▲                                                   │ still faulty │ failed
                             └────────────── next rung ──────────────────────────┴──────────────┘    no rung left → held
+
+Under a cordon that smid has set for a person, releasing leads to ready.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,12 +19,12 @@ from ..model.repair import (
     CORDON,
     DRAIN,
     GIVE_SLOT,
-    HAND_OVER,
     IDLE,
     RELEASE,
     RESTORE,
     SITE_TEST,
     TAKE_SLOT,
+    UNCORDON,
     Outcome,
     Phase,
     Plan,
@@ -35,17 +37,18 @@ from ..model.text import span
 from . import ladder
 from .attempts import Attempts
 from .controls import Controls
-from .cordon import Cordon
+from .cordon import READY, Cordon
 from .dry_run import DryRun
 from .events import RepairEvents
 from .guards import Act, Guards
 from .pacing import Pacing
 from .planner import Planner
+from .relapses import Relapses
 from .remediation import Remediation
 from .situation import Situation
 from .testing import Testing, TestResult
 
-_REQUESTS = (CORDON, RELEASE, HAND_OVER, TAKE_SLOT, GIVE_SLOT, RESTORE)  # asked again until they succeed
+_REQUESTS = (CORDON, UNCORDON, RELEASE, TAKE_SLOT, GIVE_SLOT, RESTORE)  # asked again until they succeed
 _PHASE_OF_STEP = {IDLE: Phase.PREPARING, CORDON: Phase.CORDONING, TAKE_SLOT: Phase.AWAITING_SLOT, DRAIN: Phase.DRAINING}
 
 
@@ -58,8 +61,10 @@ class Lifecycle:
     def __init__(self, settings: Settings, remedies: Mapping[str, Remediation], state: State) -> None:
         self.events = events = RepairEvents(state)
         self.summary = ""
-        self.waiting_for_budget = False
+        self._queued: set[str] = set()  # the steps that wait for the budget
+        self._last_cordon: Step | None = None
         self._settings = settings
+        self._remedies = remedies
         self._repair = state.repair
         self._guards = guards = Guards(settings, remedies, state.repair)
         self._cordon = Cordon(settings, state, guards, events)
@@ -68,6 +73,7 @@ class Lifecycle:
         self._pacing = Pacing(settings, state.cursor.clock)
         self._planner = Planner(settings, remedies, state, guards, self._attempts, self._dry_run, self._pacing)
         self._test = Testing(settings, remedies, state, self._attempts, events)
+        self._relapses = Relapses(settings, state, events)
         self.controls = Controls(state.repair, guards, self._attempts, self._planner, events)
         # Each returns what comes next, or None if it has moved the node on to another phase.
         self._phases: dict[Phase, Callable[[Situation], Next | None]] = {
@@ -83,26 +89,29 @@ class Lifecycle:
             Phase.SETTLING: self._settling,
             Phase.RELEASING: self._releasing,
             Phase.HELD: self._held,
+            Phase.READY: self._ready,
         }
 
     def phase(self, situation: Situation) -> Phase:
         """It is worked out and never stored, so it cannot disagree with the scheduler after a crash."""
         repair, node, plan = self._repair, situation.node, self._repair.plan
-        if self._must_hand_over(situation):
-            return Phase.HELD
         if repair.running == Step(SITE_TEST):
             return Phase.TESTING
-        if self._due_cordon(situation):
+        if self._must_take_out(situation) and not (plan and repair.cordon_put_off):
             return Phase.CORDONING
         if plan and plan.acted is not None:
-            return Phase.TESTING if self._test.is_due(plan, self._trusted(situation)) else Phase.VERIFYING
+            if self._test.is_due(plan, self._trusted(situation)):
+                return Phase.TESTING
+            return Phase.VERIFYING if plan.good_since is None else Phase.SETTLING
         if plan:
             step = plan.steps[0]
             return Phase.PREPARING if step.preflight else _PHASE_OF_STEP.get(step.name, Phase.REPAIRING)
         if repair.held or any(incident.id in repair.stuck for incident in self._cordon.causes(situation)):
             return Phase.HELD
         if not node.ours:
-            return Phase.CORDONED if node.theirs else Phase.IN_SERVICE
+            if node.flagged and not situation.has_faults:
+                return Phase.READY
+            return Phase.CORDONED if node.theirs or node.flagged else Phase.IN_SERVICE
         if self._cordon.causes(situation) or not situation.fit_for_work or situation.read_at is None:
             return Phase.CORDONED
         fit_since = self._cordon.fit_since
@@ -116,13 +125,18 @@ class Lifecycle:
         return self._between_repairs(situation, Next())
 
     def _cordoning(self, situation: Situation) -> Next | None:
-        if cordon := self._due_cordon(situation):
-            return Next(cordon)
-        # A cordon that is in force needs no step, and an outage does not keep a kubelet dead.
-        if situation.node.out_of_service or situation.node.problem:
-            del self._plan.steps[0]
-            return None
-        return self._follow_plan(situation)
+        """The cordon itself runs beside the phases, in `_start_cordon`."""
+        repair, node, plan = self._repair, situation.node, self._repair.plan
+        if plan and plan.steps and plan.steps[0].name == CORDON:
+            # Neither an outage nor a spent budget keeps a kubelet dead.
+            mild = not ladder.is_disruptive(plan, self._remedies) and (node.problem or repair.cordon_put_off)
+            if mild or (node.keeps_off(plan.steps[0].isolation.gpus) and not repair.cordoning):
+                del plan.steps[0]
+                return None
+        if not repair.cordon_put_off:
+            return Next(sentence="Running cordon.")
+        waiting = Next(sentence=_waiting(Step(CORDON), repair.cordon_put_off))
+        return waiting if plan else self._between_repairs(situation, waiting)
 
     def _cordoned(self, situation: Situation) -> Next | None:
         unread = situation.node.ours and situation.read_at is not None and not self._cordon.causes(situation)
@@ -134,19 +148,33 @@ class Lifecycle:
         return Next(self._plan.steps[0])
 
     def _verifying(self, situation: Situation) -> Next | None:
+        if self._plan.steps:
+            return self._ask_for_reboot_again(situation)
         awaits_test = self._test.is_awaited(self._plan, situation)
         awaited = self._attempts.verify(self._plan, self._trusted(situation), awaits_test)
         return Next(sentence=awaited) if awaited else None
 
+    def _ask_for_reboot_again(self, situation: Situation) -> Next | None:
+        plan = self._plan
+        why = self._guards.against(Act.REPAIR, situation, plan)
+        if plan.boot != situation.now.boot:
+            plan.steps = []
+        elif why or not situation.node.out_of_service:
+            self._attempts.call_off(plan, why or "the node is back in service")
+        else:
+            return Next(plan.steps[0])
+        return None
+
     def _testing(self, situation: Situation) -> Next | None:
         """After a repair, the node is still drained and has its slot. Without one, this is the way to its release."""
-        if self._repair.plan is None:
-            return self._between_repairs(situation, Next(Step(SITE_TEST)))
-        if why := self._guards.against(Act.TEST, situation) or self._guards.against(Act.RELEASE, situation):
-            return Next(sentence=f"The site's test waits: {why}.")
-        return Next(Step(SITE_TEST))
+        plan, against = self._repair.plan, self._guards.against
+        why = against(Act.TEST, situation, plan) or against(Act.RELEASE, situation)
+        test = Next(sentence=f"The site's test waits: {why}.") if why else Next(Step(SITE_TEST))
+        return test if plan else self._between_repairs(situation, test)
 
     def _settling(self, situation: Situation) -> Next | None:
+        if self._repair.plan:
+            return self._verifying(situation)
         wait = span(self._cordon.settle_time(situation.now.clock))
         sentence = f"Going back into service once the checks have passed for {wait}."
         return self._between_repairs(situation, Next(sentence=sentence))
@@ -155,7 +183,10 @@ class Lifecycle:
         return self._between_repairs(situation, Next(Step(RELEASE)))
 
     def _held(self, situation: Situation) -> Next | None:
-        return Next(Step(HAND_OVER)) if self._must_hand_over(situation) else self._between_repairs(situation, Next())
+        return self._between_repairs(situation, Next())
+
+    def _ready(self, situation: Situation) -> Next | None:
+        return self._between_repairs(situation, Next(sentence=READY))
 
     def _between_repairs(self, situation: Situation, own: Next) -> Next | None:
         """The next rung comes first, then what smid must give back, and only then the phase's `own` business."""
@@ -167,8 +198,10 @@ class Lifecycle:
             return Next(no_repair.preflight, sentence)
         if repair.repair_slot and not no_repair.soon and situation.read_at is not None:
             return Next(Step(GIVE_SLOT))
-        if self._guards.against(Act.RELEASE, situation) or (no_repair.soon and node.ours):
-            return Next(sentence=sentence)
+        if self._guards.against(Act.RELEASE, situation) or (no_repair.soon and node.ours) or repair.cordoning:
+            return Next(sentence=sentence or own.sentence or self.summary)
+        if self._cordon.may_lift(situation):
+            return Next(Step(UNCORDON))
         if self._cordon.has_leftovers(situation):
             return Next(Step(RELEASE))
         return Next(own.step, own.sentence or f"{self._cordon.describe(situation)} {sentence}".strip())
@@ -182,16 +215,14 @@ class Lifecycle:
         """Without a snapshot from within someone's maintenance, which proves nothing either way."""
         return situation if self._pacing.read_afresh(situation) else replace(situation, read_at=None)
 
-    def _must_hand_over(self, situation: Situation) -> bool:
-        repair, node = self._repair, situation.node
-        return repair.held_by_hand and (repair.claimed or node.leftovers) and not node.problem
-
     def _due_cordon(self, situation: Situation) -> Step | None:
-        target = self._cordon.due_for(situation)
+        step = self._cordon.due(situation)
         # Just after an outage, a service that depends on the control plane may only be slow to come back.
-        if target is None or (target.kind == "service" and self._pacing.calming(situation)):
-            return None
-        return Step(CORDON, target)
+        return None if step and step.target.kind == "service" and self._pacing.calming(situation) else step
+
+    def _must_take_out(self, situation: Situation) -> bool:
+        step = self._repair.cordoning or self._due_cordon(situation)
+        return step is not None and not situation.node.keeps_off(step.isolation.gpus)
 
     def _why_idle(self, situation: Situation) -> str:
         if self._repair.held:
@@ -202,39 +233,62 @@ class Lifecycle:
             return "Doing nothing while the scheduler is out of reach."
         return ""
 
-    # One step at a time
+    # One step at a time, and a cordon beside it
 
     def take_up(self, situation: Situation) -> None:
         """Go on from a stored state. A plan that had not acted is made afresh, from what is true now."""
-        step, self._repair.running = self._repair.running, None
+        repair = self._repair
+        step, repair.running, repair.cordoning, repair.cordon_put_off = repair.running, None, None, ""
         if step:
             self._attempts.interrupted(step, situation)
         self._attempts.abandon("smid restarted")
 
-    def decide(self, situation: Situation) -> Step | None:
-        """The step to store, and then to run."""
-        repair = self._repair
+    def decide(self, situation: Situation) -> list[Step]:
+        """The steps to store, and then to start."""
         self._keep_up(situation)
-        if repair.running or not situation.node_asked:
-            return None
-        if (
-            repair.plan
-            and repair.plan.acted is None
-            and (why := self._planner.against_going_on(repair.plan, situation))
-        ):
+        if not situation.node_asked:
+            return []
+        step = None if self._repair.running else self._next_step(situation)
+        return [started for started in (self._start_cordon(situation), step) if started]
+
+    def _next_step(self, situation: Situation) -> Step | None:
+        repair, plan = self._repair, self._repair.plan
+        if plan and plan.acted is None and (why := self._planner.against_going_on(plan, situation)):
             self._attempts.abandon(why)
         decision = Next(Step(RESTORE)) if repair.undo else None
         while decision is None:
             decision = self._phases[self.phase(situation)](situation)
         step, self.summary = decision
-        self.waiting_for_budget &= step is not None and step.name in (CORDON, TAKE_SLOT)
+        if step is None or step.name != TAKE_SLOT:
+            self._queued.discard(TAKE_SLOT)
         return self._start(step, situation) if step else None
+
+    def _start_cordon(self, situation: Situation) -> Step | None:
+        repair = self._repair
+        if repair.cordoning or (repair.running and repair.running.name in (RELEASE, UNCORDON)):
+            return None
+        step, last = self._due_cordon(situation), self._last_cordon
+        if step is None or last is None or step.isolation != last.isolation:  # the last answer was to another question
+            self._pacing.forget(CORDON)
+        if step is None:
+            repair.cordon_put_off = ""
+            self._queued.discard(CORDON)
+        if step is None or situation.now.clock < self._pacing.retry(CORDON).not_before:
+            return None
+        repair.cordoning = self._last_cordon = step
+        self._cordon.starting(step, situation)
+        return step
+
+    @property
+    def waiting_for_budget(self) -> bool:
+        return bool(self._queued)
 
     def _keep_up(self, situation: Situation) -> None:
         self.controls.expire_pause(situation.now.clock)
         self.events.tidy()
         self._attempts.tidy(situation)
         self._pacing.follow(situation)
+        self._relapses.follow(situation)
         if self._cordon.follow(situation):
             self._attempts.abandon("someone put the node back into service")
         self._test.follow(situation, faulty=bool(self._cordon.causes(situation)))
@@ -256,22 +310,25 @@ class Lifecycle:
         if step is None or not situation.node_asked or step.name in _REQUESTS:
             return False
         if step.name == SITE_TEST:
-            return bool(self._guards.against(Act.TEST, situation)) or not node.ours
+            return bool(self._guards.against(Act.TEST, situation, plan)) or not node.ours
         if self._attempts.is_remedy(step):  # safer finished than cut short by a hiccup of the scheduler
             situation = replace(situation, node=msgspec.structs.replace(node, problem=""))
         return plan is not None and bool(self._planner.against_going_on(plan, situation))
 
-    def finished(self, outcome: Outcome, said: str, situation: Situation) -> Recovery | TestResult | None:
-        """The running step has ended. Returns what it has reset, or how it has tested the node."""
-        repair = self._repair
-        step, repair.running = repair.running, None
-        assert step is not None
-        if step.preflight and repair.plan is None:
-            self._dry_run.answered(step, outcome, said)
-            return None
+    def finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> Recovery | TestResult | None:
+        """A step has ended. Returns what it has reset, or how it has tested the node."""
+        repair, plan = self._repair, self._repair.plan
         if step.name in _REQUESTS and outcome not in (Outcome.DONE, Outcome.QUEUED):
             outcome = Outcome.WAIT
-        self.waiting_for_budget = outcome is Outcome.QUEUED
+        self._queued = self._queued | {step.name} if outcome is Outcome.QUEUED else self._queued - {step.name}
+        self._cordon.finished(step, outcome, situation)
+        if step.name == CORDON:
+            self._cordon_finished(step, outcome, said, situation)
+            return None
+        repair.running = None
+        if step.preflight and plan is None:
+            self._dry_run.answered(step, outcome, said)
+            return None
         if outcome in (Outcome.WAIT, Outcome.QUEUED):
             self._put_off(step, said, situation)
         elif not step.preflight:
@@ -280,19 +337,31 @@ class Lifecycle:
             repair.repair_slot = False
         if step.name == SITE_TEST:
             return self._test.finished(outcome, said, situation)
-        self._cordon.finished(step, outcome, situation)
-        return self._attempts.finished(step, outcome, said, situation)
+        recovery = self._attempts.finished(step, outcome, said, situation)
+        if plan and plan.remedy == DRAIN and not plan.steps:
+            self._planner.give_up(plan, situation)
+        return recovery
+
+    def _cordon_finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> None:
+        repair = self._repair
+        repair.cordoning, repair.cordon_put_off = None, ""
+        if outcome is Outcome.DONE:  # if the same is still due, it is not asked for in a tight loop
+            self._pacing.back_off(CORDON, "", situation.now.clock)
+            return
+        if not situation.node.keeps_off(step.isolation.gpus):
+            repair.cordon_put_off = said
+        self._put_off(step, said, situation)
 
     def _put_off(self, step: Step, why: str, situation: Situation) -> None:
-        plan = self._repair.plan
+        plan, queued = self._repair.plan, step.name in self._queued
         # A node that works does not stand in line: its cordon would take the place of a broken one's.
         can_wait = plan is not None and ladder.has(plan, IDLE) and not self._cordon.causes(situation)
-        if self.waiting_for_budget and can_wait:
-            self._repair.plan = None
+        if queued and can_wait and not self._repair.running:
+            self._repair.plan, self._repair.cordon_put_off = None, ""
             self._pacing.yield_budget(why, situation.now.clock)
         else:
             self._pacing.back_off(step.name, why, situation.now.clock)
-        action = EventType.REPAIR_QUEUED if self.waiting_for_budget else EventType.REPAIR_WAITING
+        action = EventType.REPAIR_QUEUED if queued else EventType.REPAIR_WAITING
         topic = f"{action} {step.name}"
         self.events.add_once(topic, action, _waiting(step, why), step.target, calm=can_wait, step=step.name)
 
@@ -302,15 +371,16 @@ class Lifecycle:
         return plan.target.incident if plan and self._test.is_awaited(plan, situation) else ""
 
     def status(self, situation: Situation) -> RepairStatus:
-        repair = self._repair
+        repair, node = self._repair, situation.node
         return RepairStatus(
             phase=self.phase(situation),
             summary=self.summary,
-            out_of_service=situation.node.ours,
+            out_of_service=(node.ours and not node.only) or node.flagged,
+            withdrawn=node.only,
             waiting_for_budget=self.waiting_for_budget,
             held=bool(repair.held or repair.stuck),
             held_by_hand=repair.held_by_hand,
-            paused=repair.paused_until is not None or situation.node.switched_off,
+            paused=repair.paused_until is not None or node.switched_off,
         )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..model.findings import Action, Severity, rank
 from ..model.incident import Incident, Signal
-from ..model.repair import CORDON, Plan, Step
+from ..model.repair import CORDON, Plan, Step, Target
 from ..model.settings import Mode, Settings
 from ..model.state import State
 from . import ladder
@@ -51,17 +51,18 @@ class Planner:
         against, sentence = self._guards.against, ""
         for plan, signal in self.wanted(situation):
             faulty = signal.severity is Severity.FAULTY
-            if objection := against(Act.REPAIR, situation, plan) or against(Act.BEGIN_REPAIR, situation):
+            if objection := against(Act.REPAIR, situation, plan) or against(Act.BEGIN_REPAIR, situation, plan):
                 if preflight := self._dry_run.preflight(plan, situation):
                     return NoRepair(sentence, preflight)
                 record = self._dry_run.record_plan(plan, signal, objection)
                 sentence = sentence or record
             elif not plan.remedy:
-                self._attempts.give_up(plan)
+                self.give_up(plan, situation)
             elif exhausted := against(Act.ATTEMPT, situation, plan):
-                self._attempts.give_up(plan, exhausted)
                 if faulty:
-                    self._attempts.hold(exhausted, plan.target)
+                    self._state.repair.beyond_repair[plan.target.incident] = exhausted
+                    return self.begin_next(situation)
+                self._attempts.give_up(plan, exhausted)
             elif why := self._not_yet(plan, situation):
                 sentence = f"{plan.remedy} waits: {why}."
                 if faulty:
@@ -77,7 +78,7 @@ class Planner:
 
     def wanted(self, situation: Situation) -> Iterator[tuple[Plan, Signal]]:
         """The next plan for each incident that has one, gravest first, whether or not smid may carry it out."""
-        stuck = self._state.repair.stuck
+        stuck, left_to_person = self._state.repair.stuck, False
         leads = [
             (incident, incident.gravest(live))
             for incident in self._incidents(situation)
@@ -87,10 +88,23 @@ class Planner:
         for incident, signal in leads:
             if not ladder.is_repairable(signal):
                 continue
-            if incident.id not in stuck:
+            if incident.id in stuck:
+                left_to_person |= signal.severity is Severity.FAULTY
+            elif not left_to_person:
                 yield self._next_rung(incident, signal, situation), signal
-            if signal.severity is Severity.FAULTY and incident.id in stuck:
-                return  # a person will want the node as it is
+            elif (plan := self._last_resort(incident, signal)).remedy:
+                yield plan, signal  # a person will want the node as it is, but no pod wants a broken part
+
+    def obstacles(self, incident: Incident, situation: Situation) -> str:
+        """Why no remedy is left for it, rung by rung."""
+        if why := self._state.repair.beyond_repair.get(incident.id):
+            return why
+        if incident.lead.action is Action.INSPECT:
+            return "it needs a person's inspection"
+        if not ladder.is_repairable(incident.lead):
+            return "it may be a switch's fault" if incident.lead.reason.remote else "it asks for no repair"
+        rungs = [why for _, why in self._rungs(incident, incident.lead, situation) if why]
+        return "; ".join(rungs) or "smid has no remedy for it"
 
     def _incidents(self, situation: Situation) -> list[Incident]:
         return [
@@ -99,16 +113,37 @@ class Planner:
             if not self._guards.against(Act.ANSWER_INCIDENT, situation, incident=incident.id)
         ]
 
+    def _rungs(self, incident: Incident, signal: Signal, situation: Situation) -> Iterator[tuple[Remediation, str]]:
+        """Each with why it is of no use, if it is not."""
+        repair, target = self._state.repair, self._target(incident, signal)
+        for remedy in ladder.rungs(signal.action, target, self._remedies):
+            yield remedy, ladder.why_not(remedy, target, repair, self._settings, signal.first, situation.now.clock)
+
     def _next_rung(self, incident: Incident, signal: Signal, situation: Situation) -> Plan:
-        repair, faulty = self._state.repair, signal.severity is Severity.FAULTY
-        target = ladder.target_of(incident, signal, self._state.baseline, self._settings)
-        for remedy in ladder.rungs(signal.action, target, self._remedies, self._settings):
-            if not ladder.is_spent(remedy, target, repair, self._settings, signal.first, situation.now.clock):
-                return ladder.plan_for(remedy, target, faulty=faulty)
+        remedy = next((remedy for remedy, why in self._rungs(incident, signal, situation) if not why), None)
+        if remedy is None or incident.id in self._state.repair.beyond_repair:
+            return self._last_resort(incident, signal)
+        faulty = signal.severity is Severity.FAULTY
+        return ladder.plan_for(remedy, self._target(incident, signal), self._settings, faulty=faulty)
+
+    def _last_resort(self, incident: Incident, signal: Signal) -> Plan:
+        target = self._target(incident, signal)
         # A dead service harms no running job, so it is no reason to evict one.
-        if faulty and signal.action is not Action.RESTART_SERVICE:
-            return ladder.evacuation(target)
+        harms_jobs = signal.severity is Severity.FAULTY and signal.action is not Action.RESTART_SERVICE
+        if harms_jobs and self._settings.kubernetes:
+            return ladder.evacuation(incident, target, self._state.baseline, self._settings)
         return Plan(remedy="", target=target, steps=[])
+
+    def _target(self, incident: Incident, signal: Signal) -> Target:
+        return ladder.target_of(incident, signal, self._state.baseline, self._settings)
+
+    def give_up(self, plan: Plan, situation: Situation) -> None:
+        """Leave the plan's incident to a person, since no remedy is left."""
+        incident = next((incident for incident in situation.incidents if incident.id == plan.target.incident), None)
+        if incident:
+            self._attempts.give_up(plan, why := self.obstacles(incident, situation))
+            if incident.id in self._state.repair.beyond_repair:  # a reboot would close the incident, and mend nothing
+                self._attempts.hold(why, plan.target)
 
     def _not_yet(self, plan: Plan, situation: Situation) -> str:
         retry = self._pacing.retry_of(plan)

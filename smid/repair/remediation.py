@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..cluster.base import Cluster
 from ..host.root import Root
 from ..model.findings import Action
-from ..model.repair import Outcome, Target, Undo
+from ..model.repair import Outcome, Reach, Step, Target, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 
@@ -56,6 +56,8 @@ class Job:
     remember: Callable[[Undo], None]  # call before stopping something; the runner puts it back whatever happens
     close_nvml: Callable[[], bool]  # smid lets go of the GPUs until the step ends; False if its child will not die
     cancel: threading.Event  # a person stepped in, or the deadline passed
+    step: Step = field(default=Step(""))
+    evicted: Callable[[list[str]], None] = lambda names: None  # records them
 
     def sleep(self, seconds: float = 0) -> None:
         """Wait, and stop here if the step was cancelled. Call it before each change, too."""
@@ -74,3 +76,5 @@ class Remediation:
     preflight: Callable[[Job], None] | None = None  # raises `Stop` before anything is drained in vain
     resets: str = ""  # what counts as reset afterwards: "target", "gpus", or "host" for a reboot
     allowed: Callable[[Settings], bool] = lambda settings: True
+    setting: str = ""  # the one that allows it
+    reach: Reach = Reach.NODE  # of the drain before it

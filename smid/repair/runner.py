@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
 from ..host.base import Host
-from ..model.repair import DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
+from ..model.repair import CORDON, DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from ..model.text import printable, span
@@ -27,7 +27,8 @@ class Reports:
 
     remember: Callable[[Undo], bool]  # returns once it is stored; False if it could not be
     undone: Callable[[Undo, str], None]  # with what went wrong, if anything
-    finished: Callable[[Outcome, str], None]
+    evicted: Callable[[list[str]], None]
+    finished: Callable[[Step, Outcome, str], None]
 
 
 class Runner:
@@ -42,8 +43,10 @@ class Runner:
         self._cancel = threading.Event()
 
     def start(self, step: Step, snapshot: Snapshot, undo: list[Undo]) -> None:
-        self._cancel = threading.Event()
-        arguments = (step, snapshot, list(undo), self._cancel)
+        cancel = threading.Event()
+        if step.name != CORDON:  # which runs beside the others, and is never called back
+            self._cancel = cancel
+        arguments = (step, snapshot, list(undo), cancel)
         threading.Thread(target=self._supervise, args=arguments, name=step.name, daemon=True).start()
 
     def cancel(self) -> None:
@@ -67,7 +70,7 @@ class Runner:
             elif results and results[0][0] is Outcome.CANCELLED:
                 results[0] = Outcome.FAILED, f"it did not end within {span(deadline)}"
         outcome, said = results[0] if results else (Outcome.FAILED, "it ended in an internal error")
-        self._reports.finished(outcome, printable(said).rstrip("."))
+        self._reports.finished(step, outcome, printable(said).rstrip("."))
 
     def _run(self, step: Step, snapshot: Snapshot, undo: list[Undo], cancel: threading.Event) -> tuple[Outcome, str]:
         def remember(entry: Undo) -> None:
@@ -76,7 +79,18 @@ class Runner:
             undo.append(entry)
 
         host = self._host
-        job = Job(step.target, self._settings, snapshot, host.root, self._cluster, remember, host.close_nvml, cancel)
+        job = Job(
+            target=step.target,
+            settings=self._settings,
+            snapshot=snapshot,
+            root=host.root,
+            cluster=self._cluster,
+            remember=remember,
+            close_nvml=host.close_nvml,
+            cancel=cancel,
+            step=step,
+            evicted=self._reports.evicted,
+        )
         result = (Outcome.DONE, "") if step.name == RESTORE else self._attempt(step, job)
         if undo:  # it has stopped something, so it counts as an attempt, or it could do that for ever
             result = _COUNTED.get(result[0], result[0]), result[1]

@@ -36,12 +36,12 @@ class Testing:
         self._repair = state.repair
         self._attempts = attempts
         self._events = events
-        self._passed = False  # since the last fault, repair or maintenance
+        self._passed = False  # since the last fault, repair, hold or maintenance
 
     def follow(self, situation: Situation, faulty: bool) -> None:
         if plan := self._repair.plan:
             self._passed = plan.tested
-        elif faulty or situation.maintenance:
+        elif faulty or situation.maintenance or self._repair.held_by_hand:
             self._passed = False
 
     @property
@@ -61,13 +61,13 @@ class Testing:
         return situation.fit_for_work or (self._attempts.is_overdue(plan, situation) and not situation.has_faults)
 
     def finished(self, outcome: Outcome, said: str, situation: Situation) -> TestResult | None:
-        if outcome is Outcome.CANCELLED:
+        if outcome in (Outcome.CANCELLED, Outcome.WAIT):
             return None
-        plan, self._passed = self._repair.plan, outcome is Outcome.DONE
+        # Jobs that are still there would fail it, and may run for days, so the node then goes back untested.
+        plan, self._passed = self._repair.plan, outcome in (Outcome.DONE, Outcome.SKIPPED)
         target = plan.target if plan else self._repair.out_for
-        self._events.add(
-            EventType.REPAIR_STEP, f"site-test: {said}", target, calm=True, step=SITE_TEST, outcome=outcome
-        )
+        message = f"site-test: {'not tested, since ' if outcome is Outcome.SKIPPED else ''}{said}"
+        self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=SITE_TEST, outcome=outcome)
         if self._passed:
             if plan:  # it is verified once more, since the test's load may have brought the fault back
                 plan.tested, plan.acted = True, situation.now.clock

@@ -140,7 +140,7 @@ class Store:
                 "INSERT INTO events (clock, incident, body) VALUES (?, ?, ?)",
                 [(clock, document["smid"].get("incident"), encode(document)) for document in documents],
             )
-        if not state.repair.running and (copy := spare.of(state)) != self._spare:  # a cordon must not wait for it
+        if not state.repair.cordoning and (copy := spare.of(state)) != self._spare:  # a cordon must not wait for it
             spare.keep(self.path.parent, copy)
             self._spare = copy
         self._written, self._locked_since = parts, None

@@ -59,7 +59,7 @@ class Mischief:
         for _ in range(moves):
             node = rng.choice(self.nodes)
             if rng.random() < 0.6:  # aim at the middle of a step
-                step = rng.choice([*REMEDIES, "cordon", "take-slot", "drain", "give-slot", "release", "hand-over"])
+                step = rng.choice([*REMEDIES, "cordon", "take-slot", "drain", "give-slot", "release", "uncordon"])
                 world.run(rng.uniform(0, 400), until=lambda step=step: self.running(step))
                 node = self.running(step) or node
                 world.run(rng.choice([0.2, 0.7, 10]))
@@ -68,7 +68,8 @@ class Mischief:
             rng.choices(list(weights), list(weights.values()))[0](node)
 
     def running(self, name):
-        steps = ((node, node.decider and node.decider.state.repair.running) for node in self.nodes)
+        repairs = ((node, node.decider.state.repair) for node in self.nodes if node.decider)
+        steps = ((node, step) for node, repair in repairs for step in (repair.running, repair.cordoning))
         return next((node for node, step in steps if step and step.name == name), None)
 
     def later(self, event):
@@ -103,7 +104,8 @@ class Mischief:
 
     def person(self, node):
         scheduler = self.scheduler
-        acts = [scheduler.cordon_by_hand, *[scheduler.uncordon_by_hand] * 3, scheduler.recreate, self.switch]
+        acts = [scheduler.cordon_by_hand, scheduler.recreate, self.switch]
+        acts += [scheduler.uncordon_by_hand, scheduler.remove_taint] * 2
         self.random.choice(acts)(node)
 
     def switch(self, node):

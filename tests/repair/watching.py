@@ -12,7 +12,8 @@ def reach(node, step):
     """Run the world until the node has just begun that step."""
 
     def running():
-        now = node.decider and node.decider.state.repair.running
+        repair = node.decider and node.decider.state.repair
+        now = repair and (repair.cordoning if step == "cordon" else repair.running)
         return now and now.name == step and not now.preflight
 
     assert node.world.run(2 * HOUR, until=running), node.steps.deeds
@@ -20,7 +21,9 @@ def reach(node, step):
 
 def is_clean(node):
     record = node.record
-    return not (record.ours or record.marked or record.cordon_slot or record.repair_slot or node.steps.stopped)
+    return not (
+        record.ours or record.flagged or record.marked or record.cordon_slot or record.repair_slot or node.steps.stopped
+    )
 
 
 def status(node):

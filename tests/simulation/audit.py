@@ -9,9 +9,9 @@ import msgspec
 
 from smid.daemon.decider import Effects
 from smid.daemon.inputs import Input, OperatorCommand, StepFinished
-from smid.model.control import Hold, Pause, Repair, Resume, SetMaintenance
+from smid.model.control import Clear, Hold, Pause, Repair, Resume, SetMaintenance
 from smid.model.errors import SmidError
-from smid.model.repair import CORDON, DRAIN, RELEASE, SITE_TEST, TAKE_SLOT, Outcome, Step
+from smid.model.repair import CORDON, DRAIN, RELEASE, SITE_TEST, TAKE_SLOT, UNCORDON, Outcome, Step
 from smid.model.settings import Mode
 from smid.model.state import State
 from tests.simulation.host import KUBELET_DEAD, Fault
@@ -29,6 +29,8 @@ class Account:
     paused_until: float = 0
     maintenance_until: float = 0
     held: bool = False
+    vouched: bool = False  # a person has had it out too, so it may be outside the budget
+    may_lift: bool = False
     by_hand: bool = False
     overruled: set[str] = field(default_factory=set)  # incidents
     repairs: list[float] = field(default_factory=list)  # disruptive ones, since a person last allowed more
@@ -72,20 +74,28 @@ class Audit:
         return 0 if clock is None else self._world.time + clock - node.now.clock
 
     def uncordoned(self, node: "Node") -> None:
+        """That ends only a hold in which smid has no mark of its own."""
+        if node.decider is None or not node.decider.state.repair.claimed:
+            self._accounts[node.name].held = False
+
+    def overruled(self, node: "Node") -> None:
         account = self._accounts[node.name]
         account.held = False
-        # An uncordon that races with smid's own request looks like that request's doing.
-        if node.decider and not (node.decider.state.repair.running or Step("")).name.startswith((RELEASE, "hand")):
+        # One that races with smid's own request looks like that request's doing.
+        repair = node.decider and node.decider.state.repair
+        if repair and not repair.cordoning and (repair.running or Step("")).name not in (RELEASE, UNCORDON):
             account.overruled |= {incident.id for incident in node.decider.state.incidents if incident.faulty}
 
     def changed(self, node: "Node") -> None:
-        world, account = self._world, self._accounts[node.name]
-        if node.record.ours and account.out_since is None:
+        world, account, record = self._world, self._accounts[node.name], node.record
+        account.vouched = (account.vouched or account.held or record.theirs) and (record.ours or record.flagged)
+        if (record.ours or record.flagged) and account.out_since is None:
             account.out_since = world.time
-            out = sum(node.record.ours for node in world.nodes)
+            accounts = self._accounts.values()
+            out = sum(other.out_since is not None and not other.vouched for other in accounts)
             self.most_out = max(self.most_out, out)
             self._need(out <= world.settings.budget.cordoned.of(len(world.nodes)), BUDGET, node, f"{out} are cordoned")
-        elif not node.record.ours and account.out_since is not None:
+        elif not (record.ours or record.flagged) and account.out_since is not None:
             self.seconds_out += world.time - account.out_since
             account.out_since = None
 
@@ -100,8 +110,11 @@ class Audit:
                 case SetMaintenance(seconds):
                     account.maintenance_until = time + seconds
                 case Hold():
-                    account.held = True
+                    account.held = account.vouched = True
+                case Clear():
+                    account.may_lift = True
                 case Resume():
+                    account.may_lift = True
                     account.paused_until, account.held, account.overruled, account.repairs = 0, False, set(), []
                 case Repair(dry_run=False):
                     account.by_hand = True
@@ -116,10 +129,15 @@ class Audit:
     def starting(self, node: "Node", step: Step) -> None:
         """A request to the scheduler cannot be called back, so it is judged when it is made."""
         world, account = self._world, self._accounts[node.name]
-        if step.name in (CORDON, TAKE_SLOT) or (step.name == RELEASE and node.record.ours):
+        if step.name == CORDON and (step.isolation.held or step.isolation.amends):
+            self._need(node.record.ours or account.held or world.scheduler.outage, GUARD, node, "amended no mark")
+            return
+        if step.name in (CORDON, UNCORDON, TAKE_SLOT) or (step.name == RELEASE and node.record.ours):
             self._need_leave(node, step)
             self._need(not world.scheduler.outage, GUARD, node, f"{step.name} during an outage")
-        if step.name == CORDON and not account.by_hand:
+        if step.name == UNCORDON:
+            self._need(account.may_lift, GUARD, node, "lifted a cordon unasked")
+        if step.name == CORDON and not account.by_hand and not node.decider.state.repair.held:
             warranted = self._had(node, "faulty", "remote", "pending")
             self._need(warranted, FALSE_CORDON, node, f"cordoned for {step.target.summary}")
             self._need(step.target.incident not in account.overruled, GUARD, node, "fought an uncordon")
@@ -162,9 +180,12 @@ class Audit:
 
     def _disrupting(self, node: "Node", name: str) -> None:
         world, account, record = self._world, self._accounts[node.name], node.record
-        self._need(record.repair_slot, BUDGET, node, f"{name} without a slot")
+        waits = name == DRAIN and not world.settings.kubernetes
+        self._need(record.repair_slot or waits, BUDGET, node, f"{name} without a slot")
         self._need(record.ours or record.theirs, GUARD, node, f"{name} on a node in service")
-        self.most_repairing = max(self.most_repairing, sum(node.record.repair_slot for node in world.nodes))
+        repairing = sum(name.startswith("repair") for name in world.scheduler.api.leases)
+        self.most_repairing = max(self.most_repairing, repairing)
+        self._need(repairing <= world.settings.budget.repairing.of(len(world.nodes)), BUDGET, node, "too many repairs")
         if name == DRAIN:
             self._need(not world.scheduler.outage, GUARD, node, "evicted during an outage")
             return

@@ -1,13 +1,17 @@
-"""A scheduler in memory that keeps the contract of `smid.cluster.base.Cluster`, for a whole fleet at once."""
+"""A fleet's scheduler and the people who use it. Each node runs smid's real marks and slots against it."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from smid.cluster.base import ClusterError, OverBudget
+from msgspec.structs import replace
+
+from smid.cluster.base import OverBudget
+from smid.cluster.kubernetes.cluster import KubernetesCluster
+from smid.cluster.kubernetes.marks import ANNOTATION, TAINT
 from smid.daemon.inputs import Tick
 from smid.model.node import NodeView
-from smid.model.repair import CORDON, GIVE_SLOT, HAND_OVER, RELEASE, TAKE_SLOT
+from smid.model.repair import CORDON, GIVE_SLOT, RELEASE, TAKE_SLOT, UNCORDON, Step
+from tests.simulation.api import MemoryApi
 
 if TYPE_CHECKING:
     from tests.simulation.world import Node, World
@@ -15,40 +19,83 @@ if TYPE_CHECKING:
 _RETRY = 20  # a waiting daemon asks again within this many seconds
 
 
-@dataclass
 class Record:
-    """What the scheduler holds of one node."""
+    """What is true of one node, read from the server's objects and not by smid's code."""
 
-    uid: int = 0
-    ours: bool = False
-    theirs: bool = False
-    marked: bool = False
-    cordon_slot: bool = False
-    repair_slot: bool = False
-    busy: bool = True  # a job runs
-    wanted: bool = True  # and another comes as soon as the node can take it
-    protected: bool = False  # the job cannot be evicted
-    shown: NodeView | None = None
+    def __init__(self, api: MemoryApi, name: str) -> None:
+        self.busy = True  # a job runs
+        self.wanted = True  # and another comes as soon as the node can take it
+        self.protected = False  # the job cannot be evicted
+        self.shown = NodeView()
+        self._api, self._name = api, name
+
+    @property
+    def _node(self) -> dict:
+        return self._api.nodes[self._name]
+
+    @property
+    def ours(self) -> bool:
+        return any(taint["key"] == TAINT for taint in self._node["spec"].get("taints", ()))
+
+    @property
+    def _cordoner(self) -> str:
+        return next((entry["manager"] for entry in self._node["metadata"].get("managedFields", ())), "")
+
+    @property
+    def flagged(self) -> bool:
+        return self._cordoner == "smid"
+
+    @property
+    def theirs(self) -> bool:
+        return self._cordoner == "kubectl"
+
+    @property
+    def out(self) -> bool:
+        return self.ours or bool(self._cordoner)
+
+    @property
+    def marked(self) -> bool:
+        return ANNOTATION in self._node["metadata"].get("annotations", ())
+
+    def _has(self, kind: str) -> bool:
+        leases = self._api.leases.items()
+        return any(key.startswith(kind) and lease["spec"]["holderIdentity"] == self._name for key, lease in leases)
+
+    @property
+    def cordon_slot(self) -> bool:
+        return self._has("cordon")
+
+    @property
+    def repair_slot(self) -> bool:
+        return self._has("repair")
 
 
 class Scheduler:
     def __init__(self, world: "World") -> None:
-        self.outage = ""
+        self.api = MemoryApi(lambda: world.time)
         self.switched_off = False
-        self.spent: list[float] = []  # when each repair slot was taken
         self._world = world
+        self._clusters: dict[Node, KubernetesCluster] = {}
         self._waiting: dict[Node, None] = {}
 
+    @property
+    def outage(self) -> str:
+        return self.api.outage
+
+    def register(self, node: "Node") -> Record:
+        self.api.create_node(node.name)
+        self._clusters[node] = KubernetesCluster(replace(self._world.settings, node_name=node.name), self.api)
+        return Record(self.api, node.name)
+
     def view(self, node: "Node") -> NodeView:
-        it = node.record
         if self.outage:
-            last = it.shown or NodeView()
-            return NodeView(problem=self.outage, uid=last.uid, ours=last.ours, theirs=last.theirs)
-        leftovers = it.marked or it.cordon_slot or it.repair_slot
-        it.shown = NodeView(
-            uid=f"uid-{it.uid}", ours=it.ours, theirs=it.theirs, leftovers=leftovers, switched_off=self.switched_off
-        )
-        return it.shown
+            return replace(node.record.shown, problem=self.outage)
+        cluster = self._clusters[node]
+        cache = cluster._cache
+        cache.problems, cache.switched_off = dict.fromkeys(cache.problems, ""), self.switched_off
+        cache.keep(self.api.nodes[node.name])
+        node.record.shown = cache._view()
+        return node.record.shown
 
     def show(self, *nodes: "Node") -> None:
         for node in nodes:
@@ -57,13 +104,13 @@ class Scheduler:
             self.fill(node)
 
     def fill(self, node: "Node") -> None:
-        it = node.record
-        it.busy |= it.wanted and node.powered and not (it.ours or it.theirs or self.outage)
+        record = node.record
+        record.busy |= record.wanted and node.powered and not (record.out or self.outage)
 
     # People and accidents
 
     def set_outage(self, why: str) -> None:
-        self.outage = why
+        self.api.outage = why
         self._show_all()
 
     def set_switch(self, *, off: bool) -> None:
@@ -77,64 +124,55 @@ class Scheduler:
             if node.decider and (node.decider.state.incidents or node.decider.state.repair.claimed):
                 node.stir(10)
 
-    def cordon_by_hand(self, node: "Node") -> None:
-        """A second cordon leaves no trace."""
-        if not (self.outage or node.record.ours):
-            node.record.theirs = True
+    def _kubectl(self, node: "Node", **spec: object) -> None:
+        if not self.outage:
+            self.api.patch_node(node.name, {"spec": spec}, "kubectl")
             self.show(node)
 
+    def cordon_by_hand(self, node: "Node") -> None:
+        """A second cordon leaves no trace."""
+        self._kubectl(node, unschedulable=True)
+
     def uncordon_by_hand(self, node: "Node") -> None:
-        if not self.outage and (node.record.ours or node.record.theirs):
+        """Or by a rolling upgrade."""
+        if not self.outage and node.record.theirs:
             self._world.audit.uncordoned(node)
-            node.record.ours = node.record.theirs = False
-            self.show(node)
+        self._kubectl(node, unschedulable=None)
+
+    def remove_taint(self, node: "Node") -> None:
+        if not self.outage and node.record.ours:
+            self._world.audit.overruled(node)
+            self._kubectl(node, taints=[])
 
     def recreate(self, node: "Node") -> None:
         """Its marks and slots go with the old object."""
         if not self.outage:
-            node.record = Record(uid=node.record.uid + 1, wanted=node.record.wanted, busy=False)
+            self.api.create_node(node.name)
+            node.record.busy = False
             self.show(node)
             self._wake()
 
     # smid's requests
 
-    def request(self, node: "Node", name: str) -> None:
-        if self.outage:
-            raise ClusterError(self.outage)
-        it = node.record
-        if name == CORDON and not (it.ours or it.theirs):
-            self._take_cordon_slot(node)
-            it.ours = it.marked = True
-        elif name == TAKE_SLOT and not it.repair_slot:
-            self._take_repair_slot(node)
-        elif name in (RELEASE, HAND_OVER):
-            it.theirs |= it.ours and name == HAND_OVER
-            it.ours = it.marked = it.cordon_slot = False
-        if name in (RELEASE, HAND_OVER, GIVE_SLOT):
-            it.repair_slot = False
-            self._wake()
-        self.show(node)
-
-    def _take_cordon_slot(self, node: "Node") -> None:
-        nodes = self._world.nodes
-        limit = self._world.settings.budget.cordoned.of(len(nodes))
-        if not node.record.cordon_slot and sum(node.record.cordon_slot for node in nodes) >= limit:
-            raise self._queue(node, "cordons")
-        node.record.cordon_slot = True
-
-    def _take_repair_slot(self, node: "Node") -> None:
-        world, budget = self._world, self._world.settings.budget
-        if sum(node.record.repair_slot for node in world.nodes) >= budget.repairing.of(len(world.nodes)):
-            raise self._queue(node, "repairs")
-        if sum(world.time - at < 3600 for at in self.spent) >= budget.repairs_per_hour.of(len(world.nodes)):
-            raise self._queue(node, "this hour's repairs")
-        node.record.repair_slot = True
-        self.spent.append(world.time)
-        world.after(3600, self._wake)
-
-    def _queue(self, node: "Node", what: str) -> OverBudget:
-        self._waiting[node] = None
-        return OverBudget(f"the budget for {what} is spent")
+    def request(self, node: "Node", step: Step) -> None:
+        cluster = self._clusters[node]
+        cluster._slots.counts = {"": len(self._world.nodes)}
+        calls = {
+            CORDON: partial(cluster.cordon, step.target.summary, step.isolation),
+            UNCORDON: cluster.uncordon,
+            RELEASE: cluster.release,
+            TAKE_SLOT: cluster.take_repair_slot,
+            GIVE_SLOT: cluster.give_repair_slot,
+        }
+        try:
+            calls[step.name]()
+        except OverBudget:
+            self._waiting[node] = None
+            raise
+        else:
+            self._world.after(3602 if step.name == TAKE_SLOT else 0, self._wake)
+        finally:
+            self.show(node)
 
     def _wake(self) -> None:
         """This stands for the many retries that could only have failed."""

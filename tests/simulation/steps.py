@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from smid.cluster.base import ClusterError, OverBudget
 from smid.daemon.inputs import SaveUndo, StepFinished, Undone
-from smid.model.repair import DRAIN, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
+from smid.model.repair import CORDON, DRAIN, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
 from smid.repair.remediation import Cancelled, Refused, Skipped, Stop, Wait
 from tests.simulation.host import GPU_LOST, OFF_THE_BUS
 
@@ -22,6 +22,7 @@ _CLIENTS = Undo("start the GPU's clients", ("systemctl", "start", "nvidia-persis
 class Steps:
     def __init__(self, node: "Node") -> None:
         self.cancelled = False
+        self.going_down = False
         self.stopped: set[str] = set()  # what a remedy has stopped and not put back
         self.trouble: dict[str, type[Stop]] = {}  # how a step ends on this host, if not well
         self.impossible: set[str] = set()  # remedies that their preflight skips
@@ -29,18 +30,18 @@ class Steps:
         self._node = node
 
     def run(self, step: Step) -> Running:
-        self.cancelled = False
+        self.cancelled &= step.name == CORDON
         return self._run(step)
 
     def _run(self, step: Step) -> Running:
-        node, end = self._node, StepFinished(Outcome.DONE, "done")
+        node, end = self._node, StepFinished(step, Outcome.DONE, "done")
         try:
             yield from self._do(step)
         except Stop as stop:
-            end = StepFinished(stop.outcome, str(stop))
+            end = StepFinished(step, stop.outcome, str(stop))
         except ClusterError as error:
-            end = StepFinished(Outcome.QUEUED if isinstance(error, OverBudget) else Outcome.WAIT, str(error))
-        for undo in list(node.decider.state.repair.undo) if node.decider else ():
+            end = StepFinished(step, Outcome.QUEUED if isinstance(error, OverBudget) else Outcome.WAIT, str(error))
+        for undo in list(node.decider.state.repair.undo) if node.decider and step.name != CORDON else ():
             self.stopped.discard(undo.what)
             node.post(Undone(undo, ""))
         yield _REQUEST
@@ -51,7 +52,8 @@ class Steps:
         yield _REQUEST
         if step.name == RESTORE:
             return
-        yield from self._sleep(0)
+        if step.name != CORDON:
+            yield from self._sleep(0)
         if remedy and remedy.action:
             self._preflight(step)
             if not step.preflight:
@@ -62,12 +64,14 @@ class Steps:
             if node.record.busy:
                 raise Wait("the node is in use")
         elif step.name == SITE_TEST:
+            if node.record.busy:
+                raise Skipped("it would run beside a job")
             self._deed(step)
             yield from self._sleep(_REMEDY)
             self._meet_trouble(step)
         else:
             before = node.record.ours
-            node.world.scheduler.request(node, step.name)
+            node.world.scheduler.request(node, step)
             if node.record.ours != before:
                 self.deeds.append(step.name)
 
@@ -84,7 +88,7 @@ class Steps:
         end = world.time + world.settings.repair.drain_timeout
         while node.record.busy:
             if world.time >= end:
-                raise Refused("the node is not drained")
+                raise (Refused if world.settings.kubernetes else Wait)("the node is not drained")
             if node.record.protected:
                 yield from self._sleep(_JOB_EXIT)
             else:
@@ -101,9 +105,12 @@ class Steps:
             if not node.store_works:
                 raise Wait("the store cannot be written")
             self.stopped.add(_CLIENTS.what)
+        if step.name == "reboot" and self.going_down:
+            return
         self._deed(step)
         if step.name == "reboot":
             self._meet_trouble(step)
+            self.going_down = True
             node.world.after(_SHUTDOWN, node.reboot)
             return
         yield from self._sleep(_REMEDY)

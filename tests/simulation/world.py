@@ -27,7 +27,7 @@ from smid.model.settings import Settings, decode_setting
 from smid.model.state import State
 from tests.simulation.audit import Audit
 from tests.simulation.host import Fault, Host, healthy
-from tests.simulation.scheduler import Record, Scheduler
+from tests.simulation.scheduler import Scheduler
 from tests.simulation.steps import Running, Steps
 
 _BOOT_TIME = 300
@@ -77,7 +77,7 @@ class Node:
 
     def __init__(self, world: World, name: str, host: Host) -> None:
         self.world, self.name, self.host = world, name, host
-        self.record = Record()
+        self.record = world.scheduler.register(self)
         self.steps = Steps(self)
         self.decider: Decider | None = None
         self.powered = True
@@ -137,6 +137,7 @@ class Node:
 
     def reboot(self) -> None:
         self.crash(_BOOT_TIME)
+        self.steps.going_down = False
         self.powered = self.record.busy = False
         self._timer(_BOOT_TIME - 1, self._boot)
 
@@ -182,8 +183,8 @@ class Node:
         self.world.audit.decided(self, input, effects)
         if isinstance(input, OperatorCommand):
             input.answer.set_result(effects.answer)
-        if effects.step:
-            self._run(effects.step)
+        for step in effects.steps:
+            self._run(step)
         if effects.cancel:
             self.steps.cancelled = True
         if isinstance(input, StepFinished) and input.outcome is Outcome.QUEUED:
@@ -206,7 +207,7 @@ class Node:
     def _run(self, step: Step) -> None:
         remedy = self.world.remedies.get(step.name)
         if self._store_problem and (step.name == DRAIN or (remedy and remedy.action)):
-            self.post(StepFinished(Outcome.WAIT, "the store cannot be written"))
+            self.post(StepFinished(step, Outcome.WAIT, "the store cannot be written"))
         else:
             self.world.audit.starting(self, step)
             self._timer(0, partial(self._advance, self.steps.run(step)))
@@ -241,7 +242,8 @@ class Node:
     def _deliver(self, decider: Decider, looked: SnapshotRead, poll: int) -> None:
         self.post(looked)
         state, repair = decider.state, decider.state.repair
-        in_hand = repair.claimed or repair.plan or repair.repair_slot or repair.undo or repair.paused_until is not None
+        in_hand = self.record.ours or repair.lift_asked is not None or self.record.marked != self.record.flagged
+        in_hand = in_hand or repair.plan or repair.repair_slot or repair.undo or repair.paused_until is not None
         if poll == self._poll and (in_hand or state.incidents or state.maintenance.active or decider.health.waiting):
             quiet = self.world.time - self._news
             self._read_in(max(self.world.settings.host.interval, self.world.haste * quiet))

@@ -54,8 +54,9 @@ class Slots:
         for lease in self.held(node, kinds):
             self._drop(lease)
 
-    def take_cordon(self, node: Object) -> None:
-        limit, prefix = self._limit(self._budget.cordoned, node), self._prefix(CORDON, node)
+    def take_cordon(self, node: Object, suspected: bool = False) -> None:
+        limit = self._budget.cordoned.of(self.counts.get(self._leases.group_of(node)), suspected=suspected)
+        prefix = self._prefix(CORDON, node)
         with self._explained():
             # The usual case, in one request. Below the limit, names alone keep the count.
             taken = self._pool(prefix)

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from ...model.node import NodeView
 from ...model.reading import UNSUPPORTED, Reading, Unknown
+from ...model.repair import Isolation
 from ...model.settings import KubernetesSettings, Settings
 from ...model.snapshot import NodeReport
 from ...model.text import printable
@@ -27,12 +28,12 @@ _REPORT_INTERVAL = 20.0
 
 
 class KubernetesCluster:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, api: Api | None = None) -> None:
         self.name = settings.node_name.lower()
         self._settings = settings.kubernetes or KubernetesSettings()
         self.startup_taint = self._settings.startup_taint
         self._path = f"{NODES}/{self.name}"
-        self._api = Api(self._settings.kubeconfig)
+        self._api = api or Api(self._settings.kubeconfig)
         leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
         self._slots = Slots(leases, settings.budget)
         self._cache = NodeCache(self.name, self._slots)
@@ -74,34 +75,47 @@ class KubernetesCluster:
         advertised = int(gpus) if gpus.isdecimal() else UNSUPPORTED
         return NodeReport(lease_age=self._lease_age, advertised_gpus=advertised, dra=gpus == "0" and self._dra.serves())
 
-    def cordon(self, why: str) -> None:
+    def cordon(self, why: str, isolation: Isolation) -> None:
         def take_out(node: Object) -> Object | None:
-            patch = marks.take_out(node, printable(why), self._settings.taint)
-            if patch:
-                self._slots.take_cordon(node)
-            return patch
+            ours, excused = marks.ours(node), marks.no_slot(node)
+            if marks.tainted_by_hand(node) or (isolation.amends and not ours):
+                return None
+            no_slot = ""
+            if isolation.held:
+                no_slot = marks.HELD
+            elif marks.theirs(node) and (excused or not ours):
+                no_slot = excused or marks.CORDONED
+            elif excused == marks.CORDONED or not ours:
+                self._slots.take_cordon(node, isolation.suspected)
+            return marks.take_out(node, printable(why), flag=isolation.for_person, no_slot=no_slot)
 
         with self._cache.changing(), self._budgeted():
             try:
                 node = self._update(take_out)
+            except OverBudget:
+                # Or a bad rule could empty a cluster behind a rolling upgrade, which cordons each node in turn.
+                if self._cache.node and marks.no_slot(self._cache.node):
+                    self._update(marks.put_back)
+                raise
             except Refused as error:
                 # After any other failure the patch may have landed, so the slot must stay.
-                if error.status < 500 and self._cache.node and not marks.ours(self._cache.node):
+                if error.status < 500 and self._cache.node:
                     self._give_back_unused(self._cache.node)
                 raise
-            if not marks.ours(node):
-                self._give_back_unused(node)
-            elif not self._slots.held(node, (CORDON,)):
+            self._give_back_unused(node)
+            if marks.ours(node) and not marks.no_slot(node) and not self._slots.held(node, (CORDON,)):
                 with suppress(OverBudget):  # the node is out already
                     self._slots.take_cordon(node)
 
+    def uncordon(self) -> None:
+        with self._cache.changing():
+            self._update(marks.lift_flag)
+
     def release(self) -> None:
         with self._cache.changing():
-            self._slots.give(self._update(marks.put_back), REPAIR, CORDON)
-
-    def hand_over(self) -> None:
-        with self._cache.changing():
-            self._slots.give(self._update(marks.disown), REPAIR, CORDON)
+            node = self._update(marks.put_back)
+            # A node that waits for its uncordon counts, or a rule that comes and goes could cordon every node.
+            self._slots.give(node, *([REPAIR] if marks.flagged(node) else [REPAIR, CORDON]))
 
     def take_repair_slot(self) -> None:
         with self._cache.changing(), self._budgeted():
@@ -111,9 +125,12 @@ class KubernetesCluster:
         with self._cache.changing():
             self._slots.give(self._cached() or self._fetch(), REPAIR)
 
-    def workloads(self, evict: bool = False) -> list[Workload]:
+    def workloads(self) -> list[Workload]:
         self.node()  # under a wrong name, no pods would read as a drained node
-        return drain.workloads(self._api, self.name, evict)
+        return drain.workloads(self._api, self.name)
+
+    def evict(self, work: list[Workload], why: str) -> list[Workload]:
+        return drain.evict(self._api, self.name, work, why)
 
     def gpu_client_labels(self) -> dict[str, str]:
         with self._cache.changing():
@@ -190,7 +207,8 @@ class KubernetesCluster:
         raise Refused(409, f"node {self.name} keeps changing")
 
     def _give_back_unused(self, node: Object) -> None:
-        if self._slots.held(node, (CORDON,)):
+        unused = marks.no_slot(node) or not (marks.ours(node) or marks.flagged(node))
+        if unused and self._slots.held(node, (CORDON,)):
             self._slots.give(node, CORDON)
 
     @contextmanager

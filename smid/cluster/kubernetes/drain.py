@@ -1,30 +1,54 @@
 """The pods on one node, and their eviction."""
 
+import time
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
-from ..base import Workload
+from ...model.clock import timestamp
+from ...model.text import printable
+from ..base import ClusterError, Workload
 from .api import Api, Listing, Object, Refused
 from .marks import GPU_CLIENT_LABELS, annotations_of
 
 _DO_NOT_EVICT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict", "smid.io/do-not-evict")
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _ACCELERATORS = ("nvidia.com/gpu", "nvidia.com/mig-", "huawei.com/Ascend")
+_RDMA = ("rdma", "roce", "infiniband", "mellanox", "mlnx", "sriov", "hostdev")  # sites name these resources freely
 _BUSY = "a busy API server"
 
 
-def workloads(api: Api, node: str, evict: bool) -> list[Workload]:
-    listing, found = _running(api, node), []
-    obstacle = ""
-    for pod in filter(_must_leave, listing.items):
-        busy, obstacle, leaving = obstacle == _BUSY, "", False
-        if end_of_grace := pod["metadata"].get("deletionTimestamp"):
-            leaving = datetime.fromisoformat(end_of_grace).timestamp() <= listing.now
-        elif _protected(pod):
-            obstacle = "a do-not-evict annotation"
-        elif evict:
-            obstacle = _BUSY if busy else _evict(api, pod)
-        found.append(Workload(_name(pod), _uses_gpu(pod), leaving, obstacle))
-    return found
+def workloads(api: Api, node: str) -> list[Workload]:
+    listing = _running(api, node)
+    return [_workload(pod, listing.now) for pod in listing.items if _must_leave(pod)]
+
+
+def evict(api: Api, node: str, work: list[Workload], why: str) -> list[Workload]:
+    answers, obstacle = [], ""
+    for pod in work:
+        if pod.stopping or pod.obstacle:
+            answers.append(pod)
+            continue
+        obstacle = _BUSY if obstacle == _BUSY else _evict(api, pod)
+        answers.append(replace(pod, obstacle=obstacle, stopping=not obstacle))
+        if not obstacle:
+            with suppress(ClusterError):  # the drain matters more than its note
+                _tell(api, node, pod, why)
+    return answers
+
+
+def _workload(pod: Object, now: float) -> Workload:
+    end_of_grace, resources = pod["metadata"].get("deletionTimestamp"), _resources(pod)
+    claims = bool(pod["spec"].get("resourceClaims"))  # what they stand for cannot be told from the pod
+    return Workload(
+        _name(pod),
+        uses_gpu=claims or any(name.startswith(_ACCELERATORS) for name in resources),
+        uses_rdma=claims or any(word in name.lower() for name in resources for word in _RDMA),
+        stopping=bool(end_of_grace),
+        leaving=bool(end_of_grace) and datetime.fromisoformat(end_of_grace).timestamp() <= now,
+        obstacle="a do-not-evict annotation" if _protected(pod) and not end_of_grace else "",
+        uid=pod["metadata"]["uid"],
+    )
 
 
 def gpu_client_pods(api: Api, node: str) -> list[str]:
@@ -54,23 +78,26 @@ def _protected(pod: Object) -> bool:
     return asked or annotations.get(_SAFE_TO_EVICT) == "false"
 
 
-def _uses_gpu(pod: Object) -> bool:
-    """A resource claim counts: what it stands for cannot be told from the pod."""
+def _resources(pod: Object) -> list[str]:
     containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
     limits = (limit for container in containers for limit in container.get("resources", {}).get("limits", {}).items())
-    asks = any(name.startswith(_ACCELERATORS) and amount != "0" for name, amount in limits)
-    return asks or bool(pod["spec"].get("resourceClaims"))
+    return [name for name, amount in limits if amount != "0"]
 
 
-def _evict(api: Api, pod: Object) -> str:
+def _address(pod: Workload) -> tuple[str, str]:
+    namespace, _, name = pod.name.removeprefix("pod ").partition("/")
+    return namespace, name
+
+
+def _evict(api: Api, pod: Workload) -> str:
     """Returns the obstacle, if there is one."""
-    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    namespace, name = _address(pod)
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"namespace": namespace, "name": name},
         # A StatefulSet's next pod has the same name, and may be on another node.
-        "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
     try:
         api.ask_once(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
@@ -79,6 +106,22 @@ def _evict(api: Api, pod: Object) -> str:
             return "a disruption budget" if "disruption budget" in str(error) else _BUSY
         if error.status == 500 and "PodDisruptionBudget" in str(error):
             return "more than one disruption budget"
-        if error.status not in (404, 409):  # it is gone, or it changed and the next round asks again
-            return f"a refusal ({error})"
+        # If it is gone, or has changed, the next round will show.
+        return "a change of the pod" if error.status in (404, 409) else f"a refusal ({error})"
     return ""
+
+
+def _tell(api: Api, node: str, pod: Workload, why: str) -> None:
+    (namespace, name), now = _address(pod), timestamp(time.time())
+    event = {
+        "metadata": {"name": f"smid.{pod.uid}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid},
+        "type": "Warning",
+        "reason": "EvictedForRepair",
+        "message": printable(f"smid evicted this pod from {node} for {why}"),
+        "source": {"component": "smid", "host": node},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)

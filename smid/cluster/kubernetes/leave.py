@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sized
 
 from ...model.errors import SmidError
+from ...model.findings import Verdict
 from ...model.settings import KubernetesSettings
 from ...model.text import counted, listed
 from ..base import PAUSED_BY_SMID, Progress
@@ -83,8 +84,12 @@ def _tally(verb: str, things: Sized, noun: str) -> list[str]:
 
 
 def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool]) -> tuple[Object, list[str]]:
-    done = ["put the node back in service"] if marks.ours(node) else []
     spec = (marks.put_back(node) or {}).get("spec", {})
+    done = ["put the node back in service"] if marks.ours(node) else []
+    well = marks.labels_of(node).get("smid.io/health") in (Verdict.HEALTHY, Verdict.DEGRADED)
+    if marks.flagged(node) or (marks.ours(node) and (marks.theirs(node) or marks.no_slot(node) or not well)):
+        spec["unschedulable"] = True
+        done = [f"left the node cordoned; smid had it out for {marks.annotations_of(node)[marks.ANNOTATION]}"]
     taints = spec.get("taints", node["spec"].get("taints", []))
     if any(taint["key"] == startup_taint for taint in taints):
         spec["taints"] = [taint for taint in taints if taint["key"] != startup_taint]

@@ -5,7 +5,10 @@ import re
 from ..base import PAUSED_BY_SMID
 from .api import Object
 
-ANNOTATION = "smid.io/cordon"
+ANNOTATION = "smid.io/cordon"  # why; it makes the taint and the cordon flag smid's
+ADVICE = "smid.io/advice"
+NO_SLOT = "smid.io/no-slot"  # why the taint is outside the budget
+HELD, CORDONED = "held", "cordoned"
 TAINT = "smid.io/faulty"
 DEVICE_CORDON = "hami.io/device-cordon"
 OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
@@ -78,38 +81,67 @@ def marked(node: Object) -> bool:
 
 
 def ours(node: Object) -> bool:
-    return _our_cordon(node) or _our_taint(node)
+    """Whether smid keeps work off the node. Release 0.1.0 did so with the cordon flag alone, and left no advice."""
+    return marked(node) and (_tainted(node) or (flagged(node) and ADVICE not in annotations_of(node)))
+
+
+def flagged(node: Object) -> bool:
+    """Whether the cordon flag is smid's. One that someone else set has another manager than the annotation."""
+    if not (marked(node) and node["spec"].get("unschedulable")):
+        return False
+    fields = [entry.get("fieldsV1", {}) for entry in node["metadata"].get("managedFields", ())]
+    cordoners = [owned for owned in fields if "f:unschedulable" in owned.get("f:spec", {})]
+    annotated = [f"f:{ANNOTATION}" in owned.get("f:metadata", {}).get("f:annotations", {}) for owned in cordoners]
+    return bool(annotated) and all(annotated)
 
 
 def theirs(node: Object) -> bool:
-    cordoned = bool(node["spec"].get("unschedulable"))
-    return (cordoned and not _our_cordon(node)) or (_tainted(node) and not marked(node))
+    return (bool(node["spec"].get("unschedulable")) and not flagged(node)) or tainted_by_hand(node)
 
 
-def take_out(node: Object, why: str, taint: bool) -> Object | None:
-    if ours(node) or theirs(node):
+def tainted_by_hand(node: Object) -> bool:
+    return _tainted(node) and not marked(node)
+
+
+def no_slot(node: Object) -> str:
+    return annotations_of(node).get(NO_SLOT, "") if ours(node) else ""
+
+
+def take_out(node: Object, why: str, *, flag: bool = False, no_slot: str = "") -> Object | None:
+    why = annotations_of(node)[ANNOTATION] if ours(node) else why
+    spec: Object = {} if _tainted(node) else {"taints": [*_other_taints(node), {"key": TAINT, "effect": "NoSchedule"}]}
+    if flag and not node["spec"].get("unschedulable"):
+        spec["unschedulable"] = True
+    return _patch(node, {ANNOTATION: why, ADVICE: _OVERRULE, NO_SLOT: no_slot or None}, spec)
+
+
+def add_missing_taint(node: Object) -> Object | None:
+    """For a node that release 0.1.0 has cordoned."""
+    return take_out(node, "") if ours(node) and not _tainted(node) else None
+
+
+def lift_flag(node: Object) -> Object | None:
+    if not flagged(node):
         return None
-    taints = [*_other_taints(node), {"key": TAINT, "effect": "NoSchedule"}]
-    return {"metadata": {"annotations": {ANNOTATION: why}}, "spec": {"taints": taints} if taint else _CORDON}
+    patch = add_missing_taint(node) or {"metadata": {}, "spec": {}}
+    patch["spec"]["unschedulable"] = None
+    return patch
 
 
 def put_back(node: Object) -> Object | None:
-    return _unmark(node, {"unschedulable": None} if _our_cordon(node) else {})
-
-
-def disown(node: Object) -> Object | None:
-    return _unmark(node, _CORDON if _our_taint(node) else {})
-
-
-_CORDON = {"unschedulable": True}
-
-
-def _unmark(node: Object, spec: Object) -> Object | None:
     if not marked(node):
         return None
-    if _tainted(node):
-        spec = spec | {"taints": _other_taints(node)}
-    return {"metadata": {"annotations": {ANNOTATION: None}}, "spec": spec}
+    annotations = {ADVICE: _READY} if flagged(node) else {ADVICE: None, ANNOTATION: None}
+    return _patch(node, {NO_SLOT: None, **annotations}, {"taints": _other_taints(node)} if _tainted(node) else {})
+
+
+_OVERRULE = f"An uncordon leaves smid's taint. To overrule smid, remove the taint {TAINT}, or run `smid clear`."
+_READY = "The node is good again. Uncordon it, or run `smid resume`."
+
+
+def _patch(node: Object, annotations: Object, spec: Object) -> Object | None:
+    changed = {key: value for key, value in annotations.items() if annotations_of(node).get(key) != value}
+    return {"metadata": {"annotations": changed}, "spec": spec} if changed or spec else None
 
 
 def _tainted(node: Object) -> bool:
@@ -118,16 +150,3 @@ def _tainted(node: Object) -> bool:
 
 def _other_taints(node: Object) -> list[Object]:
     return [taint for taint in node["spec"].get("taints", ()) if taint["key"] != TAINT]
-
-
-def _our_taint(node: Object) -> bool:
-    return marked(node) and _tainted(node)
-
-
-def _our_cordon(node: Object) -> bool:
-    if not (marked(node) and node["spec"].get("unschedulable")) or _tainted(node):
-        return False
-    # smid writes both in one patch. A cordon that was lifted and set again has another manager than the annotation.
-    fields = [entry.get("fieldsV1", {}) for entry in node["metadata"].get("managedFields", ())]
-    cordoners = [owned for owned in fields if "f:unschedulable" in owned.get("f:spec", {})]
-    return all(f"f:{ANNOTATION}" in owned.get("f:metadata", {}).get("f:annotations", {}) for owned in cordoners)

@@ -12,11 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
 from ...model.node import NodeView
 from ...model.reading import UNSUPPORTED, Reading
+from ...model.repair import Isolation
 from ...model.settings import Settings, SlurmSettings
 from ...model.snapshot import NodeReport
 from ..base import ClusterError, OverBudget, Workload
@@ -58,15 +60,19 @@ class SlurmCluster:
     def report(self) -> Reading[NodeReport]:
         return UNSUPPORTED
 
-    def cordon(self, why: str) -> None:
+    def cordon(self, why: str, isolation: Isolation) -> None:
         with self._changing() as node:
-            if not node.ours and not node.theirs:
-                node = self._claim("cordon", self._cordon_room)
+            if not (node.ours or node.theirs or isolation.held or isolation.amends):
+                node = self._claim("cordon", partial(self._cordon_room, suspected=isolation.suspected))
             marks = replace(node.marks, wants="")
-            if node.ours or node.theirs:
+            if node.theirs or (isolation.amends and not node.ours):
                 self._control.update(node, marks)
-            else:
-                self._control.update(node, replace(marks, drained=True), "State=DRAIN", f"Reason={PREFIX} {_safe(why)}")
+                return
+            drain = () if node.ours else ("State=DRAIN", f"Reason={PREFIX} {_safe(why)}")
+            self._control.update(node, replace(marks, drained=True, held=isolation.held, waiting=False), *drain)
+
+    def uncordon(self) -> None:
+        """A drain names its owner, so smid needs no second mark for people."""
 
     def release(self) -> None:
         with self._changing() as node:
@@ -77,11 +83,6 @@ class SlurmCluster:
             # RESUME would also call off an administrator's `scontrol reboot`.
             state = "UNDRAIN" if node.state & {"REBOOT_REQUESTED", "REBOOT_ISSUED"} else "RESUME"
             self._control.update(node, Marks(repairs=node.marks.repairs), *[f"State={state}"] * node.ours)
-
-    def hand_over(self) -> None:
-        with self._changing() as node:
-            reason = f"Reason=held for a person: {_safe(node.reason.removeprefix(PREFIX))}"
-            self._control.update(node, Marks(repairs=node.marks.repairs), *["State=DRAIN", reason] * node.ours)
 
     def take_repair_slot(self) -> None:
         with self._changing() as node:
@@ -94,8 +95,11 @@ class SlurmCluster:
         with self._changing() as node:
             self._control.update(node, replace(node.marks, wants="", repairing=False))
 
-    def workloads(self, evict: bool = False) -> list[Workload]:
+    def workloads(self) -> list[Workload]:
         return self._control.jobs()
+
+    def evict(self, work: list[Workload], why: str) -> list[Workload]:
+        return work
 
     def gpu_client_labels(self) -> dict[str, str]:
         return {}
@@ -106,9 +110,10 @@ class SlurmCluster:
     def set_labels(self, labels: dict[str, str]) -> None:
         """Slurm has no labels."""
 
-    def _cordon_room(self, nodes: list[Node]) -> tuple[int, str]:
-        limit = self._budget.cordoned.of(len(nodes))
-        return limit - sum(node.ours for node in nodes), f"the budget for cordons ({limit}) is spent"
+    def _cordon_room(self, nodes: list[Node], suspected: bool) -> tuple[int, str]:
+        limit = self._budget.cordoned.of(len(nodes), suspected=suspected)
+        taken = sum(node.ours and not node.marks.held for node in nodes)
+        return limit - taken, f"the budget for cordons ({limit}) is spent"
 
     def _repair_room(self, nodes: list[Node]) -> tuple[int, str]:
         at_once, hourly = self._budget.repairing.of(len(nodes)), self._budget.repairs_per_hour.of(len(nodes))
@@ -133,7 +138,7 @@ class SlurmCluster:
                 if len(queue) <= free:
                     return self._control.node()  # reading them all takes long enough for a person to step in
                 time.sleep(_ROUND)
-        self._control.update(node, replace(node.marks, wants=""))
+        self._control.update(node, replace(node.marks, wants="", waiting=slot == "cordon"))
         raise OverBudget(spent if free <= 0 else f"other nodes are taking the last {slot} slots")
 
     @contextmanager
@@ -172,6 +177,7 @@ class SlurmCluster:
         return NodeView(
             uid=node.name,
             ours=node.ours,
+            slotless=node.ours and node.marks.held,
             theirs=node.theirs,
             leftovers=node.ours or node.marks != Marks(repairs=node.marks.repairs),
             switched_off=self._control.paused(),

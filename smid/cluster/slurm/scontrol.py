@@ -28,6 +28,8 @@ class Marks:
     """smid's part of a node's comment. Unlike the reason, it outlives a resume and Slurm's own drains."""
 
     drained: bool = False
+    held: bool = False  # by a person, so the drain takes no slot
+    waiting: bool = False  # faulty, and over the budget for cordons
     repairing: bool = False
     wants: str = ""  # the slot that the node is about to take: cordon or repair
     since: int = 0  # when it said so
@@ -39,7 +41,7 @@ class Marks:
         claim = re.search(r"wants-(cordon|repair)@(\d{1,12})", text)
         wants, since = (claim[1], int(claim[2])) if claim else ("", 0)
         repairs = tuple(map(int, re.findall(r"repaired@(\d{1,12})", text)))
-        return cls("drained" in text, "repairing" in text, wants, since, repairs)
+        return cls("drained" in text, "held" in text, "waiting" in text, "repairing" in text, wants, since, repairs)
 
     @property
     def last_hour(self) -> tuple[int, ...]:
@@ -47,7 +49,7 @@ class Marks:
 
     def within(self, comment: str) -> str:
         """The comment with these marks in it, and the rest as it was."""
-        words = ["drained"] * self.drained + ["repairing"] * self.repairing
+        words = [flag for flag in ("drained", "held", "waiting", "repairing") if getattr(self, flag)]
         words += [f"wants-{self.wants}@{self.since}"] if self.wants else []
         words += [f"repaired@{began}" for began in self.last_hour]
         return (_MARKS.sub("", comment) + (f" [smid {' '.join(words)}]" if words else "")).strip()
@@ -63,7 +65,7 @@ class Node:
 
     @property
     def ours(self) -> bool:
-        overwritten = self.marks.drained and _SLURMS_OWN.match(self.reason) is not None
+        overwritten = (self.marks.drained or self.marks.waiting) and _SLURMS_OWN.match(self.reason) is not None
         return "DRAIN" in self.state and (self.reason.startswith(PREFIX) or overwritten)
 
     @property

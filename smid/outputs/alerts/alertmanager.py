@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from ...model.clock import timestamp
 from ...model.event_types import EventType, Urgency
 from ...model.findings import Severity, Verdict
+from ...model.repair import Phase
 from ...model.status import Status
 from ...model.text import headline, listed, printable
 from ...store.outbox import Outbox
@@ -25,7 +26,7 @@ _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, whic
 _SKEW = 30.0  # the server ignores an earlier end that still lies ahead by its own clock
 _NOTICE_LIFE = 900.0
 _DRILL_LIFE = 300.0  # a drill is over at once, but an alert that ends within `group_wait` reaches nobody
-_LASTING = ("SmidIncident", "SmidNodeHeld", "SmidWaitingForBudget", "SmidStoreFailing")
+_LASTING = ("SmidIncident", "SmidNodeHeld", "SmidNodeReady", "SmidWaitingForBudget", "SmidStoreFailing")
 
 Key = frozenset[tuple[str, str]]
 
@@ -113,7 +114,7 @@ def _lasting(status: Status) -> Iterator[Alert]:
         yield _alert(
             "SmidIncident",
             status,
-            incident.severity is Severity.FAULTY,
+            incident.severity is Severity.FAULTY and not status.repair.held_by_hand,  # a person has it in hand
             {"check": incident.check, "reason": incident.reason, "subject": incident.subject},
             summary=headline(incident.subject, incident.summary),
             description=incident.advice,
@@ -126,6 +127,9 @@ def _lasting(status: Status) -> Iterator[Alert]:
     if repair.held and not repair.held_by_hand:
         summary = f"The node waits for a person{causes and f' ({causes})'}."
         yield _alert("SmidNodeHeld", status, False, {}, summary=summary, description=repair.summary)
+    if repair.phase is Phase.READY:
+        summary = "The node is good again, and waits for a person to uncordon it."
+        yield _alert("SmidNodeReady", status, False, {}, summary=summary, description=repair.summary)
     if repair.waiting_for_budget:
         summary = f"The cluster's budget is used up, and this node has to wait{causes and f' ({causes})'}."
         yield _alert("SmidWaitingForBudget", status, faulty, {}, summary=summary, description=repair.summary)

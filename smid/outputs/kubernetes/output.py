@@ -9,6 +9,7 @@ import msgspec
 from ...cluster.base import ClusterError
 from ...cluster.kubernetes.api import Object, Refused
 from ...cluster.kubernetes.cluster import KubernetesCluster
+from ...cluster.kubernetes.marks import add_missing_taint
 from ...model.clock import timestamp
 from ...model.findings import Verdict, rank
 from ...model.status import Status
@@ -44,8 +45,8 @@ class KubernetesOutput(Output):
 
     def converge(self, status: Status) -> None:
         node, failures = self._cluster.node(), []
-        parts = (self._write_labels, self._cordon_devices, self._lift_taint, self._write_conditions, self._write_events)
-        for part in parts:
+        marks = (self._write_labels, self._cordon_devices, self._lift_taint, self._add_taint)
+        for part in (*marks, self._write_conditions, self._write_events):
             try:
                 part(node, status)
             except (ClusterError, StoreError) as error:
@@ -62,6 +63,9 @@ class KubernetesOutput(Output):
 
     def _lift_taint(self, _: Object, status: Status) -> None:
         self._cluster.amend(lambda node: patches.startup_taint(node, status, self._cluster.startup_taint))
+
+    def _add_taint(self, _: Object, status: Status) -> None:
+        self._cluster.amend(add_missing_taint)
 
     def _write_conditions(self, node: Object, status: Status) -> None:
         present = {condition["type"]: condition for condition in node.get("status", {}).get("conditions", ())}
