@@ -5,7 +5,6 @@ import io
 import json
 import re
 import zlib
-from itertools import accumulate
 from typing import BinaryIO
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 from ..model.capture import FORMAT, VERSION, Capture
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.json_depth import deeper_than
 from .logs.reader import BUG_REPORT, plain
 from .smi.text import Dump, dumps_in
 from .smi.xml import MAX_DEPTH, ROOT_TAG, parse_smi_xml
@@ -88,11 +88,9 @@ def _only_one(dumps: list[Dump]) -> Dump:
 
 
 def _parse_json(text: str) -> Capture:
-    bare = _JSON_STRING.sub("", text)
-    if _TOO_LARGE.search(bare):
+    if _TOO_LARGE.search(_JSON_STRING.sub("", text)):
         raise SmidError("holds a number that no reading can be; save it again with `smid snapshot`")
-    brackets = re.sub(r"[^][{}]+", "", bare)
-    if any(depth > MAX_DEPTH for depth in accumulate(1 if bracket in "[{" else -1 for bracket in brackets)):
+    if deeper_than(text.encode(errors="replace"), MAX_DEPTH):
         raise SmidError(f"nested deeper than the limit of {MAX_DEPTH} levels; {_FIX}")
     try:
         header = msgspec.json.decode(text, type=_Header)

@@ -43,7 +43,7 @@ def scorer(
     from ..placement.cluster.follow import feeds
     from ..placement.cluster.tracker import Tracker
     from ..placement.extender.advisor import Advisor
-    from ..placement.extender.server import Server, tls_context
+    from ..placement.extender.server import bind, tls_context
     from ..placement.extender.service import Service
 
     if cluster is None and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -56,7 +56,7 @@ def scorer(
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
     followed = feeds(tracker, kubeconfig, namespace) if cluster is None else []
-    server = Server(listen, Service(Advisor(tracker, fixed=not followed), followed).answer, tls)
+    server = bind(listen, Service(Advisor(tracker, fixed=not followed), followed).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
     for feed in followed:
         threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()
