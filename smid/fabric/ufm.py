@@ -8,18 +8,20 @@ import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.request import Request
 
 import msgspec
-import urllib3
 
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.client import FAILURES, cause, send, trusting
 from .wiring import Wiring, guid
 
 PAGE = 1000
 MAX_PORTS = 500_000
 MAX_PAGES = 5000
 MAX_REPLY = 256 << 20  # a UFM that does not page sends every port at once
+_TIMEOUT = 120
 _LONGEST_SECRET = 8192
 _URL = re.compile(r"https://(?:[A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(?::\d{1,5})?(?:/[A-Za-z0-9._~/-]*)?")
 
@@ -103,45 +105,35 @@ def read_ufm(url: str, login: Login, ca: Path | None = None) -> Wiring:
 def _ports(url: str, login: Login, ca: Path | None) -> Iterator[_Port]:
     if not _URL.fullmatch(url):
         raise SmidError("--ufm must be like https://ufm.example.com, with no user or password in it")
-    try:
-        tls = ssl.create_default_context(cafile=ca)
-    except OSError as error:
-        raise SmidError(f"cannot load certificates from {ca}: {error.strerror}") from None
     address = f"{re.sub(r'(/ufmRest(V3)?)?/?$', '', url)}/{login.root}/resources/ports?active=true&rpp={PAGE}"
-    count = 0
-    with urllib3.PoolManager(ssl_context=tls, retries=False, timeout=urllib3.Timeout(connect=10, read=120)) as pool:
-        for number in range(1, MAX_PAGES + 1):
-            page = _page(_get(pool, f"{address}&page_number={number}", login))
-            count += len(page.data)
-            if count > MAX_PORTS or page.num_of_pages > MAX_PAGES:
-                raise SmidError(f"UFM lists more than {MAX_PORTS:,} ports or {MAX_PAGES:,} pages")
-            if not page.data and number < page.num_of_pages:
-                raise SmidError(f"page {number} of UFM's {page.num_of_pages} is empty: try again")
-            yield from page.data
-            if number >= page.num_of_pages:
-                return
+    tls, count = trusting(ca), 0
+    for number in range(1, MAX_PAGES + 1):
+        page = _page(_get(f"{address}&page_number={number}", login, tls))
+        count += len(page.data)
+        if count > MAX_PORTS or page.num_of_pages > MAX_PAGES:
+            raise SmidError(f"UFM lists more than {MAX_PORTS:,} ports or {MAX_PAGES:,} pages")
+        if not page.data and number < page.num_of_pages:
+            raise SmidError(f"page {number} of UFM's {page.num_of_pages} is empty: try again")
+        yield from page.data
+        if number >= page.num_of_pages:
+            return
 
 
-def _get(pool: urllib3.PoolManager, address: str, login: Login) -> bytes:
-    # A token goes under Basic too. A redirect could hand it to another server, so none is followed.
-    headers = {"Authorization": f"Basic {login.credentials}", "Accept": "application/json"}
+def _get(address: str, login: Login, tls: ssl.SSLContext) -> bytes:
+    headers = {"Authorization": f"Basic {login.credentials}", "Accept": "application/json"}  # Basic for a token too
     try:
-        with pool.request("GET", address, headers=headers, redirect=False, preload_content=False) as reply:
+        with send(Request(address, headers=headers), _TIMEOUT, tls) as reply:
             if reply.status in (401, 403):
                 raise SmidError(f"UFM refused the credentials ({reply.status})")
             if reply.status != 200:
                 raise SmidError(f"UFM answered {reply.status} to {address}")
-            body = bytearray()
-            for chunk in reply.stream(1 << 16):
-                body += chunk
-                if len(body) > MAX_REPLY:
-                    raise SmidError(f"UFM's reply is larger than {MAX_REPLY >> 20} MiB")
-            return bytes(body)
-    except urllib3.exceptions.SSLError as error:
+            if len(body := reply.read(MAX_REPLY + 1)) > MAX_REPLY:
+                raise SmidError(f"UFM's reply is larger than {MAX_REPLY >> 20} MiB")
+            return body
+    except ssl.SSLError as error:
         raise SmidError(f"no trusted connection to UFM; see --ufm-ca: {printable(str(error), 200)}") from None
-    except (urllib3.exceptions.HTTPError, OSError) as error:
-        cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
-        raise SmidError(f"cannot read {address}: {cause}") from None
+    except FAILURES as error:
+        raise SmidError(f"cannot read {address}: {cause(error)}") from None
 
 
 def _page(body: bytes) -> _Page:

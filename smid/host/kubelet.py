@@ -111,23 +111,19 @@ def _healthz(url: str | None, config_path: str | None, timeout: float) -> Readin
 
 
 def _get(url: str, timeout: float) -> str:
-    """http.client, because it follows neither a proxy setting nor a redirect."""
-    import http.client
+    from http.client import HTTPException
 
-    host, port = _endpoint(url)
+    from ..support.client import send
+
+    _endpoint(url)  # a bad URL is an unknown reading, and no fault of the kubelet's
     parts = urlsplit(url)
-    connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    connection = connect(host, port, timeout=timeout)
     try:
-        connection.request("GET", f"{parts.path or '/'}?{parts.query}".rstrip("?"))
-        with connection.getresponse() as response:
+        with send(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), timeout) as response:
             status, body = response.status, response.read(_MAX_BODY).decode(errors="replace")
     except OSError as error:
         return _failure(error)
-    except http.client.HTTPException:
+    except HTTPException:
         return "the answer is not HTTP"
-    finally:
-        connection.close()
     failed = [line for line in body.splitlines() if line.startswith("[-]")]
     return "ok" if status == 200 else printable(f"HTTP {status} {'; '.join(failed) or body}".strip())
 

@@ -15,9 +15,9 @@ from ...model.findings import Severity, Verdict
 from ...model.status import Status
 from ...model.text import headline, listed, printable
 from ...store.outbox import Outbox
+from ...support.client import BadStatus, call
 from ...support.urls import shown, split_query, with_query
 from ..base import Output
-from .http import Refused, call
 from .news import Feed, News, Repeats
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
@@ -88,7 +88,7 @@ class AlertmanagerOutput(Output):
     def _left_firing(self, node: str) -> dict[Key, Alert]:
         """What an earlier smid left on the server, so that a fault that a reboot cured is resolved at once."""
         query = urlencode({"filter": ['source="smid"', f'node="{node}"']}, doseq=True)
-        with suppress(Refused, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
+        with suppress(BadStatus, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
             found = msgspec.json.decode(self._call(f"/api/v2/alerts?{query}"), type=list[Alert])
             return {alert.key: alert for alert in found if alert.labels.get("alertname") in _LASTING}
         return {}

@@ -12,10 +12,10 @@ from ...model.errors import SmidError
 from ...model.status import Status
 from ...model.text import counted, printable
 from ...store.outbox import Outbox
+from ...support.client import call
 from ...support.secrets import read_secret
 from ..base import Output
 from .damper import Damper
-from .http import call
 from .news import Feed, News
 
 _BURST, _REFILL = 10, 60.0  # so many messages at once, and then one in so many seconds

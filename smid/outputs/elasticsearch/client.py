@@ -2,12 +2,12 @@
 
 import logging
 import re
-import ssl
 from typing import TYPE_CHECKING, Any
 
 from ...model.errors import SmidError
 from ...model.settings import ElasticsearchSettings
 from ...model.text import printable
+from ...support.client import trusting
 from ...support.secrets import read_secret
 from ...support.urls import hide, shown, split_query, with_query
 
@@ -41,10 +41,7 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
         password = read_secret(settings.password_file) if settings.password_file else ""
         options["basic_auth"] = (settings.username, password)
     if settings.ca_file and url.startswith("https:"):
-        try:
-            options["ssl_context"] = ssl.create_default_context(cafile=settings.ca_file)
-        except OSError as error:
-            raise SmidError(f"cannot load the certificates in {settings.ca_file}: {error.strerror}") from None
+        options["ssl_context"] = trusting(settings.ca_file)
     try:
         return Elasticsearch(url, node_class=Node, request_timeout=_TIMEOUT, max_retries=0, **options)
     except ValueError:
