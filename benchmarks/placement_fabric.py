@@ -16,8 +16,8 @@ import numpy as np
 
 from benchmarks.placement_data import data_folder, read_csv
 from smid.placement.scoring.costs import take
+from smid.placement.scoring.explain import fragmentation
 from smid.placement.scoring.fleet import Fleet
-from smid.placement.scoring.fragmentation import fragmentation
 from smid.placement.scoring.gangs import NoRoom, place
 from smid.placement.scoring.values import Demand, Hold, Node, Policy, Topology
 

@@ -179,7 +179,7 @@ def _from_cluster(settings: Settings, wanted: Filter, last: int | None, follow: 
         raise SmidError("--cluster needs the table [elasticsearch] in the settings")
     if follow:
         raise SmidError("--follow is for this node's own events, not for --cluster")
-    from ..outputs.elasticsearch.search import search_events
+    from ..outputs.elasticsearch.client import search_events
 
     limit = min(last or _MOST_FROM_CLUSTER, _MOST_FROM_CLUSTER)
     found = search_events(settings.elasticsearch, limit=limit, **asdict(wanted))

@@ -126,9 +126,7 @@ def _for_scheduler(tree: Fabric, nodes: Inventory, form: str, *, wired: bool) ->
 
 
 def _label(api: "Api", tree: Fabric, nodes: Inventory, *, as_json: bool, prune: bool, dry_run: bool, yes: bool) -> None:
-    from ..fabric import labels
-
-    changes = labels.plan(tree, nodes, prune=prune)
+    changes = manifests.label_changes(tree, nodes, prune=prune)
     if as_json:
         print_json({"changes": changes})
     else:
@@ -138,13 +136,13 @@ def _label(api: "Api", tree: Fabric, nodes: Inventory, *, as_json: bool, prune: 
     _note(*report.flaws(tree))
     _note_some(manifests.strangers(tree, nodes), "Left out, being no Kubernetes nodes")
     if not prune:
-        _note_some(labels.absent(tree, nodes), "Labelled, but not in the fabric (--prune unlabels them)")
+        _note_some(manifests.absent(tree, nodes), "Labelled, but not in the fabric (--prune unlabels them)")
     if not changes:
         _note("The labels are up to date.")
     elif dry_run or not (yes or confirmed(f"Change the labels of {counted(len(changes), 'node')}?")):
         _note("Nothing was changed.")
     else:
-        _note(f"Changed the labels of {counted(labels.apply(api, changes), 'node')}.")
+        _note(f"Changed the labels of {counted(manifests.apply_labels(api, changes), 'node')}.")
 
 
 def _note(*lines: str) -> None:

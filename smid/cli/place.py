@@ -82,7 +82,7 @@ def place(
     """
     from ..placement.files import Job
     from ..placement.placer import Placer
-    from ..placement.scoring.fragmentation import fragmentation
+    from ..placement.scoring.explain import fragmentation
 
     job = {key: value for key, value in job.items() if value not in (None, ())}
     if cluster is None and kubeconfig is None:

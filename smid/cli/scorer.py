@@ -40,6 +40,7 @@ def scorer(
 
     In a pod, it needs neither --cluster nor --kubeconfig.
     """
+    from ..cluster.kubernetes.api import Api
     from ..placement.cluster.follow import feeds
     from ..placement.cluster.tracker import Tracker
     from ..placement.extender.advisor import Advisor
@@ -55,7 +56,7 @@ def scorer(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
-    followed = feeds(tracker, kubeconfig, namespace) if cluster is None else []
+    followed = feeds(tracker, Api(kubeconfig), namespace) if cluster is None else []
     server = bind(listen, Service(Advisor(tracker, fixed=not followed), followed).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
     for feed in followed:

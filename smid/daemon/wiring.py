@@ -74,7 +74,7 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Cou
 
         outputs.append(NfdOutput(settings))
     if settings.metrics.listen:
-        from ..outputs.prometheus.output import MetricsOutput
+        from ..outputs.prometheus import MetricsOutput
 
         outputs.append(MetricsOutput(settings.metrics, outboxes, counters))
     store.serve(outboxes)

@@ -29,7 +29,7 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
         return sorted((switch[guid] for guid in guids), key=natural)
 
     leaves, guids = [], {}
-    for group in sorted(find_leaves(wiring, hosts), key=lambda host: natural(named(host.switches)[0])):
+    for group in sorted(find_leaves(wiring, hosts), key=lambda leaf: natural(named(leaf.switches)[0])):
         switches = named(group.switches)
         leaves.append(Leaf(names.take(switches[0]), switches, sorted(group.members, key=natural)))
         guids[leaves[-1].name] = group.switches
@@ -39,10 +39,8 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
         for group in groups:
             # Every leaf with a switch above it gets a spine to be labelled with. Higher up, only a meeting counts.
             if len(group.members) > 1 or (tier == 2 and group.switches):
-                switches, children = (
-                    named(group.switches),
-                    sorted((top[member] for member in group.members), key=natural),
-                )
+                switches = named(group.switches)
+                children = sorted((top[member] for member in group.members), key=natural)
                 name = names.take(switches[0] if switches else f"above-{children[0]}")
                 spines.append(Spine(name, tier, switches, children))
                 top[min(group.members)] = name

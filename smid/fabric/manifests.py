@@ -1,19 +1,26 @@
-"""The tree as Kubernetes objects: Volcano's HyperNodes and a Kueue Topology."""
+"""The tree in Kubernetes: Volcano's HyperNodes, a Kueue Topology, and the nodes' labels."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from ..cluster.base import ClusterError
 from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE, domain_key, switch_keys
 from ..model.text import listed
 from .inventory import Inventory
-from .tree import Fabric
+from .tree import Fabric, natural
+
+if TYPE_CHECKING:
+    from ..cluster.kubernetes.api import Api
 
 Object = dict[str, Any]
 
 _PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NODE_NAME = re.compile(rf"{_PART}(\.{_PART})*")
+_NO_NODES = "no host of the fabric is a node of the cluster"
 _TIER_NAMES = {1: "leaf", 2: "spine", 3: "core"}
 
 
@@ -32,7 +39,7 @@ def hyper_nodes(fabric: Fabric, inventory: Inventory) -> list[Object]:
         if children := [child for child in spine.children if child in made]:
             made[spine.name] = _hyper_node(spine.name, spine.tier, "HyperNode", children)
     if not made:
-        raise SmidError("no host of the fabric is a node of the cluster")
+        raise SmidError(_NO_NODES)
     return list(made.values())
 
 
@@ -52,7 +59,7 @@ def kueue_topology(fabric: Fabric, inventory: Inventory, *, own_labels: bool) ->
     """
     nodes = [node for node in fabric.nodes if node.leaf and (not inventory or node.name in inventory)]
     if not nodes:
-        raise SmidError("no host of the fabric is a node of the cluster")
+        raise SmidError(_NO_NODES)
     labels = [inventory[node.name].labels for node in nodes if node.name in inventory]
     keys = {(LEAF, SPINE)} if own_labels else set(filter(None, map(switch_keys, labels)))
     if len(keys) > 1:
@@ -84,3 +91,46 @@ def as_yaml(objects: list[Object]) -> str:
     # Go's YAML reads more words as numbers and booleans than Python's does (`1e3`, `0o7`, `y`), so those get quotes.
     Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[0-9]|[yn]$"), list("0123456789yn"))
     return yaml.dump_all(objects, Dumper=Dumper, sort_keys=False).rstrip()
+
+
+class Change(msgspec.Struct, frozen=True):
+    node: str
+    old: dict[str, str | None]  # None: no such label
+    new: dict[str, str | None]
+
+
+def absent(fabric: Fabric, inventory: Inventory) -> list[str]:
+    """Labelled nodes that the fabric does not show. They may only be switched off, or on another fabric."""
+    hosts = {node.name for node in fabric.nodes}
+    labelled = (node for node, member in inventory.items() if LEAF in member.labels or SPINE in member.labels)
+    return sorted((node for node in labelled if node not in hosts), key=natural)
+
+
+def label_changes(fabric: Fabric, inventory: Inventory, *, prune: bool) -> list[Change]:
+    """List the changes that bring the leaf and spine labels in line with the tree. No other label is touched."""
+    wanted = {node.name: {LEAF: node.leaf, SPINE: node.spine} for node in fabric.nodes if node.name in inventory}
+    if not wanted:
+        raise SmidError(_NO_NODES)
+    if prune:
+        wanted |= {node: {LEAF: None, SPINE: None} for node in absent(fabric, inventory)}
+    changes = []
+    for node, labels in wanted.items():
+        has = inventory[node].labels
+        if new := {key: value for key, value in labels.items() if has.get(key) != value}:
+            changes.append(Change(node, {key: has.get(key) for key in new}, new))
+    return changes
+
+
+def apply_labels(api: "Api", changes: list[Change]) -> int:
+    """How many nodes were labelled. One that has left the cluster meanwhile is passed over."""
+    from ..cluster.kubernetes.api import MERGE, NODES, ignoring
+
+    done = 0
+    try:
+        for change in changes:
+            with ignoring(404):
+                api.call("PATCH", f"{NODES}/{change.node}", {"metadata": {"labels": change.new}}, MERGE)
+                done += 1
+    except ClusterError as error:
+        raise SmidError(f"labelled {done} of {len(changes)} nodes, then stopped: {error}") from error
+    return done

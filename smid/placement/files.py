@@ -17,7 +17,7 @@ from ..model.findings import Verdict
 from ..model.text import printable
 from ..model.vitals import Vitals
 from .decoding import check_depth, decode
-from .scoring.rings import CHIPS
+from .scoring.devices import CHIPS
 from .scoring.values import (
     MOST_AMOUNT,
     MOST_GPUS,

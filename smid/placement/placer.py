@@ -6,9 +6,8 @@ from typing import Any, BinaryIO
 from ..model.errors import SmidError
 from ..model.text import printable
 from .files import Job, Release, numbered_lines, read_line
-from .scoring.explain import opinions
+from .scoring.explain import fragmentation, opinions
 from .scoring.fleet import Fleet
-from .scoring.fragmentation import fragmentation
 from .scoring.gangs import NoRoom, place
 from .scoring.values import Demand, Hold, Policy, Topology
 

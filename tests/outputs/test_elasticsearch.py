@@ -15,9 +15,8 @@ from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.settings import ElasticsearchSettings
 from smid.outputs.alerts.webhook import WebhookOutput
-from smid.outputs.elasticsearch.client import address
+from smid.outputs.elasticsearch.client import address, search_events
 from smid.outputs.elasticsearch.output import REJECTED_FILE, ElasticsearchOutput
-from smid.outputs.elasticsearch.search import search_events
 from smid.store.outbox import Outbox
 from tests.lab.install import need_debian
 from tests.lab.kubernetes import unique

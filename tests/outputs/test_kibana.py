@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from smid.model.settings import ElasticsearchSettings
-from smid.outputs.elasticsearch.search import search_events
+from smid.outputs.elasticsearch.client import search_events
 from smid.outputs.elasticsearch.template import index_template
 from tests.lab.commands import Commands, build_recorder
 from tests.lab.kubernetes import unique

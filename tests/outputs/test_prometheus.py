@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from smid.model.findings import Verdict
 from smid.model.settings import MetricsSettings
 from smid.model.status import GpuStatus, RepairStatus
-from smid.outputs.prometheus.output import MOST_CLIENTS, MetricsOutput
+from smid.outputs.prometheus import MOST_CLIENTS, MetricsOutput
 from smid.store.outbox import Outbox
 from tests.lab import rest
 from tests.lab.wait import free_port, until

@@ -2,7 +2,7 @@ import threading
 
 from smid.cluster.base import ClusterError
 from smid.cluster.kubernetes.api import Listing
-from smid.placement.cluster.follow import NodeFeed
+from smid.placement.cluster.follow import feeds
 from smid.placement.cluster.tracker import Tracker
 from smid.placement.scoring.fleet import Fleet
 
@@ -32,7 +32,7 @@ def test_an_expired_watch_is_followed_by_a_new_list_in_pages_and_an_odd_object_i
     pages = [([found("a"), found("b")], ""), ([found("b")], "more"), ([found("d"), found("odd", capacity=3)], "")]
     expired = [{"type": "ADDED", "object": found("c")}, {"type": "ERROR", "object": {"code": 410}}]
     api, tracker = ScriptedApi(pages, [expired]), Tracker(Fleet())
-    feed = NodeFeed(api, tracker, "/api/v1/nodes")
+    [feed] = [feed for feed in feeds(tracker, api, "smid") if feed.kind == "nodes"]
     assert feed.trouble() == "nodes: not listed yet"
     feed.follow(api.stop)
     assert sorted(tracker.fleet.rows) == ["b", "d"]

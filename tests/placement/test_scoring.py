@@ -4,8 +4,7 @@ import pytest
 
 from benchmarks import placement_openb
 from smid.model.findings import Verdict
-from smid.placement.scoring.explain import opinions
-from smid.placement.scoring.fragmentation import fragmentation
+from smid.placement.scoring.explain import fragmentation, opinions
 from smid.placement.scoring.values import Demand, Hold, Pool, Rings
 from tests.placement.support import What, node, vitals
 

@@ -5,8 +5,7 @@ from rich.table import Column, Table
 
 from ...model.text import counted, printable
 from ...placement.placer import Answer
-from ...placement.scoring.explain import Opinion
-from ...placement.scoring.fragmentation import Fragmentation
+from ...placement.scoring.explain import Fragmentation, Opinion
 from ..common import console
 
 _MOST_SHOWN = 20

@@ -5,18 +5,19 @@ import html
 import re
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from ...model.errors import SmidError
+from ...model.event_types import EventType
 from ...model.status import Status
-from ...model.text import counted, printable
+from ...model.text import counted, listed, printable
 from ...store.outbox import Outbox
 from ...support.client import call
 from ...support.secrets import read_secret
 from ..base import Output
-from .damper import Damper
-from .news import Feed, News
+from .news import Feed, News, Repeats
 
 _BURST, _REFILL = 10, 60.0  # so many messages at once, and then one in so many seconds
 _MOST_LINES = 15
@@ -24,6 +25,14 @@ _LONGEST_LINE = 580  # five times this, once escaped, fits Slack's 3,000 for a s
 # Other chats that take Slack's format make mentions and links of these, escaped or not.
 _ACTIVE = re.compile(r"(?<=@)|(?<=:)(?=//)|(?<=\])(?=\()|(?<=www)(?=\.)", re.IGNORECASE)
 _ZERO_WIDTH_SPACE = "\u200b"
+_LATE = 300  # seconds after which a line says when it happened
+_TITLES: dict[str, str] = {
+    EventType.INCIDENT_OPENED: "Opened",
+    EventType.INCIDENT_ESCALATED: "Escalated",
+    EventType.INCIDENT_CLOSED: "Closed",
+}
+
+Key = tuple[str, ...]
 
 
 class WebhookOutput(Output):
@@ -84,3 +93,52 @@ def _message(status: Status, lines: list[str]) -> dict[str, Any]:
 def _inert(line: str) -> str:
     """Job names and log lines are anyone's to write."""
     return html.escape(_ACTIVE.sub(_ZERO_WIDTH_SPACE, printable(line, _LONGEST_LINE))[:_LONGEST_LINE], quote=False)
+
+
+class Damper:
+    """Turns news into lines for a chat, and keeps a flapping fault from filling it."""
+
+    def __init__(self) -> None:
+        self._repeats = Repeats()
+        self._muted: dict[Key, News | None] = {}  # with the closing that is held back, while the fault is away
+        self._quiet: dict[str, Key] = {}  # the open incidents of muted faults
+
+    def lines(self, news: list[News], now: float) -> list[str]:
+        lines = [line for item in news if (line := self._line(item, now))]
+        for key in [key for key in self._muted if not self._repeats.often(key, now)]:
+            self._quiet = {id: other for id, other in self._quiet.items() if other != key}
+            if closing := self._muted.pop(key):
+                lines.append(_worded(closing, now))
+        return lines
+
+    def _line(self, news: News, now: float) -> str:
+        if news.drill:
+            return (
+                f"{news.message} ({'over' if news.action == EventType.INCIDENT_CLOSED else 'a test; nothing is wrong'})"
+            )
+        if news.action == EventType.INCIDENT_CLOSED:
+            if key := self._quiet.pop(news.incident, None):
+                self._muted[key] = news
+                return ""
+            return _worded(news, now)
+        key = (news.action, *(str(news.fields.get(name)) for name in ("subject", "reason", "severity", "step")))
+        self._repeats.add(key, news.time)
+        if not self._repeats.often(key, news.time):
+            self._quiet.pop(news.incident, None)  # whoever hears this should hear its end
+            return _worded(news, now)
+        told, self._muted[key] = key in self._muted, None
+        if news.action == EventType.INCIDENT_OPENED:
+            self._quiet[news.incident] = key
+        return "" if told else f"Keeps coming back, so muted until it calms down. {_worded(news, now)}"
+
+
+def _worded(news: News, now: float) -> str:
+    title = _TITLES.get(news.action, "Needs a person")
+    if news.action in (EventType.INCIDENT_OPENED, EventType.INCIDENT_ESCALATED):
+        title += f", {news.fields.get('severity')}"
+    facts = [f"incident {news.incident}"] if news.incident else []
+    if news.action != EventType.INCIDENT_CLOSED and (workloads := news.fields.get("workloads")):
+        facts.append(f"hit {listed(workloads, 3)}")
+    if now - news.time > _LATE:
+        facts.append(f"at {datetime.fromtimestamp(news.time, UTC):%Y-%m-%d %H:%M} UTC")
+    return f"{title}: {news.message}" + (f" ({'; '.join(facts)})" if facts else "")

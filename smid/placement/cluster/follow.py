@@ -3,9 +3,9 @@
 import logging
 import re
 import time
-from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,25 +26,23 @@ STALE_AFTER = 60.0  # without the API server for longer, no advice is better tha
 _PAGE = 500
 
 
-class Feed(Follower):
-    identity = "name"
+class _Store(NamedTuple):
+    """Where a tracker keeps one kind of object."""
 
-    def __init__(self, api: Api, tracker: Tracker, path: str, **selector: str) -> None:
+    put: Callable[[Object], object]
+    drop: Callable[[str], object]
+    known: Callable[[], Iterable[str]]
+    key: str = "name"  # the field of the metadata that `drop` and `known` go by
+
+
+class Feed(Follower):
+    def __init__(self, api: Api, tracker: Tracker, path: str, store: _Store, **selector: str) -> None:
         super().__init__(api, path, **selector)
         self.kind = path.rpartition("/")[2]
         self.lists = 0
-        self._tracker = tracker
+        self._tracker, self._store = tracker, store
         self._failure = "not listed yet"
         self._good_until = 0.0
-
-    @abstractmethod
-    def put(self, found: Object) -> None: ...
-
-    @abstractmethod
-    def drop(self, key: str) -> None: ...
-
-    @abstractmethod
-    def known(self) -> Iterable[str]: ...
 
     def trouble(self) -> str:
         """Why its objects cannot be relied on, or nothing."""
@@ -54,11 +52,11 @@ class Feed(Follower):
         seen = set()
         for page in pages(self._api, self._path, JSON, limit=_PAGE, **self._selector):
             for found in page.items:
-                seen.add(found["metadata"][self.identity])
+                seen.add(found["metadata"][self._store.key])
                 self.changed(found, deleted=False)
         with self._tracker.lock:
-            for key in set(self.known()) - seen:
-                self.drop(key)
+            for key in set(self._store.known()) - seen:
+                self._store.drop(key)
         self.lists += 1
         return page.version
 
@@ -66,9 +64,9 @@ class Feed(Follower):
         with self._tracker.lock:
             try:
                 if deleted:
-                    self.drop(found["metadata"][self.identity])
+                    self._store.drop(found["metadata"][self._store.key])
                 else:
-                    self.put(found)
+                    self._store.put(found)
             except (msgspec.ValidationError, SmidError) as error:
                 log.warning("skipping %s", printable(f"{self.kind}/{found['metadata']['name']}: {error}"))
 
@@ -87,67 +85,35 @@ class Feed(Follower):
         self.failed(error)
 
 
-class NodeFeed(Feed):
-    def put(self, found: Object) -> None:
-        self._tracker.put_node(read_node(msgspec.convert(found, KubeNode)))
-
-    def drop(self, key: str) -> None:
-        self._tracker.fleet.drop(key)
-
-    def known(self) -> Iterable[str]:
-        return self._tracker.fleet.rows
-
-
-class PodFeed(Feed):
-    identity = "uid"
-
-    def put(self, found: Object) -> None:
-        if found["spec"].get("nodeName"):
-            self._tracker.put_pod(read_pod(msgspec.convert(found, KubePod), self._tracker.policy))
-
-    def drop(self, key: str) -> None:
-        self._tracker.drop_pod(key)
-
-    def known(self) -> Iterable[str]:
-        return self._tracker.pods.keys() - self._tracker.picks.keys()
-
-
-class LeaseFeed(Feed):
-    def put(self, found: Object) -> None:
-        if beat := read_beat(found):
-            self._tracker.put_beat(found["metadata"]["name"], beat)
-
-    def drop(self, key: str) -> None:
-        self._tracker.drop_beat(key)
-
-    def known(self) -> Iterable[str]:
-        return self._tracker.leases
-
-
-class NamespaceFeed(Feed):
-    def put(self, found: Object) -> None:
-        self._tracker.owners[found["metadata"]["name"]] = found["metadata"]["labels"][OWNER]
-
-    def drop(self, key: str) -> None:
-        self._tracker.owners.pop(key, None)
-
-    def known(self) -> Iterable[str]:
-        return self._tracker.owners
-
-
-def feeds(tracker: Tracker, kubeconfig: Path | None, namespace: str) -> list[Feed]:
+def feeds(tracker: Tracker, api: Api, namespace: str) -> list[Feed]:
     if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
-    api = Api(kubeconfig)
+
+    def put_lease(found: Object) -> None:
+        if beat := read_beat(found):
+            tracker.put_beat(found["metadata"]["name"], beat)
+
+    def put_node(found: Object) -> None:
+        tracker.put_node(read_node(msgspec.convert(found, KubeNode)))
+
+    def put_pod(found: Object) -> None:
+        if found["spec"].get("nodeName"):
+            tracker.put_pod(read_pod(msgspec.convert(found, KubePod), tracker.policy))
+
+    def put_owner(found: Object) -> None:
+        tracker.owners[found["metadata"]["name"]] = found["metadata"]["labels"][OWNER]
+
+    pods = _Store(put_pod, tracker.drop_pod, lambda: tracker.pods.keys() - tracker.picks.keys(), "uid")
+    owners = _Store(put_owner, lambda name: tracker.owners.pop(name, None), tracker.owners.keys)
     return [
-        LeaseFeed(api, tracker, leases_path(namespace)),
-        NodeFeed(api, tracker, NODES),
-        PodFeed(api, tracker, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
-        NamespaceFeed(api, tracker, "/api/v1/namespaces", labelSelector=OWNER),
+        Feed(api, tracker, leases_path(namespace), _Store(put_lease, tracker.drop_beat, tracker.leases.keys)),
+        Feed(api, tracker, NODES, _Store(put_node, tracker.fleet.drop, tracker.fleet.rows.keys)),
+        Feed(api, tracker, "/api/v1/pods", pods, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
+        Feed(api, tracker, "/api/v1/namespaces", owners, labelSelector=OWNER),
     ]
 
 
 def read_once(fleet: Fleet, kubeconfig: Path, namespace: str) -> None:
-    for feed in feeds(Tracker(fleet), kubeconfig, namespace):
+    for feed in feeds(Tracker(fleet), Api(kubeconfig), namespace):
         feed.sync()
     fleet.fresh[:] = 0  # the pods were there before the vitals

@@ -6,7 +6,7 @@ import msgspec
 
 from ...model.findings import Verdict
 from ...model.position import position_of
-from ..scoring.rings import CHIPS
+from ..scoring.devices import CHIPS
 from ..scoring.values import MOST_GPUS, WHOLE, Node, Pool, Rings
 from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 

@@ -20,7 +20,7 @@ from ..scoring.fleet import Costs, Rows
 from ..scoring.gangs import NoRoom
 from ..scoring.values import Standing
 from .plans import WAIVED, Plans
-from .score_sheet import ScoreSheet
+from .wire import ScoreSheet
 
 BEST = 10
 _BANDS = {Standing.GOOD: (9, 6), Standing.DOUBTFUL: (5, 4), Standing.POOR: (3, 2), Standing.FAULTY: (1, 1)}

@@ -12,21 +12,20 @@ from prometheus_client.registry import Collector
 
 from ...model.errors import SmidError
 from ..cluster.follow import Feed
-from ..scoring.fragmentation import fragmentation
+from ..scoring.explain import fragmentation
 from ..scoring.values import Standing
-from . import kube_scheduler
-from . import volcano as wire_volcano
+from . import verbs
 from .advisor import Advisor
 from .server import Reply, failure
 
 log = logging.getLogger(__name__)
 
 VERBS = {
-    "/filter": kube_scheduler.filter_nodes,
-    "/prioritize": kube_scheduler.prioritize,
-    "/preempt": kube_scheduler.preempt,
-    "/volcano/predicate": wire_volcano.predicate,
-    "/volcano/prioritize": wire_volcano.prioritize,
+    "/filter": verbs.filter_nodes,
+    "/prioritize": verbs.prioritize,
+    "/preempt": verbs.preempt,
+    "/volcano/predicate": verbs.volcano_predicate,
+    "/volcano/prioritize": verbs.volcano_prioritize,
 }
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)

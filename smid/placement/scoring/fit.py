@@ -5,8 +5,8 @@ from enum import IntFlag, auto
 import numpy as np
 from numpy.typing import NDArray
 
+from .devices import COUNTS, choose_chips
 from .fleet import POOLS, RINGS, Fleet, Mask, Rows
-from .rings import COUNTS, choose_chips
 from .values import MOST_PODS, WHOLE, Demand, Pool, Priority, Standing
 
 Counts = NDArray[np.int64]

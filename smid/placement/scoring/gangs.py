@@ -90,10 +90,8 @@ def _nearest(fleet: Fleet, rows: Rows, room: Counts, pods: int, beside: Sequence
     spines[leaf] = fleet.spine[rows]
     leaves = [Leaf(int(rooms[code]), int(spines[code]), code) for code in np.flatnonzero(rooms).tolist()]
     in_use = set(fleet.leaf[list(beside)].tolist())
-    chosen, others = (
-        [leaf for leaf in leaves if leaf.code in in_use],
-        [leaf for leaf in leaves if leaf.code not in in_use],
-    )
+    chosen = [leaf for leaf in leaves if leaf.code in in_use]
+    others = [leaf for leaf in leaves if leaf.code not in in_use]
     if (rest := min(pods, int(rooms.sum())) - sum(leaf.room for leaf in chosen)) > 0:
         chosen += fewest_leaves(others, rest, set(fleet.spine[list(beside)].tolist()))
     parts = []

@@ -1,19 +1,26 @@
-"""The metrics. A scrape reads the latest status and the store, and never the hardware."""
+"""`/metrics`. A scrape reads the latest status and the store, and never the hardware."""
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ... import __version__
-from ...model.findings import Verdict
-from ...model.status import GpuStatus, Status
-from ...store.database import StoreError
-from ...store.outbox import Outbox
+from .. import __version__
+from ..model.findings import Verdict
+from ..model.settings import MetricsSettings
+from ..model.status import GpuStatus, Status
+from ..store.database import StoreError
+from ..store.outbox import Outbox
+from ..support.server import Peer, Server
+from .base import Output
 
+MOST_CLIENTS = 16
 Labels = dict[str, str]
 
 _NODE_VERDICTS = [verdict for verdict in Verdict if verdict is not Verdict.UNSUPPORTED]
@@ -34,6 +41,33 @@ _REPAIR_FLAGS = {
     "held": "1 while the node is held for a person.",
     "paused": "1 while all action is paused.",
 }
+
+
+class MetricsOutput(Output):
+    name = "metrics"
+
+    def __init__(self, settings: MetricsSettings, outboxes: dict[str, Outbox], counters: Mapping[str, int]) -> None:
+        super().__init__()
+        self._settings = settings
+        self._server: Server | None = None
+        registry = CollectorRegistry()
+        registry.register(StatusCollector(lambda: self.status, outboxes, counters))
+        ProcessCollector(registry=registry)
+        self._handler: Any = type("Handler", (MetricsHandler,), {"registry": registry, "timeout": 10})
+
+    def converge(self, status: Status) -> None:
+        if self._settings.listen and self._server is None:
+            server = Server(self.name, self._settings.address, self._handle, MOST_CLIENTS)
+            threading.Thread(target=server.serve, name="metrics-accept", daemon=True).start()
+            self._server = server
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
+
+    def _handle(self, peer: Peer, server: Server) -> None:
+        self._handler(peer.connection, peer.address, server)
 
 
 class StatusCollector(Collector):

@@ -1,5 +1,6 @@
-"""The verbs of kube-scheduler's extender. Each takes a request's body and gives the reply's."""
+"""The verbs of kube-scheduler's extender and of Volcano's. Each takes a request's body and gives the reply's."""
 
+from collections.abc import Container
 from typing import Annotated, Any
 
 import msgspec
@@ -7,13 +8,16 @@ from msgspec import Meta, Raw
 
 from ...model.errors import SmidError
 from ..cluster.pods import KubePod, Pod, read_pod
+from ..cluster.tracker import Tracker
 from ..decoding import decode
 from ..scoring.values import MOST_NODES
 from .advisor import Advisor
 from .preemption import review
-from .request import Fields
+from .wire import Fields
 
 _Names: Any = Annotated[list[str], Meta(max_length=MOST_NODES)]
+_VOLCANO_SCALE = 100.0  # it has no weights, and each of its own plug-ins gives up to 100
+_UNSCHEDULABLE, _UNRESOLVABLE = 2, 3
 
 
 class _Name(msgspec.Struct):
@@ -80,3 +84,34 @@ def preempt(advisor: Advisor, body: bytes) -> bytes:
         for name, uids in kept.items()
     }
     return msgspec.json.encode({"NodeNameToMetaVictims": reply})
+
+
+def volcano_predicate(advisor: Advisor, body: bytes) -> bytes:
+    """Volcano places gangs itself, so none is planned for it."""
+    request, tracker = Fields(body), advisor.tracker
+    pod, node = request.inner("task").pod(tracker.policy), request.inner("node")
+    name, tasks = node.get("Name", str), node.get("Tasks", dict[str, Raw]) if node.has("Tasks") else {}
+    with advisor.turn():
+        tracker.unpick(pod.key)  # first, or `without` would bring its own pick back
+        with tracker.without(_taken_back(tracker, name, tasks)):
+            sifted = advisor.sift(pod, [name], steer=False)
+    code = _UNRESOLVABLE if sifted.for_good else _UNSCHEDULABLE if sifted.for_now else 0
+    return msgspec.json.encode({"status": (sifted.for_good | sifted.for_now).get(name, ""), "code": code})
+
+
+def volcano_prioritize(advisor: Advisor, body: bytes) -> bytes:
+    request = Fields(body)
+    pod = request.inner("task").pod(advisor.tracker.policy)
+    names = [Fields(node, "nodes").get("Name", str) for node in request.each("nodes")]
+    with advisor.turn():
+        scores = advisor.rank(pod, names, steer=False) * _VOLCANO_SCALE
+    return msgspec.json.encode({"nodeScore": dict(zip(names, scores.tolist(), strict=True)), "errorMessage": ""})
+
+
+def _taken_back(tracker: Tracker, node: str, tasks: Container[str]) -> list[str]:
+    """The picks on the node that Volcano does not have there.
+
+    It tries a gang that does not fit in every session, so those picks never lapse, and must keep no other task out.
+    """
+    picked = (tracker.pods[key] for key in tracker.fleet.held_on(node) if isinstance(key, str) and key in tracker.picks)
+    return [pod.key for pod in picked if f"{pod.namespace}/{pod.name}" not in tasks]
