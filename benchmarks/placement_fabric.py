@@ -19,7 +19,7 @@ from smid.placement.scoring.costs import take
 from smid.placement.scoring.explain import fragmentation
 from smid.placement.scoring.fleet import Fleet
 from smid.placement.scoring.gangs import NoRoom, place
-from smid.placement.scoring.values import Demand, Hold, Node, Policy, Topology
+from smid.placement.scoring.values import Demand, NodeInfo, PodHold, Policy, Topology
 
 NODES, PER_LEAF, PER_SPINE = 1250, 25, 250
 DAY = 1440  # the trace's times appear to be minutes
@@ -55,7 +55,7 @@ def arrivals(philly: list[Arrival], rng: random.Random) -> list[Arrival]:
     return sorted(jobs)
 
 
-def admit(fleet: Fleet, policy: str, number: int, job: Arrival) -> list[Hold]:
+def admit(fleet: Fleet, policy: str, number: int, job: Arrival) -> list[PodHold]:
     demand = Demand(gpus=job.gpus, policy=Policy.SPREAD if policy == "spread" else Policy.COMPACT)
     keys = [(number, pod) for pod in range(job.pods)]
     if (fleet.units // job.gpus).sum() < job.pods:
@@ -75,7 +75,7 @@ class Simulation:
     def __init__(self, policy: str, jobs: list[Arrival]) -> None:
         self._policy, self._jobs = policy, jobs
         self._fleet = Fleet(
-            Node(name=f"n{n}", gpus=8, leaf=f"leaf{n // PER_LEAF}", spine=f"spine{n // PER_SPINE}")
+            NodeInfo(name=f"n{n}", gpus=8, leaf=f"leaf{n // PER_LEAF}", spine=f"spine{n // PER_SPINE}")
             for n in range(NODES)
         )
         self._waiting: dict[tuple[int, int], deque[int]] = {}  # by shape: if the first does not fit, none does
@@ -117,7 +117,7 @@ class Simulation:
             if not holds or not queue:
                 queues = [other for other in queues if other is not queue]
 
-    def _note(self, number: int, now: int, holds: list[Hold]) -> None:
+    def _note(self, number: int, now: int, holds: list[PodHold]) -> None:
         self.waits[number] = now - np.ceil(self._jobs[number].time)
         if len(holds) >= GANG_NODES[0]:
             rows = self._fleet.find([hold.node for hold in holds])

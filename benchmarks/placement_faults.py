@@ -21,7 +21,7 @@ from smid.model.findings import Verdict
 from smid.model.vitals import Vitals
 from smid.placement.scoring.fleet import Fleet
 from smid.placement.scoring.gangs import NoRoom, place
-from smid.placement.scoring.values import Demand, Node
+from smid.placement.scoring.values import Demand, NodeInfo
 
 NODES, DAY = 400, 86400.0
 REMEMBERED = 30 * DAY  # as long as a daemon counts a fault in its vitals
@@ -56,7 +56,7 @@ class Simulation:
         names += [f"never-failed-{n}" for n in range(NODES - len(names))]
         self._rng.shuffle(names)
         self._now = 0.0
-        self._fleet = Fleet((Node(name=name, gpus=8) for name in names), clock=lambda: self._now)
+        self._fleet = Fleet((NodeInfo(name=name, gpus=8) for name in names), clock=lambda: self._now)
         self._open: Counter[str] = Counter()
         self._repaired: dict[str, list[float]] = defaultdict(list)
         self._running: dict[int, int] = {}  # their pods
@@ -87,7 +87,7 @@ class Simulation:
         recent = [time for time in self._repaired[change.node] if time + REMEMBERED > self._now]
         vitals = Vitals(faults=len(recent), last_fault=max(recent, default=None)) if self._history else None
         health = Verdict.FAULTY if self._open[change.node] > 0 else Verdict.HEALTHY
-        self._fleet.put(Node(name=change.node, gpus=8, health=health, vitals=vitals))
+        self._fleet.put(NodeInfo(name=change.node, gpus=8, health=health, vitals=vitals))
 
     def _fill(self) -> None:
         while len(self._fleet.holds) < self._load * NODES:

@@ -12,20 +12,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.placement_data import data_folder, read_csv
-from smid.placement.files import Job
+from smid.placement.files import JobSpec
 from smid.placement.placer import Placer
 from smid.placement.scoring.costs import take
 from smid.placement.scoring.fit import refusals
 from smid.placement.scoring.fleet import Fleet
-from smid.placement.scoring.values import WHOLE, Node, Policy
+from smid.placement.scoring.values import WHOLE, NodeInfo, Policy
 
 TARGETS = {"default": 95.9, "multigpu50": 97.6, "gpushare100": 87.4, "gpuspec33": 95.6}
 MIXES = [*TARGETS, "cpu250", "cpu500", "whole", "any-share", "memory"]
 
 
-def read_nodes(data: Path) -> list[Node]:
+def read_nodes(data: Path) -> list[NodeInfo]:
     return [
-        Node(
+        NodeInfo(
             name=row["sn"],
             gpus=int(row["gpu"]),
             cpu_milli=int(row["cpu_milli"]),
@@ -36,10 +36,10 @@ def read_nodes(data: Path) -> list[Node]:
     ]
 
 
-def read_mix(data: Path, mix: str, rng: random.Random) -> list[Job]:
+def read_mix(data: Path, mix: str, rng: random.Random) -> list[JobSpec]:
     """The four published mixes, and others made here from the default one."""
     jobs = [
-        Job(
+        JobSpec(
             name="",
             gpus=int(row["num_gpu"]) * int(row["gpu_milli"]) / WHOLE,
             cpu_milli=int(row["cpu_milli"]),
@@ -61,7 +61,7 @@ def read_mix(data: Path, mix: str, rng: random.Random) -> list[Job]:
     return jobs
 
 
-def arrivals(jobs: list[Job], capacity: int, rng: random.Random) -> list[Job]:
+def arrivals(jobs: list[JobSpec], capacity: int, rng: random.Random) -> list[JobSpec]:
     order = rng.sample(jobs, len(jobs))
     demand = sum(job.gpus for job in order)
     while demand > 1.3 * capacity:
@@ -72,7 +72,7 @@ def arrivals(jobs: list[Job], capacity: int, rng: random.Random) -> list[Job]:
     return [replace(job, name=str(number)) for number, job in enumerate(order)]
 
 
-def best_fit(fleet: Fleet, job: Job) -> bool:
+def best_fit(fleet: Fleet, job: JobSpec) -> bool:
     """The baseline: the node with the least left over, in GPU and CPU alike."""
     demand, rows = job.demand(Policy.COMPACT), fleet.all_rows()
     rows = rows[refusals(fleet, demand, rows) == 0]

@@ -8,7 +8,7 @@ import click
 from ..fabric import build, inventory, manifests, report, slurm
 from ..fabric.ibnetdiscover import read_dump
 from ..fabric.inventory import Inventory
-from ..fabric.tree import Fabric
+from ..fabric.tree import SwitchTree
 from ..model.errors import SmidError
 from ..model.settings import KubernetesSettings, Settings
 from ..model.text import counted, listed
@@ -108,7 +108,7 @@ def fabric(
         _note(*report.flaws(tree))
 
 
-def _for_scheduler(tree: Fabric, nodes: Inventory, form: str, *, wired: bool) -> str:
+def _for_scheduler(tree: SwitchTree, nodes: Inventory, form: str, *, wired: bool) -> str:
     if form == "slurm-block":
         text = slurm.block_conf(tree)
         _note(slurm.BLOCKS_NEED)
@@ -125,7 +125,9 @@ def _for_scheduler(tree: Fabric, nodes: Inventory, form: str, *, wired: bool) ->
     return manifests.as_yaml(objects)
 
 
-def _label(api: "Api", tree: Fabric, nodes: Inventory, *, as_json: bool, prune: bool, dry_run: bool, yes: bool) -> None:
+def _label(
+    api: "Api", tree: SwitchTree, nodes: Inventory, *, as_json: bool, prune: bool, dry_run: bool, yes: bool
+) -> None:
     changes = manifests.label_changes(tree, nodes, prune=prune)
     if as_json:
         print_json({"changes": changes})

@@ -80,7 +80,7 @@ def place(
 
     Without --stream, the options describe one job, by default of one GPU. Exits 1 if that job does not fit.
     """
-    from ..placement.files import Job
+    from ..placement.files import JobSpec
     from ..placement.placer import Placer
     from ..placement.scoring.explain import fragmentation
 
@@ -104,7 +104,7 @@ def place(
         return BAD_INPUT if bad else 0
 
     try:
-        wanted = msgspec.convert({"name": "job", "gpus": 1} | job, Job)
+        wanted = msgspec.convert({"name": "job", "gpus": 1} | job, JobSpec)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise SmidError(f"the job: {error}") from None
     before = fragmentation(fleet)

@@ -45,7 +45,7 @@ def scorer(
     from ..placement.cluster.tracker import Tracker
     from ..placement.extender.advisor import Advisor
     from ..placement.extender.server import bind, tls_context
-    from ..placement.extender.service import Service
+    from ..placement.extender.service import ScorerService
 
     if cluster is None and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise SmidError("outside a pod, give --cluster FILE or --kubeconfig FILE")
@@ -57,7 +57,7 @@ def scorer(
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
     followed = feeds(tracker, Api(kubeconfig), namespace) if cluster is None else []
-    server = bind(listen, Service(Advisor(tracker, fixed=not followed), followed).answer, tls)
+    server = bind(listen, ScorerService(Advisor(tracker, fixed=not followed), followed).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
     for feed in followed:
         threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()

@@ -10,13 +10,13 @@ from .cabling import miscabled
 from .grouping import climb, find_leaves
 from .hosts import Cable, match_adapters
 from .inventory import Inventory, Member
-from .tree import Fabric, Host, Leaf, Names, Spine, Unmatched, natural, slug
+from .tree import Leaf, Names, Spine, SwitchTree, TreeHost, Unmatched, natural, slug
 from .wiring import Wiring
 
 _MANAGED = re.compile(r"MF\d+;([^:]+):[^/]*(/[LS]\d+)?.*")  # MF0;NAME:MODEL/U1, with /L01 for a director's blade
 
 
-def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
+def from_wiring(wiring: Wiring, inventory: Inventory) -> SwitchTree:
     hosts, reasons = match_adapters(wiring, inventory)
     if not hosts:
         raise SmidError(
@@ -47,7 +47,9 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
 
     spine_of = {child: spine.name for spine in spines if spine.tier == 2 for child in spine.children}
     nodes = [
-        Host(host, leaf.name, spine_of.get(leaf.name), position_of(inventory.get(host, Member()).labels).nvlink_domain)
+        TreeHost(
+            host, leaf.name, spine_of.get(leaf.name), position_of(inventory.get(host, Member()).labels).nvlink_domain
+        )
         for leaf in leaves
         for host in leaf.hosts
     ]
@@ -62,7 +64,7 @@ def from_wiring(wiring: Wiring, inventory: Inventory) -> Fabric:
     ]
     unmatched.sort(key=lambda stray: natural(stray.cables[0]))
     cables = {host: [Cable(switch[cable.switch], cable.device) for cable in its] for host, its in hosts.items()}
-    return Fabric(nodes, leaves, spines, unmatched, list(miscabled(leaves, cables)))
+    return SwitchTree(nodes, leaves, spines, unmatched, list(miscabled(leaves, cables)))
 
 
 def _switch_names(wiring: Wiring) -> dict[str, str]:
@@ -79,7 +81,7 @@ def _switch_names(wiring: Wiring) -> dict[str, str]:
     }
 
 
-def from_labels(inventory: Inventory) -> Fabric:
+def from_labels(inventory: Inventory) -> SwitchTree:
     positions = {node: position_of(inventory[node].labels) for node in sorted(inventory, key=natural)}
     # A cloud's name for a leaf need only be unique under its spine.
     members = defaultdict(list)
@@ -98,16 +100,18 @@ def from_labels(inventory: Inventory) -> Fabric:
     spines = {spine: Spine(names.take(spine), 2, [], below) for spine, below in children.items()}
 
     nodes = [
-        Host(node, leaf.name, spines[spine].name if spine else None, positions[node].nvlink_domain)
+        TreeHost(node, leaf.name, spines[spine].name if spine else None, positions[node].nvlink_domain)
         for (_, spine), leaf in leaves.items()
         for node in leaf.hosts
     ]
     nodes += [
-        Host(node, None, None, at.nvlink_domain) for node, at in positions.items() if at.nvlink_domain and not at.leaf
+        TreeHost(node, None, None, at.nvlink_domain)
+        for node, at in positions.items()
+        if at.nvlink_domain and not at.leaf
     ]
     if not nodes:
         raise SmidError("no node is labelled with a leaf or an NVLink domain: give --from FILE or --ufm URL")
-    fabric = Fabric(nodes, list(leaves.values()), list(spines.values()))
+    fabric = SwitchTree(nodes, list(leaves.values()), list(spines.values()))
     # Labels stop at the spine. Without a root, Slurm would never spread a job over two.
     if len(roots := fabric.roots()) > 1:
         fabric.spines.append(Spine(names.take("root"), 3, [], roots))

@@ -11,7 +11,7 @@ from ..model.errors import SmidError
 from ..model.position import LEAF, SPINE, domain_key, switch_keys
 from ..model.text import listed
 from .inventory import Inventory
-from .tree import Fabric, natural
+from .tree import SwitchTree, natural
 
 if TYPE_CHECKING:
     from ..cluster.kubernetes.api import Api
@@ -24,13 +24,13 @@ _NO_NODES = "no host of the fabric is a node of the cluster"
 _TIER_NAMES = {1: "leaf", 2: "spine", 3: "core"}
 
 
-def strangers(fabric: Fabric, inventory: Inventory) -> list[str]:
+def strangers(fabric: SwitchTree, inventory: Inventory) -> list[str]:
     """The hosts that are no Nodes: not in the cluster or, where that is not known, not named as one can be."""
     hosts = (node.name for node in fabric.nodes)
     return [host for host in hosts if (inventory and host not in inventory) or not _NODE_NAME.fullmatch(host.lower())]
 
 
-def hyper_nodes(fabric: Fabric, inventory: Inventory) -> list[Object]:
+def hyper_nodes(fabric: SwitchTree, inventory: Inventory) -> list[Object]:
     left_out, made = set(strangers(fabric, inventory)), {}
     for leaf in fabric.leaves:
         if nodes := dict.fromkeys(host.lower() for host in leaf.hosts if host not in left_out):
@@ -52,7 +52,7 @@ def _hyper_node(name: str, tier: int, kind: str, members: Iterable[str]) -> Obje
     return _object("topology.volcano.sh/v1alpha1", "HyperNode", name, spec)
 
 
-def kueue_topology(fabric: Fabric, inventory: Inventory, *, own_labels: bool) -> Object:
+def kueue_topology(fabric: SwitchTree, inventory: Inventory, *, own_labels: bool) -> Object:
     """Kueue ignores a node that lacks a level's label, so only those that every node has are levels.
 
     With `own_labels` they are the ones that `--label` sets; otherwise those that the nodes carry now.
@@ -99,14 +99,14 @@ class Change(msgspec.Struct, frozen=True):
     new: dict[str, str | None]
 
 
-def absent(fabric: Fabric, inventory: Inventory) -> list[str]:
+def absent(fabric: SwitchTree, inventory: Inventory) -> list[str]:
     """Labelled nodes that the fabric does not show. They may only be switched off, or on another fabric."""
     hosts = {node.name for node in fabric.nodes}
     labelled = (node for node, member in inventory.items() if LEAF in member.labels or SPINE in member.labels)
     return sorted((node for node in labelled if node not in hosts), key=natural)
 
 
-def label_changes(fabric: Fabric, inventory: Inventory, *, prune: bool) -> list[Change]:
+def label_changes(fabric: SwitchTree, inventory: Inventory, *, prune: bool) -> list[Change]:
     """List the changes that bring the leaf and spine labels in line with the tree. No other label is touched."""
     wanted = {node.name: {LEAF: node.leaf, SPINE: node.spine} for node in fabric.nodes if node.name in inventory}
     if not wanted:

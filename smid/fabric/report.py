@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..model.text import counted, listed
 from .slurm import hostlist
-from .tree import Fabric
+from .tree import SwitchTree
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 
-def table(fabric: Fabric) -> "Table":
+def table(fabric: SwitchTree) -> "Table":
     """A row for each leaf, indented under its spines."""
     from rich.table import Table
 
@@ -38,7 +38,7 @@ def table(fabric: Fabric) -> "Table":
     return shown
 
 
-def domains(fabric: Fabric) -> Iterator[str]:
+def domains(fabric: SwitchTree) -> Iterator[str]:
     members = defaultdict(list)
     for node in fabric.nodes:
         if node.nvlink_domain:
@@ -47,7 +47,7 @@ def domains(fabric: Fabric) -> Iterator[str]:
         yield f"NVLink domain {domain}: {hostlist(hosts)}"
 
 
-def flaws(fabric: Fabric) -> Iterator[str]:
+def flaws(fabric: SwitchTree) -> Iterator[str]:
     if len(roots := fabric.roots()) > 1:
         yield f"No cable joins {listed(roots)}, so no job can span them."
     for mistake in fabric.miscabled:

@@ -7,20 +7,20 @@ from itertools import groupby
 
 from ..model.errors import SmidError
 from ..model.position import label_value
-from .tree import Fabric, natural
+from .tree import SwitchTree, natural
 
 _NUMBERED = re.compile(r"(|.*[^0-9])([0-9]{1,9})")
 BLOCKS_NEED = "This file needs Slurm 24.05 or later: 23.11 does not know BlockSizes, and will not start with it."
 
 
-def tree_conf(fabric: Fabric) -> str:
+def tree_conf(fabric: SwitchTree) -> str:
     lines = ["# For TopologyPlugin=topology/tree. Written by `smid fabric`."]
     lines += [f"SwitchName={leaf.name} Nodes={hostlist(leaf.hosts)}" for leaf in fabric.leaves]
     lines += [f"SwitchName={spine.name} Switches={','.join(spine.children)}" for spine in fabric.spines]
     return "\n".join(lines)
 
 
-def block_conf(fabric: Fabric) -> str:
+def block_conf(fabric: SwitchTree) -> str:
     blocks = defaultdict(list)
     for node in fabric.nodes:  # leaf by leaf, so blocks that are close in the tree are close in the file
         if node.nvlink_domain:

@@ -8,7 +8,7 @@ import msgspec
 HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}")  # nothing that Slurm, YAML or a terminal would obey
 
 
-class Host(msgspec.Struct, frozen=True):
+class TreeHost(msgspec.Struct, frozen=True):
     name: str
     leaf: str | None = None
     spine: str | None = None
@@ -47,8 +47,8 @@ class Miscabled(msgspec.Struct, frozen=True):
     detail: str
 
 
-class Fabric(msgspec.Struct, frozen=True):
-    nodes: list[Host]
+class SwitchTree(msgspec.Struct, frozen=True):
+    nodes: list[TreeHost]
     leaves: list[Leaf]
     spines: list[Spine]  # children before their parents
     unmatched: list[Unmatched] = []

@@ -25,7 +25,7 @@ from .scoring.values import (
     MOST_PODS,
     WHOLE,
     Demand,
-    Node,
+    NodeInfo,
     Policy,
     Pool,
     Priority,
@@ -79,8 +79,8 @@ class _NodeEntry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         if self.vitals and len(self.vitals.gpus) not in (0, self.gpus):
             raise ValueError(f"the vitals describe {len(self.vitals.gpus)} GPUs, and the node has {self.gpus}")
 
-    def node(self) -> Node:
-        return Node(
+    def node(self) -> NodeInfo:
+        return NodeInfo(
             name=self.name,
             gpus=self.gpus,
             cpu_milli=self.cpu_milli,
@@ -103,7 +103,7 @@ class _ClusterFile(msgspec.Struct, forbid_unknown_fields=True):
     nodes: Annotated[list[_NodeEntry], Meta(max_length=MOST_NODES)]
 
 
-class Job(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class JobSpec(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     name: Name
     pods: Annotated[int, Meta(ge=1, le=MOST_PODS)] = 1
     gpus: Annotated[float, Meta(ge=0, le=MOST_AMOUNT)] = 0
@@ -144,7 +144,7 @@ class _Either(msgspec.Struct):
     release: msgspec.Raw = msgspec.Raw()
 
 
-def read_cluster(stream: BinaryIO, name: str, warn: Callable[[str], object] = lambda problem: None) -> list[Node]:
+def read_cluster(stream: BinaryIO, name: str, warn: Callable[[str], object] = lambda problem: None) -> list[NodeInfo]:
     data = stream.read(MOST_FILE + 1)
     try:
         if len(data) > MOST_FILE:
@@ -174,10 +174,10 @@ def numbered_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
             line = stream.readline(MOST_LINE + 1)
 
 
-def read_line(line: bytes) -> Job | Release:
+def read_line(line: bytes) -> JobSpec | Release:
     if len(line) > MOST_LINE:
         raise SmidError(f"the line is longer than {MOST_LINE >> 10} KiB")
-    return _parse(line, Release) if _parse(line, _Either).release else _parse(line, Job)
+    return _parse(line, Release) if _parse(line, _Either).release else _parse(line, JobSpec)
 
 
 def _parse(data: bytes, kind: type[T]) -> T:

@@ -5,11 +5,11 @@ from typing import Any, BinaryIO
 
 from ..model.errors import SmidError
 from ..model.text import printable
-from .files import Job, Release, numbered_lines, read_line
+from .files import JobSpec, Release, numbered_lines, read_line
 from .scoring.explain import fragmentation, opinions
 from .scoring.fleet import Fleet
 from .scoring.gangs import NoRoom, place
-from .scoring.values import Demand, Hold, Policy, Topology
+from .scoring.values import Demand, PodHold, Policy, Topology
 
 Answer = dict[str, Any]
 
@@ -21,7 +21,7 @@ class Placer:
         self._explain = explain
         self._pods: dict[str, int] = {}
 
-    def place(self, job: Job) -> Answer:
+    def place(self, job: JobSpec) -> Answer:
         if job.name in self._pods:
             raise SmidError(f"job {printable(job.name)} is placed already; release it first")
         demand = job.demand(self._policy)
@@ -66,5 +66,5 @@ class Placer:
         )
 
 
-def _pod(hold: Hold) -> Answer:
+def _pod(hold: PodHold) -> Answer:
     return {"node": hold.node, "gpus": [at for at, _ in hold.seats]}

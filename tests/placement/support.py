@@ -10,10 +10,10 @@ from smid.placement.cluster.tracker import Tracker
 from smid.placement.decoding import decode
 from smid.placement.extender.advisor import Advisor
 from smid.placement.extender.service import VERBS
-from smid.placement.files import Job
+from smid.placement.files import JobSpec
 from smid.placement.placer import Placer
 from smid.placement.scoring.fleet import Fleet
-from smid.placement.scoring.values import Node, Policy
+from smid.placement.scoring.values import NodeInfo, Policy
 from tests.lab import rest
 from tests.lab.server import Server
 from tests.lab.wait import free_port
@@ -22,7 +22,7 @@ SMID = [sys.executable, "-m", "smid"]
 
 
 def node(name, gpus=8, **fields):
-    return Node(**{"name": name, "gpus": gpus, "cpu_milli": 96000, "memory_mib": 786432} | fields)
+    return NodeInfo(**{"name": name, "gpus": gpus, "cpu_milli": 96000, "memory_mib": 786432} | fields)
 
 
 def vitals(each=lambda gpu: {}, gpus=8, **fields):
@@ -41,7 +41,7 @@ class What:
 
     def answer(self, **job):
         self.jobs += 1
-        return self.placer.place(decode(json.dumps({"name": f"j{self.jobs}"} | job), Job))
+        return self.placer.place(decode(json.dumps({"name": f"j{self.jobs}"} | job), JobSpec))
 
     def nodes(self, **job):
         answer = self.answer(**job)

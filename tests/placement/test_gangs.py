@@ -5,7 +5,7 @@ import pytest
 
 from smid.model.findings import Verdict
 from smid.placement.extender.plans import PLAN_LIFE
-from smid.placement.scoring.leaves import Leaf, fewest_leaves
+from smid.placement.scoring.leaves import LeafRoom, fewest_leaves
 from tests.placement.support import Extender, What, node, pod
 
 
@@ -46,7 +46,7 @@ def test_health_comes_before_nearness():
 def test_leaves_and_then_spines_are_as_few_as_an_exhaustive_search_finds():
     rng = random.Random(1)
     for _ in range(400):
-        leaves = [Leaf(rng.randint(1, 9), rng.randint(1, 4), code) for code in range(1, rng.randint(2, 10))]
+        leaves = [LeafRoom(rng.randint(1, 9), rng.randint(1, 4), code) for code in range(1, rng.randint(2, 10))]
         pods = rng.randint(1, sum(leaf.room for leaf in leaves))
 
         def spread(chosen):

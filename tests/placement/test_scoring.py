@@ -5,14 +5,14 @@ import pytest
 from benchmarks import placement_openb
 from smid.model.findings import Verdict
 from smid.placement.scoring.explain import fragmentation, opinions
-from smid.placement.scoring.values import Demand, Hold, Pool, Rings
+from smid.placement.scoring.values import Demand, PodHold, Pool, Rings
 from tests.placement.support import What, node, vitals
 
 FAULTY = {"health": Verdict.FAULTY}
 
 
 def occupy(what, name, *gpus):
-    what.fleet.hold((name, gpus), Hold(name, Demand(gpus=len(gpus)), tuple((gpu, 1000) for gpu in gpus)))
+    what.fleet.hold((name, gpus), PodHold(name, Demand(gpus=len(gpus)), tuple((gpu, 1000) for gpu in gpus)))
 
 
 def test_a_faulty_node_takes_no_work_while_a_third_at_most_are_faulty():

@@ -18,7 +18,7 @@ from ...store.outbox import Outbox
 from ...support.client import BadStatus, call
 from ...support.urls import shown, split_query, with_query
 from ..base import Output
-from .news import Feed, News, Repeats
+from .news import News, NewsFeed, Repeats
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
 _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, which must not pass for a cure
@@ -52,7 +52,7 @@ class AlertmanagerOutput(Output):
         self._url = url
         self._ca_file = ca_file
         self._clock = clock
-        self._feed = Feed(outbox, clock())
+        self._feed = NewsFeed(outbox, clock())
         self._repeats = Repeats()
         self._present: set[Key] = set()
         self._firing: dict[Key, Alert] | None = None  # as the server has them

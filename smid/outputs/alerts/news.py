@@ -36,7 +36,7 @@ class News:
         return bool(self.fields.get("drill"))
 
 
-class Feed:
+class NewsFeed:
     """The news in an outbox. What is old is no news, unless its incident is still open."""
 
     def __init__(self, outbox: Outbox, now: float) -> None:

@@ -17,7 +17,7 @@ from ...store.outbox import Outbox
 from ...support.client import call
 from ...support.secrets import read_secret
 from ..base import Output
-from .news import Feed, News, Repeats
+from .news import News, NewsFeed, Repeats
 
 _BURST, _REFILL = 10, 60.0  # so many messages at once, and then one in so many seconds
 _MOST_LINES = 15
@@ -46,7 +46,7 @@ class WebhookOutput(Output):
         self._url_file = url_file
         self._ca_file = ca_file
         self._clock = clock
-        self._feed = Feed(outbox, clock())
+        self._feed = NewsFeed(outbox, clock())
         self._damper = Damper()
         self._allowance, self._counted = float(_BURST), clock()
         self._store_failing = False

@@ -27,7 +27,7 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
         logging.getLogger(name).setLevel(logging.ERROR)  # they would log every try of an outage, with its URL
     url, query = split_query(address(settings))
 
-    class Node(Urllib3HttpNode):
+    class QueryNode(Urllib3HttpNode):
         """Adds the URL's query, which the client would drop, to each request."""
 
         def perform_request(self, method: str, target: str, *more: Any, **named: Any) -> Any:
@@ -44,7 +44,7 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
     if settings.ca_file and url.startswith("https:"):
         options["ssl_context"] = trusting(settings.ca_file)
     try:
-        return Elasticsearch(url, node_class=Node, request_timeout=_TIMEOUT, max_retries=0, **options)
+        return Elasticsearch(url, node_class=QueryNode, request_timeout=_TIMEOUT, max_retries=0, **options)
     except ValueError:
         raise failure(settings, "this is no address") from None
 

@@ -7,7 +7,7 @@ import msgspec
 from ...model.findings import Verdict
 from ...model.position import position_of
 from ..scoring.devices import CHIPS
-from ..scoring.values import MOST_GPUS, WHOLE, Node, Pool, Rings
+from ..scoring.values import MOST_GPUS, WHOLE, NodeInfo, Pool, Rings
 from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 
 OWNER = "smid.io/owner"
@@ -53,7 +53,7 @@ class _HamiGpu(msgspec.Struct):
     health: bool = False
 
 
-def read_node(found: KubeNode) -> Node:
+def read_node(found: KubeNode) -> NodeInfo:
     labels, notes = found.metadata.labels or {}, found.metadata.annotations or {}
     model, position = next((labels[key] for key in _MODEL if labels.get(key)), ""), position_of(labels)
     capacity = counts(found.status.capacity or found.status.allocatable)
@@ -70,7 +70,7 @@ def read_node(found: KubeNode) -> Node:
     if health is Verdict.UNKNOWN and not gpus and not mig_slices(capacity):
         health = None  # what smid says of a host with no accelerator
     ready = all(condition.status == "True" for condition in found.status.conditions or () if condition.type == "Ready")
-    return Node(
+    return NodeInfo(
         name=found.metadata.name,
         gpus=min(gpus, MOST_GPUS),
         cpu_milli=offered.get("cpu", 0),

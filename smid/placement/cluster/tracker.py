@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...cluster.kubernetes.leases import Beat
 from ...model.findings import Verdict
 from ..scoring.fleet import Fleet
-from ..scoring.values import Demand, Hold, Node, Policy, Seats
+from ..scoring.values import Demand, NodeInfo, PodHold, Policy, Seats
 from .pods import Pod
 
 PICK_LIFE = 15.0  # a binding takes milliseconds, so a pick this old was not followed
@@ -39,7 +39,7 @@ class Tracker:
     def demand(self, pod: Pod) -> Demand:
         return replace(pod.demand, owners=(pod.namespace, self.owners.get(pod.namespace, "")))
 
-    def put_node(self, node: Node) -> None:
+    def put_node(self, node: NodeInfo) -> None:
         beat, row = self._beats.get(node.name), self.fleet.rows.get(node.name)
         recovered = row is not None and self.fleet.nodes[row].health is Verdict.FAULTY is not node.health
         if recovered and beat and beat.vitals:  # the label is newer than the GPUs' verdicts
@@ -106,7 +106,7 @@ class Tracker:
         self.drop_pod(pod.key)
         self.pods[pod.key] = pod
         self.fleet.hold(
-            pod.key, Hold(node, pod.demand, seats, f"pod {pod.namespace}/{pod.name}", pod.granted, pod.chips)
+            pod.key, PodHold(node, pod.demand, seats, f"pod {pod.namespace}/{pod.name}", pod.granted, pod.chips)
         )
         if pod.gang and not pod.leaving:
             self.members.setdefault(pod.gang, set()).add(pod.key)

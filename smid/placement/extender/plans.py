@@ -24,7 +24,7 @@ WAIVED = Refusal.CLOSED | Refusal.MODEL
 
 
 @dataclass
-class Plan:
+class GangPlan:
     shape: tuple[Demand, Topology]
     until: float
     offered: Rows  # by the scheduler, when the plan was made
@@ -47,7 +47,7 @@ class Plans:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._fleet = tracker.fleet
-        self.open: dict[str, Plan] = {}  # the oldest first
+        self.open: dict[str, GangPlan] = {}  # the oldest first
         self._clearings: dict[str, Clearing] = {}
 
     def steer(self, pod: Pod, offered: Rows) -> str:
@@ -61,7 +61,7 @@ class Plans:
         plan = self.open.get(pod.gang)
         if not plan or plan.shape != (demand, pod.topology) or not self._holds_good(plan, pod, usable):
             self.forget(pod.gang)
-            plan = self.open[pod.gang] = Plan((demand, pod.topology), tracker.clock() + PLAN_LIFE, offered)
+            plan = self.open[pod.gang] = GangPlan((demand, pod.topology), tracker.clock() + PLAN_LIFE, offered)
             keys = self.place_rest(pod, offered)
             rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
             plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
@@ -122,7 +122,7 @@ class Plans:
         """None for a pod whose node has gone, or which is being counted as preempted."""
         return self._fleet.rows.get(self._fleet.holds[key].node) if key in self._fleet.holds else None
 
-    def _holds_good(self, plan: Plan, pod: Pod, usable: np.ndarray) -> bool:
+    def _holds_good(self, plan: GangPlan, pod: Pod, usable: np.ndarray) -> bool:
         rows = self._fleet.find([self._fleet.holds[key].node for key in plan.places])
         return bool(
             len(rows) == self._missing(pod)

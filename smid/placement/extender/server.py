@@ -25,17 +25,17 @@ MOST_CLIENTS = 128
 MOST_BUFFERED = 4 * MOST_BODY
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     status: HTTPStatus
     body: bytes
     content_type: str = "application/json"
 
 
-Respond = Callable[[str, str, bytes], Reply]  # takes the method, the path and the body
+Respond = Callable[[str, str, bytes], HttpReply]  # takes the method, the path and the body
 
 
-def failure(status: HTTPStatus, message: str) -> Reply:
-    return Reply(status, msgspec.json.encode({"Error": printable(message)}) + b"\n")
+def failure(status: HTTPStatus, message: str) -> HttpReply:
+    return HttpReply(status, msgspec.json.encode({"Error": printable(message)}) + b"\n")
 
 
 def tls_context(certificate: Path, key: Path | None, client_ca: Path | None) -> ssl.SSLContext:
@@ -120,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
             return int(length)
         return None
 
-    def _send(self, reply: Reply) -> None:
+    def _send(self, reply: HttpReply) -> None:
         head = (
             f"HTTP/1.1 {reply.status.value} {reply.status.phrase}\r\n"
             f"Content-Type: {reply.content_type}\r\nContent-Length: {len(reply.body)}\r\n"

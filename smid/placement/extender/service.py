@@ -16,7 +16,7 @@ from ..scoring.explain import fragmentation
 from ..scoring.values import Standing
 from . import verbs
 from .advisor import Advisor
-from .server import Reply, failure
+from .server import HttpReply, failure
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
-class Service(Collector):
+class ScorerService(Collector):
     def __init__(self, advisor: Advisor, feeds: Sequence[Feed] = ()) -> None:
         self._advisor = advisor
         self._feeds = feeds
@@ -43,31 +43,31 @@ class Service(Collector):
         registry.register(self)
         ProcessCollector(registry=registry)
 
-    def answer(self, method: str, path: str, body: bytes) -> Reply:
+    def answer(self, method: str, path: str, body: bytes) -> HttpReply:
         allowed = "POST" if path in VERBS else "GET" if path in ("/healthz", "/readyz", "/metrics") else None
         if allowed is None:
             return failure(HTTPStatus.NOT_FOUND, f"no such path; the verbs are {', '.join(VERBS)}")
         if method != allowed:
             return failure(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {allowed}")
         if path == "/metrics":
-            return Reply(HTTPStatus.OK, generate_latest(self._registry), _TEXT)
+            return HttpReply(HTTPStatus.OK, generate_latest(self._registry), _TEXT)
         if path == "/healthz":
-            return Reply(HTTPStatus.OK, b"ok\n", _TEXT)
+            return HttpReply(HTTPStatus.OK, b"ok\n", _TEXT)
         if path == "/readyz":
-            return self._unready() or Reply(HTTPStatus.OK, b"ok\n", _TEXT)
+            return self._unready() or HttpReply(HTTPStatus.OK, b"ok\n", _TEXT)
         started = time.perf_counter()
         reply = self._unready() or self._advise(path, body)
         self._seconds.labels(path).observe(time.perf_counter() - started)
         self._requests.labels(path, int(reply.status)).inc()
         return reply
 
-    def _unready(self) -> Reply | None:
+    def _unready(self) -> HttpReply | None:
         troubles = [trouble for feed in self._feeds if (trouble := feed.trouble())]
         return failure(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {'; '.join(troubles)}") if troubles else None
 
-    def _advise(self, path: str, body: bytes) -> Reply:
+    def _advise(self, path: str, body: bytes) -> HttpReply:
         try:
-            return Reply(HTTPStatus.OK, VERBS[path](self._advisor, body))
+            return HttpReply(HTTPStatus.OK, VERBS[path](self._advisor, body))
         except SmidError as error:
             return failure(HTTPStatus.BAD_REQUEST, str(error))
         except Exception as error:  # the scheduler goes on without this answer, and so does the scorer

@@ -7,7 +7,7 @@ import numpy as np
 from . import devices
 from .fit import amounts, owned, ring_fit
 from .fleet import POOLS, Costs, Fleet, Rows
-from .values import WHOLE, Demand, Hold, Policy, Pool
+from .values import WHOLE, Demand, PodHold, Policy, Pool
 
 STANDING = 1e7  # above any sum of the other factors
 
@@ -55,7 +55,7 @@ def costs(fleet: Fleet, demand: Demand, rows: Rows) -> Costs:
     return sum(factors(fleet, demand, rows).values(), np.zeros(len(rows)))
 
 
-def take(fleet: Fleet, key: Hashable, demand: Demand, row: int) -> Hold:
+def take(fleet: Fleet, key: Hashable, demand: Demand, row: int) -> PodHold:
     """Holds the node's best GPUs for the pod."""
     node, waste = fleet.nodes[row], fleet.workload.waste
 
@@ -63,7 +63,7 @@ def take(fleet: Fleet, key: Hashable, demand: Demand, row: int) -> Hold:
         return float(waste[free - need] - waste[free] + _OPENING * (free == WHOLE))
 
     seats = devices.choose(node, fleet.room[row].tolist(), demand, growth if demand.shared else None)
-    return fleet.hold(key, Hold(node.name, demand, seats))
+    return fleet.hold(key, PodHold(node.name, demand, seats))
 
 
 def stranded(fleet: Fleet, gpu: np.ndarray, cpu: np.ndarray, memory: np.ndarray) -> Costs:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ...model.findings import Verdict
 from ...model.vitals import GpuVitals
-from .values import WHOLE, Demand, Hold, Node, Policy, Rings, Seats
+from .values import WHOLE, Demand, NodeInfo, PodHold, Policy, Rings, Seats
 
 _WARM = 70  # °C; data-centre GPUs idle far below it and slow down at about 85
 _UNDESCRIBED = GpuVitals()
@@ -22,7 +22,7 @@ _PREFERRED = {1: (1, 3, 2, 4), 2: (2, 4, 3), 4: (4,)}
 Choice = tuple[int, tuple[int, ...]]
 
 
-def described(node: Node) -> Sequence[GpuVitals]:
+def described(node: NodeInfo) -> Sequence[GpuVitals]:
     """The vitals of each GPU, or nothing where the node hands out other things than its GPUs, such as MIG slices."""
     gpus = node.vitals.gpus if node.vitals else ()
     if len(gpus) != node.gpus:
@@ -31,7 +31,7 @@ def described(node: Node) -> Sequence[GpuVitals]:
     return [by_uuid.get(uuid, _UNDESCRIBED) for uuid in node.uuids] or gpus
 
 
-def unusable(node: Node) -> set[int]:
+def unusable(node: NodeInfo) -> set[int]:
     """A faulty node is judged as a whole, so that its GPUs come back with it when the verdicts are in doubt."""
     out = set(node.barred)
     if node.health is not Verdict.FAULTY:
@@ -58,18 +58,20 @@ def nearness(gpus: Sequence[GpuVitals]) -> tuple[int, int, int]:
     return max(links.values(), default=0), max(numas.values(), default=0), sum(bool(gpu.nic) for gpu in gpus)
 
 
-def amount(node: Node, demand: Demand) -> int:
+def amount(node: NodeInfo, demand: Demand) -> int:
     """What the pod takes from each of its GPUs here."""
     if not demand.shared:
         return WHOLE // node.replicas
     return max(demand.share, _of_memory(node, demand.gpu_mib))
 
 
-def _of_memory(node: Node, mib: int) -> int:
+def _of_memory(node: NodeInfo, mib: int) -> int:
     return min(-(-mib * WHOLE // (node.gpu_mib or mib)), WHOLE + 1) if mib else 0
 
 
-def choose(node: Node, room: Sequence[int], demand: Demand, waste: Callable[[int, int], float] | None = None) -> Seats:
+def choose(
+    node: NodeInfo, room: Sequence[int], demand: Demand, waste: Callable[[int, int], float] | None = None
+) -> Seats:
     """The best seats. A pod that is there already gets the roomiest ones even if it does not fit."""
     count, need = demand.gpus, amount(node, demand)
     if not count or not node.gpus:
@@ -121,7 +123,7 @@ def _together(gpus: Sequence[GpuVitals], free: list[int], count: int, policy: Po
     return free[:count]
 
 
-def reported(node: Node, hold: Hold) -> Seats:
+def reported(node: NodeInfo, hold: PodHold) -> Seats:
     """The GPUs that the pod really has, where HAMi, the Ascend plugin or the node's vitals say so."""
     if hold.chips and max(hold.chips) < node.gpus:
         return tuple((at, WHOLE) for at in hold.chips)

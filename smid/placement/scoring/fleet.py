@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ...model.findings import Verdict
 from . import devices
-from .values import WHOLE, Hold, Node, Pool, Rings, Standing
-from .workload import Workload
+from .values import WHOLE, NodeInfo, PodHold, Pool, Rings, Standing
+from .workload import WorkloadMix
 
 Rows = NDArray[np.intp]
 Costs = NDArray[np.float64]
@@ -27,7 +27,7 @@ RINGS = {rings: code for code, rings in enumerate(Rings, 1)}
 _STANDINGS = {None: Standing.DOUBTFUL, Verdict.HEALTHY: Standing.GOOD, Verdict.FAULTY: Standing.FAULTY}
 
 
-class Names:
+class NameCodes:
     """Numbers for names, so that a column can hold them. No name is 0."""
 
     def __init__(self) -> None:
@@ -44,14 +44,16 @@ class Names:
 class Fleet:
     """Not thread-safe. A node keeps its row while it exists; what is held on it is kept by name, even before that."""
 
-    def __init__(self, nodes: Iterable[Node] = (), reserve: int = 0, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, nodes: Iterable[NodeInfo] = (), reserve: int = 0, clock: Callable[[], float] = time.time
+    ) -> None:
         self.reserve = reserve  # CPU that pods without a GPU must leave for each free GPU
         self.clock = clock
-        self.workload = Workload()
+        self.workload = WorkloadMix()
         self.rows: dict[str, int] = {}
-        self.nodes: list[Node] = []
-        self.holds: dict[Hashable, Hold] = {}
-        self.models, self.owners, self.leaves, self.spines, self.domains = (Names() for _ in range(5))
+        self.nodes: list[NodeInfo] = []
+        self.holds: dict[Hashable, PodHold] = {}
+        self.models, self.owners, self.leaves, self.spines, self.domains = (NameCodes() for _ in range(5))
         self.supply: Counter[str] = Counter()  # GPUs by model
         self.mig: dict[str, NDArray[np.int64]] = {}  # free slices by profile
         self.watched = self.faulty = self.measured = 0
@@ -101,7 +103,7 @@ class Fleet:
     def held_on(self, name: str) -> list[Hashable]:
         return list(self._on.get(name, ()))
 
-    def put(self, node: Node) -> None:
+    def put(self, node: NodeInfo) -> None:
         row = self.rows.get(node.name)
         if row is None:
             row = self.rows[node.name] = self._spare_rows.pop() if self._spare_rows else self._new_row(node)
@@ -129,7 +131,7 @@ class Fleet:
             self._spare_rows.append(row)
             self.generation += 1
 
-    def hold(self, key: Hashable, hold: Hold) -> Hold:
+    def hold(self, key: Hashable, hold: PodHold) -> PodHold:
         """Takes what the pod needs, whether or not it fits, and returns the hold with its seats."""
         self.release(key)
         self._on.setdefault(hold.node, {})[key] = None
@@ -140,7 +142,7 @@ class Fleet:
             self._sum_up(row)
         return self.holds[key]
 
-    def release(self, key: Hashable) -> Hold | None:
+    def release(self, key: Hashable) -> PodHold | None:
         if (hold := self.holds.pop(key, None)) is None:
             return None
         del self._on[hold.node][key]
@@ -156,17 +158,17 @@ class Fleet:
         short = min(self.cpu[row], self.memory[row], *self._left[row], *(free[row] for free in self.mig.values()))
         return bool(short < 0)
 
-    def _part(self, row: int, hold: Hold) -> float:
+    def _part(self, row: int, hold: PodHold) -> float:
         gpu = sum(amount for _, amount in hold.seats) / max(self.gpu_total[row], WHOLE)
         return float(max(gpu, hold.demand.cpu_milli / max(self.cpu_total[row], 1)))
 
-    def _seat(self, row: int, key: Hashable, hold: Hold) -> None:
+    def _seat(self, row: int, key: Hashable, hold: PodHold) -> None:
         if not hold.seats:
             hold = replace(hold, seats=devices.choose(self.nodes[row], self._left[row], hold.demand))
         self.holds[key] = hold
         self._add(row, hold, -1)
 
-    def _add(self, row: int, hold: Hold, sign: int) -> None:
+    def _add(self, row: int, hold: PodHold, sign: int) -> None:
         self.cpu[row] += sign * hold.demand.cpu_milli
         self.memory[row] += sign * hold.demand.memory_mib
         for at, amount in hold.seats:
@@ -175,13 +177,13 @@ class Fleet:
             if profile in self.nodes[row].mig:
                 self.mig[profile][row] += sign * count
 
-    def _count(self, node: Node, sign: int) -> None:
+    def _count(self, node: NodeInfo, sign: int) -> None:
         self.supply[node.model] += sign * node.gpus
         self.watched += sign * bool(node.gpus or node.mig or node.health)
         self.faulty += sign * (node.health is Verdict.FAULTY)
         self.measured += sign * (node.vitals is not None)
 
-    def _new_row(self, node: Node) -> int:
+    def _new_row(self, node: NodeInfo) -> int:
         row = len(self.nodes)
         self.nodes.append(node)
         self._left.append([])
@@ -194,7 +196,7 @@ class Fleet:
                         )
         return row
 
-    def _describe(self, row: int, node: Node) -> None:
+    def _describe(self, row: int, node: NodeInfo) -> None:
         """The node as if it were empty."""
         if node.gpus > self.room.shape[1]:
             self.room = np.pad(self.room, ((0, 0), (0, node.gpus - self.room.shape[1])))

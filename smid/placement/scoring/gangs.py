@@ -8,8 +8,8 @@ from ...model.text import counted, printable
 from .costs import costs, take
 from .fit import Counts, capacity, reason, refusals
 from .fleet import Fleet, Rows
-from .leaves import Leaf, fewest_leaves
-from .values import Demand, Hold, Topology
+from .leaves import LeafRoom, fewest_leaves
+from .values import Demand, PodHold, Topology
 
 Parts = list[tuple[Rows, int]]  # so many pods on these nodes
 
@@ -26,7 +26,7 @@ def place(
     among: Rows | None = None,
     beside: Sequence[int] = (),
     waive: int = 0,
-) -> list[Hold]:
+) -> list[PodHold]:
     """Holds a place under each key. `beside` are the rows of members that are placed already."""
     among = fleet.all_rows() if among is None else among
     refused = refusals(fleet, demand, among) & ~np.uint16(waive)
@@ -40,14 +40,14 @@ def place(
     for level in np.unique(standing):
         good = standing <= level
         if parts := _divide(fleet, topology, rows[good], room[good], len(keys), beside):
-            holds: list[Hold] = []
+            holds: list[PodHold] = []
             for part, pods in parts:
                 holds += _fill(fleet, demand, keys[len(holds) : len(holds) + pods], part)
             return holds
     raise NoRoom(_no_group(fleet, topology, rows, room, len(keys), beside))
 
 
-def _fill(fleet: Fleet, demand: Demand, keys: Sequence[Hashable], rows: Rows) -> list[Hold]:
+def _fill(fleet: Fleet, demand: Demand, keys: Sequence[Hashable], rows: Rows) -> list[PodHold]:
     cost = costs(fleet, demand, rows)
     if len(keys) == 1:
         return [take(fleet, keys[0], demand, rows[cost.argmin()])]
@@ -88,7 +88,7 @@ def _nearest(fleet: Fleet, rows: Rows, room: Counts, pods: int, beside: Sequence
     leaf, rooms = _groups(fleet, Topology.BEST_EFFORT, rows, room, ())
     spines = np.zeros(len(rooms), np.int64)
     spines[leaf] = fleet.spine[rows]
-    leaves = [Leaf(int(rooms[code]), int(spines[code]), code) for code in np.flatnonzero(rooms).tolist()]
+    leaves = [LeafRoom(int(rooms[code]), int(spines[code]), code) for code in np.flatnonzero(rooms).tolist()]
     in_use = set(fleet.leaf[list(beside)].tolist())
     chosen = [leaf for leaf in leaves if leaf.code in in_use]
     others = [leaf for leaf in leaves if leaf.code not in in_use]

@@ -10,17 +10,17 @@ import numpy as np
 _MOST_STEPS = 50_000_000  # of the search for spines; only a gang over hundreds of leaves needs more
 
 
-class Leaf(NamedTuple):
+class LeafRoom(NamedTuple):
     room: int  # in pods
     spine: int
     code: int
 
 
-def fewest_leaves(leaves: list[Leaf], pods: int, spines_in_use: Collection[int] = ()) -> list[Leaf]:
+def fewest_leaves(leaves: list[LeafRoom], pods: int, spines_in_use: Collection[int] = ()) -> list[LeafRoom]:
     """The roomiest first. Together the leaves must have room."""
     leaves = sorted(leaves, key=lambda leaf: -leaf.room)
     count = next(at for at, room in enumerate(accumulate(leaf.room for leaf in leaves), 1) if room >= pods)
-    under: dict[int, list[Leaf]] = defaultdict(list)
+    under: dict[int, list[LeafRoom]] = defaultdict(list)
     for leaf in leaves:
         # The spines that the gang is under already count as one. A leaf with no known spine has its own.
         under[0 if leaf.spine and leaf.spine in spines_in_use else leaf.spine or -leaf.code].append(leaf)
@@ -36,11 +36,11 @@ def fewest_leaves(leaves: list[Leaf], pods: int, spines_in_use: Collection[int] 
     return _tightest(leaves, count, pods)
 
 
-def _room(leaves: list[Leaf]) -> int:
+def _room(leaves: list[LeafRoom]) -> int:
     return sum(leaf.room for leaf in leaves)
 
 
-def _tightest(leaves: list[Leaf], count: int, pods: int) -> list[Leaf]:
+def _tightest(leaves: list[LeafRoom], count: int, pods: int) -> list[LeafRoom]:
     """Again and again the smallest leaf with which the roomiest others still suffice."""
     leaves, chosen = leaves[:], []
     slack = _room(leaves[:count]) - pods
@@ -55,7 +55,7 @@ def _tightest(leaves: list[Leaf], count: int, pods: int) -> list[Leaf]:
     return sorted(chosen, key=lambda leaf: -leaf.room)
 
 
-def _fewest_spines(under: dict[int, list[Leaf]], count: int, pods: int) -> list[Leaf]:
+def _fewest_spines(under: dict[int, list[LeafRoom]], count: int, pods: int) -> list[LeafRoom]:
     """The leaves of those spines. A knapsack: `best[s, n]` is the most room in n leaves under s new spines."""
     best = np.zeros((count + 1, count + 1), np.int64)
     steps = []

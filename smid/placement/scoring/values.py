@@ -58,7 +58,7 @@ class Standing(IntEnum):
     FAULTY = 3
 
 
-class Node(msgspec.Struct, frozen=True, kw_only=True):
+class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     gpus: int = 0
     cpu_milli: int = 0
@@ -105,7 +105,7 @@ class Demand(msgspec.Struct, frozen=True, kw_only=True):
         return not self.gpus and not self.mig
 
 
-class Hold(msgspec.Struct, frozen=True):
+class PodHold(msgspec.Struct, frozen=True):
     """What one pod takes from one node."""
 
     node: str

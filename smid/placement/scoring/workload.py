@@ -14,7 +14,7 @@ _CHANCES = 20  # arrivals from which a sliver may find one that fits
 _CONVINCING = 50  # shares to see before the table of waste counts half
 
 
-class Workload:
+class WorkloadMix:
     def __init__(self) -> None:
         self.gpu = 0.0
         self.pinned: Counter[tuple[str, ...]] = Counter()  # GPU demand that only these models can serve
