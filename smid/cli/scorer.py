@@ -40,11 +40,12 @@ def scorer(
 
     In a pod, it needs neither --cluster nor --kubeconfig.
     """
+    from ..cluster.kubernetes.api import Api
     from ..placement.cluster.follow import feeds
     from ..placement.cluster.tracker import Tracker
     from ..placement.extender.advisor import Advisor
-    from ..placement.extender.server import Server, tls_context
-    from ..placement.extender.service import Service
+    from ..placement.extender.server import bind, tls_context
+    from ..placement.extender.service import ScorerService
 
     if cluster is None and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
         raise SmidError("outside a pod, give --cluster FILE or --kubeconfig FILE")
@@ -55,8 +56,8 @@ def scorer(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
-    followed = feeds(tracker, kubeconfig, namespace) if cluster is None else []
-    server = Server(listen, Service(Advisor(tracker, fixed=not followed), followed).answer, tls)
+    followed = feeds(tracker, Api(kubeconfig), namespace) if cluster is None else []
+    server = bind(listen, ScorerService(Advisor(tracker, fixed=not followed), followed).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
     for feed in followed:
         threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()

@@ -16,10 +16,10 @@ from ...model.repair import Phase
 from ...model.status import Status
 from ...model.text import headline, listed, printable
 from ...store.outbox import Outbox
+from ...support.client import BadStatus, call
 from ...support.urls import shown, split_query, with_query
 from ..base import Output
-from .http import Refused, call
-from .news import Feed, News, Repeats
+from .news import News, NewsFeed, Repeats
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
 _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, which must not pass for a cure
@@ -53,7 +53,7 @@ class AlertmanagerOutput(Output):
         self._url = url
         self._ca_file = ca_file
         self._clock = clock
-        self._feed = Feed(outbox, clock())
+        self._feed = NewsFeed(outbox, clock())
         self._repeats = Repeats()
         self._present: set[Key] = set()
         self._firing: dict[Key, Alert] | None = None  # as the server has them
@@ -89,7 +89,7 @@ class AlertmanagerOutput(Output):
     def _left_firing(self, node: str) -> dict[Key, Alert]:
         """What an earlier smid left on the server, so that a fault that a reboot cured is resolved at once."""
         query = urlencode({"filter": ['source="smid"', f'node="{node}"']}, doseq=True)
-        with suppress(Refused, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
+        with suppress(BadStatus, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
             found = msgspec.json.decode(self._call(f"/api/v2/alerts?{query}"), type=list[Alert])
             return {alert.key: alert for alert in found if alert.labels.get("alertname") in _LASTING}
         return {}
