@@ -73,11 +73,11 @@ def need_no_holder(job: Job, files: str, but: str | None = None) -> None:
 
 
 def _pause_pods(job: Job) -> None:
-    if labels := job.cluster.gpu_client_labels():
+    if (clients := job.cluster.clients) and (labels := clients.labels()):
         job.sleep()
         job.remember(Undo("bring back the GPU Operator's pods", labels=labels))
         job.cluster.set_labels(dict.fromkeys(labels, PAUSED_BY_SMID))
-        if pods := _linger(job, job.cluster.gpu_client_pods, _PODS_TIMEOUT):
+        if pods := _linger(job, clients.pods, _PODS_TIMEOUT):
             raise Failed(f"the GPU Operator's pods did not stop: {listed(pods)}")
 
 

@@ -37,12 +37,26 @@ class Workload:
     uid: str = ""  # a pod's
 
 
+class Clients(Protocol):
+    """The pods that hold GPUs without being the node's work."""
+
+    def labels(self) -> dict[str, str]:
+        """The node labels that keep the GPU Operator's NVML clients running, with their present values."""
+
+    def pods(self) -> list[str]:
+        """The pods of those clients that are still on the node."""
+
+
 class Cluster(Protocol):
     """Every call has a deadline, may raise `ClusterError`, and may be repeated after a crash.
 
     A call that changes the node passes the new view to `watch`'s callback before it returns, and no
     older view follows. So the decision loop never takes smid's own change for a person's.
     """
+
+    @property
+    def clients(self) -> Clients | None:
+        """None where there are no pods."""
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         """Post the node's view at first and at each change, outages included, until `stop`."""
@@ -73,11 +87,5 @@ class Cluster(Protocol):
 
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         """Ask each to leave and tell it why, if the scheduler can. Returns them as stopping, or with an obstacle."""
-
-    def gpu_client_labels(self) -> dict[str, str]:
-        """The node labels that keep the GPU Operator's NVML clients running, with their present values."""
-
-    def gpu_client_pods(self) -> list[str]:
-        """The pods of those clients that are still on the node."""
 
     def set_labels(self, labels: dict[str, str]) -> None: ...

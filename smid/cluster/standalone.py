@@ -13,6 +13,8 @@ from .base import Workload
 
 
 class Standalone:
+    clients = None
+
     def __init__(self, root: Root, cordoned: bool = False) -> None:
         self._root = root
         self._view = NodeView(uid="standalone", ours=cordoned)
@@ -52,12 +54,6 @@ class Standalone:
 
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         return work
-
-    def gpu_client_labels(self) -> dict[str, str]:
-        return {}
-
-    def gpu_client_pods(self) -> list[str]:
-        return []
 
     def set_labels(self, labels: dict[str, str]) -> None:
         """There are no labels."""

@@ -166,9 +166,8 @@ class Cordon:
     def describe(self, situation: Situation) -> str:
         """Who has the node out of service, as a sentence."""
         repair, node = self._state.repair, situation.node
-        if not node.ours and any(
-            incident.faulty and incident.id in repair.overruled for incident in situation.incidents
-        ):
+        overruled = any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents)
+        if overruled and not node.ours:
             where = "Still cordoned, and" if node.flagged or node.theirs else "In service, though"
             return f"{where} faulty: a person put it back."
         sentences = []

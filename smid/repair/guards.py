@@ -98,10 +98,7 @@ def _cordoned_by_others(case: _Case) -> str:
 def _handed_to_person(case: _Case) -> str:
     """Under smid's own cordon flag, that of whoever works on the node cannot be seen."""
     handed = case.situation.node.flagged and case.repair.flagged_as is not None
-    evacuates = case.plan is not None and case.plan.remedy == DRAIN
-    return (
-        "the node is cordoned for a person, until `smid resume`" if handed and not (case.by_hand or evacuates) else ""
-    )
+    return "the node is cordoned for a person, until `smid resume`" if handed and not case.evacuates else ""
 
 
 def _not_taken_out(case: _Case) -> str:

@@ -21,9 +21,8 @@ def reach(node, step):
 
 def is_clean(node):
     record = node.record
-    return not (
-        record.ours or record.flagged or record.marked or record.cordon_slot or record.repair_slot or node.steps.stopped
-    )
+    marks = record.ours or record.flagged or record.marked
+    return not (marks or record.cordon_slot or record.repair_slot or node.steps.stopped)
 
 
 def status(node):

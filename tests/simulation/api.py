@@ -3,7 +3,7 @@
 import itertools
 
 from smid.cluster.base import ClusterError
-from smid.cluster.kubernetes.api import NODES, Listing, Refused
+from smid.cluster.kubernetes.api import NODES, ApiRefusal, Listing
 
 
 def merged(old, patch):
@@ -50,9 +50,9 @@ class MemoryApi:
             return self.patch_node(name, body, "smid") if method == "PATCH" else self.nodes[name]
         old = self.leases.get(name)
         if method == "POST" and old:
-            raise Refused(409, "it exists")
+            raise ApiRefusal(409, "it exists")
         if method != "POST" and not old:
-            raise Refused(404, "not found")
+            raise ApiRefusal(404, "not found")
         if method == "DELETE":
             return self.leases.pop(name)
         self.leases[name] = self._stamped(merged(body, {"metadata": {"uid": next(self._numbers)}}))
@@ -66,7 +66,7 @@ class MemoryApi:
         if self.outage:
             raise ClusterError(self.outage)
         if not path.startswith(NODES) and "/leases" not in path:
-            raise Refused(404, "not found")
+            raise ApiRefusal(404, "not found")
 
     def _stamped(self, found):
         return merged(found, {"metadata": {"resourceVersion": next(self._numbers)}})

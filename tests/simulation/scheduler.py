@@ -148,7 +148,7 @@ class Scheduler:
         """Its marks and slots go with the old object."""
         if not self.outage:
             self.api.create_node(node.name)
-            node.record.busy = False
+            node.record.busy = node.record.protected = False
             self.show(node)
             self._wake()
 

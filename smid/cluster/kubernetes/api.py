@@ -34,7 +34,7 @@ _TIMEOUT = 10.0
 _LONGEST_QUIET = 60.0  # whatever Retry-After asks
 
 
-class Refused(ClusterError):
+class ApiRefusal(ClusterError):
     """The server answered with an error."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -47,7 +47,7 @@ def ignoring(*statuses: int) -> Iterator[None]:
     """Suppress a refusal with one of these statuses."""
     try:
         yield
-    except Refused as error:
+    except ApiRefusal as error:
         if error.status not in statuses:
             raise
 
@@ -107,7 +107,7 @@ class Api:
         deadline, reloaded = time.monotonic() + _TIMEOUT, False
         while True:
             if self._quiet_until > deadline:
-                raise Refused(429, "it asked smid to slow down")
+                raise ApiRefusal(429, "it asked smid to slow down")
             if (wait := self._quiet_until - time.monotonic()) > 0:
                 time.sleep(wait)
             reply = self._send(method, path, body, headers, silence)
@@ -119,7 +119,7 @@ class Api:
                     reloaded = True
                     continue
             if reply.status != 429 or not retry_429:
-                raise Refused(reply.status, _message(reply))
+                raise ApiRefusal(reply.status, _message(reply))
             asked = reply.headers.get("Retry-After", "")
             pause = min(max(float(asked), 1), _LONGEST_QUIET) if asked.isdecimal() else 1
             self._quiet_until = time.monotonic() + pause * random.uniform(1, 1.5)

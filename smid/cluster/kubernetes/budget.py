@@ -9,7 +9,7 @@ from datetime import datetime
 from ...model.settings import Budget, Limit
 from ...model.text import counted
 from ..base import ClusterError, OverBudget
-from .api import Object, Refused, ignoring
+from .api import ApiRefusal, Object, ignoring
 from .leases import Leases, micro_time, owned_by
 from .marks import annotations_of
 
@@ -170,7 +170,7 @@ class Slots:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except Refused as error:
+        except ApiRefusal as error:
             raise self._leases.explain(error) from error
 
 

@@ -16,8 +16,9 @@ from ...model.text import printable
 from ...model.vitals import Vitals
 from ..base import ClusterError, OverBudget, Workload
 from . import drain, marks
-from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, Object, Refused, ignoring
+from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, ApiRefusal, Object, ignoring
 from .budget import CORDON, REPAIR, Slots
+from .clients import KubernetesClients
 from .dra import Dra
 from .leases import Leases, leases_path
 from .node_cache import NodeCache, NodeFollower, SwitchFollower
@@ -38,6 +39,7 @@ class KubernetesCluster:
         self._slots = Slots(leases, settings.budget)
         self._cache = NodeCache(self.name, self._slots)
         self._node_counter = NodeCounter(leases, self._slots, self._cache, settings.budget)
+        self.clients = KubernetesClients(self._api, self.name, self._fresh_node)
         self._dra = Dra(self._api, self.name)
         self._lease_age: Reading[float] = UNSUPPORTED
         self._reported = -math.inf
@@ -97,7 +99,7 @@ class KubernetesCluster:
                 if self._cache.node and marks.no_slot(self._cache.node):
                     self._update(marks.put_back)
                 raise
-            except Refused as error:
+            except ApiRefusal as error:
                 # After any other failure the patch may have landed, so the slot must stay.
                 if error.status < 500 and self._cache.node:
                     self._give_back_unused(self._cache.node)
@@ -132,14 +134,6 @@ class KubernetesCluster:
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         return drain.evict(self._api, self.name, work, why)
 
-    def gpu_client_labels(self) -> dict[str, str]:
-        with self._cache.changing():
-            labels = marks.labels_of(self._fetch())
-        return {label: value for label, value in labels.items() if label in marks.GPU_CLIENT_LABELS and value == "true"}
-
-    def gpu_client_pods(self) -> list[str]:
-        return drain.gpu_client_pods(self._api, self.name)
-
     def set_labels(self, labels: Mapping[str, str | None]) -> None:
         with self._cache.changing():
             self._cache.keep(self._api.call("PATCH", self._path, {"metadata": {"labels": labels}}, MERGE))
@@ -160,8 +154,7 @@ class KubernetesCluster:
             return node
         if self._cache.watched and self._cache.missing:
             raise ClusterError(self._cache.absence)
-        with self._cache.changing():
-            return self._fetch()
+        return self._fresh_node()
 
     def on_change(self, listener: Callable[[], None]) -> None:
         """`listener` hears of each new version of the Node, and of outages. It must not block or call back."""
@@ -176,6 +169,10 @@ class KubernetesCluster:
     def create_event(self, event: Object) -> None:
         """Events of an object that has no namespace belong in `default`."""
         self._api.call("POST", "/api/v1/namespaces/default/events", event)
+
+    def _fresh_node(self) -> Object:
+        with self._cache.changing():
+            return self._fetch()
 
     def _cached(self) -> Object | None:
         return self._cache.node if self._cache.watched and not self._cache.missing else None
@@ -204,7 +201,7 @@ class KubernetesCluster:
             elif not cached:  # only a fresh Node shows that there is nothing to do
                 return node
             cached = None
-        raise Refused(409, f"node {self.name} keeps changing")
+        raise ApiRefusal(409, f"node {self.name} keeps changing")
 
     def _give_back_unused(self, node: Object) -> None:
         unused = marks.no_slot(node) or not (marks.ours(node) or marks.flagged(node))

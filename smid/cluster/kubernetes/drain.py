@@ -8,8 +8,8 @@ from datetime import datetime
 from ...model.clock import timestamp
 from ...model.text import printable
 from ..base import ClusterError, Workload
-from .api import Api, Listing, Object, Refused
-from .marks import GPU_CLIENT_LABELS, annotations_of
+from .api import Api, ApiRefusal, Listing, Object
+from .marks import annotations_of
 
 _DO_NOT_EVICT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict", "smid.io/do-not-evict")
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -19,7 +19,7 @@ _BUSY = "a busy API server"
 
 
 def workloads(api: Api, node: str) -> list[Workload]:
-    listing = _running(api, node)
+    listing = running(api, node)
     return [_workload(pod, listing.now) for pod in listing.items if _must_leave(pod)]
 
 
@@ -41,7 +41,7 @@ def _workload(pod: Object, now: float) -> Workload:
     end_of_grace, resources = pod["metadata"].get("deletionTimestamp"), _resources(pod)
     claims = bool(pod["spec"].get("resourceClaims"))  # what they stand for cannot be told from the pod
     return Workload(
-        _name(pod),
+        name_of(pod),
         uses_gpu=claims or any(name.startswith(_ACCELERATORS) for name in resources),
         uses_rdma=claims or any(word in name.lower() for name in resources for word in _RDMA),
         stopping=bool(end_of_grace),
@@ -51,18 +51,13 @@ def _workload(pod: Object, now: float) -> Workload:
     )
 
 
-def gpu_client_pods(api: Api, node: str) -> list[str]:
-    pods = _running(api, node).items
-    return [_name(pod) for pod in pods if GPU_CLIENT_LABELS.intersection(pod["spec"].get("nodeSelector", ()))]
-
-
-def _running(api: Api, node: str) -> Listing:
+def running(api: Api, node: str) -> Listing:
     # Not from a stale cache, which could call a node drained that has just been given a pod.
     selector = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
     return api.list("/api/v1/pods", fieldSelector=selector)
 
 
-def _name(pod: Object) -> str:
+def name_of(pod: Object) -> str:
     return f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
@@ -101,7 +96,7 @@ def _evict(api: Api, pod: Workload) -> str:
     }
     try:
         api.ask_once(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
-    except Refused as error:
+    except ApiRefusal as error:
         if error.status == 429:
             return "a disruption budget" if "disruption budget" in str(error) else _BUSY
         if error.status == 500 and "PodDisruptionBudget" in str(error):

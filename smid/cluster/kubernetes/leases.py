@@ -11,7 +11,7 @@ import msgspec
 
 from ...model.vitals import ANNOTATION, VERSION, Vitals
 from ..base import ClusterError
-from .api import MERGE, METADATA_LIST, Api, Listing, Object, Refused, ignoring
+from .api import MERGE, METADATA_LIST, Api, ApiRefusal, Listing, Object, ignoring
 from .marks import annotations_of, labels_of
 
 _KIND = "smid.io/lease"
@@ -81,13 +81,13 @@ class Leases:
         with ignoring(404):
             return self._api.call("POST", self._path, lease)
         if not self._tried_namespace:
-            with suppress(Refused):
+            with suppress(ApiRefusal):
                 self._api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self._namespace}})
             self._tried_namespace = True
         return self._api.call("POST", self._path, lease)
 
     def replace(self, lease: Object) -> Object:
-        """Refused with 409 unless the Lease is still at the version that it names."""
+        """ApiRefusal with 409 unless the Lease is still at the version that it names."""
         return self._api.call("PUT", f"{self._path}/{lease['metadata']['name']}", lease)
 
     def delete(self, lease: Object) -> None:
@@ -96,11 +96,11 @@ class Leases:
         with ignoring(404, 409):
             self._api.call("DELETE", f"{self._path}/{name}", {"preconditions": {"uid": uid}})
 
-    def explain(self, error: Refused) -> ClusterError:
+    def explain(self, error: ApiRefusal) -> ClusterError:
         if error.status == 404:
-            return Refused(404, f"budget slots need a namespace: run `kubectl create namespace {self._namespace}`")
+            return ApiRefusal(404, f"budget slots need a namespace: run `kubectl create namespace {self._namespace}`")
         if error.status == 403:
-            return Refused(403, f"smid may not use Leases in namespace {self._namespace}: apply deploy/rbac.yaml")
+            return ApiRefusal(403, f"smid may not use Leases in namespace {self._namespace}: apply deploy/rbac.yaml")
         return error
 
     def beat(self, node: Object, vitals: str | None = None) -> None:

@@ -10,7 +10,8 @@ from ...model.settings import KubernetesSettings
 from ...model.text import counted, listed
 from ..base import PAUSED_BY_SMID, Progress
 from . import marks
-from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, Object, Refused, each, ignoring, pages
+from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, ApiRefusal, Object, each, ignoring, pages
+from .clients import GPU_CLIENT_LABELS
 from .leases import Leases, is_heartbeat, leases_path, read_beat
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
@@ -63,7 +64,7 @@ class Cleanup:
                         self._api.call("PATCH", path, patch, MERGE)
                     return done + self._drop_conditions(path, node)
                 known = None
-            raise Refused(409, f"node {name} keeps changing")
+            raise ApiRefusal(409, f"node {name} keeps changing")
         return []
 
     def _drop_conditions(self, path: str, node: Object) -> list[str]:
@@ -97,7 +98,7 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
 
     labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
     done += _tally("removed", labels, "label")
-    if paused := [key for key in marks.GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == PAUSED_BY_SMID]:
+    if paused := [key for key in GPU_CLIENT_LABELS if marks.labels_of(node).get(key) == PAUSED_BY_SMID]:
         labels |= dict.fromkeys(paused, "true")
         done.append("resumed the GPU Operator's pods")
 

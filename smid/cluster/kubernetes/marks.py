@@ -13,21 +13,7 @@ TAINT = "smid.io/faulty"
 DEVICE_CORDON = "hami.io/device-cordon"
 OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
 
-_DEPLOY = "nvidia.com/gpu.deploy."
-# What NVIDIA's k8s-driver-manager pauses before it unloads the driver.
-GPU_CLIENT_LABELS = frozenset(
-    _DEPLOY + client
-    for client in (
-        "operator-validator",
-        "container-toolkit",
-        "device-plugin",
-        "gpu-feature-discovery",
-        "dcgm",
-        "dcgm-exporter",
-        "mig-manager",
-        "nvsm",
-    )
-)
+DEPLOY = "nvidia.com/gpu.deploy."
 _UPGRADES = {
     "nvidia.com/gpu-driver-upgrade-state": "the GPU Operator is upgrading the driver",
     "nvidia.com/ofed-driver-upgrade-state": "the Network Operator is upgrading the driver",
@@ -71,7 +57,7 @@ def maintenance(node: Object) -> str:
     if labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting"):
         return "the GPU Operator is changing the MIG layout"
     for label, value in sorted(labels.items()):
-        if label.startswith(_DEPLOY) and value != PAUSED_BY_SMID and (pause := re.search("paused-for-(.+)", value)):
+        if label.startswith(DEPLOY) and value != PAUSED_BY_SMID and (pause := re.search("paused-for-(.+)", value)):
             return f"the GPU Operator has paused its pods for a {pause[1].replace('-', ' ')}"
     return ""
 

@@ -8,7 +8,7 @@ from ...model.node import NodeView
 from ...model.position import position_of
 from ..base import ClusterError
 from . import marks
-from .api import NODES, Api, Object, Refused
+from .api import NODES, Api, ApiRefusal, Object
 from .budget import Slots
 from .watch import Follower
 
@@ -135,7 +135,7 @@ class SwitchFollower(Follower):
             self._cache.problems["switch"] = ""
 
     def failed(self, error: ClusterError) -> float:
-        forbidden = isinstance(error, Refused) and error.status == 403
+        forbidden = isinstance(error, ApiRefusal) and error.status == 403
         with self._cache.changing():
             self._cache.problems["switch"] = "" if forbidden else str(error)
             if forbidden:

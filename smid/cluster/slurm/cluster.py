@@ -35,6 +35,8 @@ Room = Callable[[list[Node]], tuple[int, str]]
 
 
 class SlurmCluster:
+    clients = None
+
     def __init__(self, settings: Settings, interval: float = 10) -> None:
         self._control = Control((settings.slurm or SlurmSettings()).scontrol, settings.node_name)
         self._budget = settings.budget
@@ -100,12 +102,6 @@ class SlurmCluster:
 
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         return work
-
-    def gpu_client_labels(self) -> dict[str, str]:
-        return {}
-
-    def gpu_client_pods(self) -> list[str]:
-        return []
 
     def set_labels(self, labels: dict[str, str]) -> None:
         """Slurm has no labels."""

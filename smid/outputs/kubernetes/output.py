@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from ...cluster.base import ClusterError
-from ...cluster.kubernetes.api import Object, Refused
+from ...cluster.kubernetes.api import ApiRefusal, Object
 from ...cluster.kubernetes.cluster import KubernetesCluster
 from ...cluster.kubernetes.marks import add_missing_taint
 from ...model.clock import timestamp
@@ -97,7 +97,7 @@ class KubernetesOutput(Output):
     def _send(self, event: Object) -> None:
         try:
             self._cluster.create_event(event)
-        except Refused as error:
+        except ApiRefusal as error:
             if error.status in (400, 422):
                 log.warning("skipping event %s: %s", event["metadata"]["name"], error)
             elif error.status != 409:  # an earlier try arrived
