@@ -142,7 +142,7 @@ class Cordon:
         needed = node.flagged and self.needs_person(situation)
         if needed:
             repair.flagged_as = node.uid
-        if not node.flagged or (needed and self.may_lift(situation)):
+        if not (node.flagged or repair.cordoning) or (needed and self.may_lift(situation)):
             repair.lift_asked = None
         seen, repair.flag_seen = repair.flag_seen, node.ours and not node.only and (node.flagged or node.theirs)
         if seen and node.ours and not repair.flag_seen:

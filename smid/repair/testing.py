@@ -77,7 +77,7 @@ class Testing:
             self._attempts.hold(failure, target)
             return None
         self._attempts.conclude(plan, failure)
-        # Beside running jobs, or if it could not start, a failure is no ground for a harsher remedy.
+        # After a mild repair, or if it could not start, a failure is no ground for a harsher remedy.
         remedy = self._remedies.get(plan.remedy)
         action = remedy.action if remedy and remedy.disruptive and outcome is Outcome.FAILED else None
         if action is None:

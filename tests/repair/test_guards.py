@@ -34,17 +34,19 @@ def test_a_bad_rule_cannot_roll_through_the_fleet_faster_than_the_hourly_limit(f
 
 
 def test_a_degraded_node_does_not_keep_a_cordon_while_it_waits_for_a_repair_slot(fleet):
-    world, slow, degraded, broken = fleet(3, budget={"cordoned": 2, "repairing": 1})
+    world, slow, degraded, broken = fleet(3, budget={"cordoned": 3, "repairing": 1})
     slow.record.protected = True
     slow.suffer(faults.DOUBLE_BIT)
     reach(slow, "drain")
     degraded.record.busy = degraded.record.wanted = False
     degraded.suffer(faults.REMAP_PENDING)
     world.run(60)
-    broken.suffer(faults.PORT_DOWN)
+    broken.suffer(faults.KUBELET_DEAD.cured())
     world.run(120)
     assert broken.record.ours and not degraded.record.ours
-    broken.recover(faults.PORT_DOWN)
+    broken.host.faults.clear()
+    world.audit.recovered(broken, faults.KUBELET_DEAD)
+    broken.ask(Resume())
     world.run(5 * HOUR)
     assert status(degraded).verdict == "healthy"
 
@@ -97,7 +99,7 @@ def test_a_lost_record_of_attempts_allows_none_until_a_person_says_so(fleet):
     node.decider.state.repair.history_lost_until = 72 * HOUR
     node.suffer(faults.DOUBLE_BIT)
     world.run(HOUR)
-    assert node.steps.deeds == ["cordon"]
+    assert node.steps.deeds == ["cordon", "drain"]
     node.ask(Resume())
     world.run(HOUR)
     assert node.steps.deeds == WHOLE
@@ -173,24 +175,18 @@ def test_a_persons_cordon_stays_and_takes_no_slot(fleet):
     world.scheduler.cordon_by_hand(node)
     node.suffer(faults.REMAP_FAILED)
     world.run(HOUR)
-    assert is_clean(node)
+    assert not (node.record.cordon_slot or node.record.repair_slot)
     node.recover(faults.REMAP_FAILED)
     world.run(HOUR)
-    assert node.record.theirs and node.steps.deeds == []
+    assert node.record.theirs and is_clean(node) and node.steps.deeds == ["cordon", "release"]
 
 
-def test_a_hold_makes_smids_cordon_a_persons_and_frees_its_slots(fleet):
+def test_an_uncordon_ends_the_hold_of_a_node_that_smid_never_had_out(fleet):
     world, node = fleet()
-    node.record.protected = True
-    node.suffer(faults.REMAP_FAILED)
-    reach(node, "drain")
-    node.ask(Hold("RMA"))
-    world.run(120)
-    assert node.record.theirs and is_clean(node)
-    node.recover(faults.REMAP_FAILED)
-    node.reboot()
+    world.scheduler.cordon_by_hand(node)
+    node.ask(Hold("new fans"))
     world.run(HOUR)
-    assert node.record.theirs and status(node).repair.held
+    assert is_clean(node) and status(node).repair.held
     world.scheduler.uncordon_by_hand(node)
     assert not status(node).repair.held
 
@@ -200,18 +196,18 @@ def test_a_hold_that_is_taken_back_at_once_leaves_no_repair_without_its_slot(fle
     node.ask(BY_HAND)
     reach(node, "take-slot")
     node.ask(Hold(""))
-    reach(node, "hand-over")
+    reach(node, "cordon")
     node.ask(Resume())
     world.run(HOUR)
-    assert node.steps.deeds == ["cordon", "hand-over"]
+    assert is_clean(node)
 
 
 @pytest.mark.parametrize("step", ["take-slot", "drain", "reset-gpu"])
-def test_an_uncordon_cancels_the_plan_clears_the_marks_and_is_not_fought(fleet, step):
+def test_removing_the_taint_cancels_the_plan_clears_the_marks_and_is_not_fought(fleet, step):
     world, node = fleet(repair=REBOOT)
     node.suffer(faults.DOUBLE_BIT)
     reach(node, step)
-    world.scheduler.uncordon_by_hand(node)
+    world.scheduler.remove_taint(node)
     world.run(HOUR)
     node.crash()
     world.run(24 * HOUR)
@@ -221,11 +217,12 @@ def test_an_uncordon_cancels_the_plan_clears_the_marks_and_is_not_fought(fleet, 
     assert "a person put it back" in status(node).repair.summary
 
 
-def test_an_uncordon_is_noticed_after_a_restart_and_covers_no_later_fault(fleet):
+def test_an_overruling_is_noticed_after_a_restart_and_covers_no_later_fault(fleet):
     world, node = fleet(mode="cordon")
     node.suffer(faults.DOUBLE_BIT)
     world.run(60)
     node.crash(60)
+    world.scheduler.remove_taint(node)
     world.scheduler.uncordon_by_hand(node)
     world.run(HOUR)
     assert node.steps.deeds == ["cordon"]
@@ -311,7 +308,25 @@ def test_after_an_accident_at_any_step_the_repair_resumes_or_rolls_back(fleet, s
     world.run(2 * HOUR)
     assert all(attempt.outcome for attempt in node.decider.state.repair.attempts)
     assert node.steps.deeds.count("reboot") <= 1
-    if (step, into, accident) == ("reboot", 0, "crash"):  # smid cannot know that it had not yet asked
-        assert told(node, "repair-stopped") and not node.record.repair_slot
-    else:
-        assert is_clean(node) and status(node).verdict == "healthy"
+    assert is_clean(node) and status(node).verdict == "healthy"
+
+
+def test_a_crash_just_before_the_reboot_is_no_reboot_and_no_second_attempt(fleet):
+    world, node = fleet(repair=REBOOT | {"attempts": 1})
+    node.suffer(faults.OFF_THE_BUS)
+    reach(node, "reboot")
+    node.crash()
+    world.run(60)
+    assert node.steps.deeds.count("reboot") == 1
+    world.run(HOUR)
+    assert is_clean(node) and len(node.decider.state.repair.attempts) == 1
+
+
+def test_a_person_who_cordons_while_smid_is_down_is_not_rebooted_by_its_second_try(fleet):
+    world, node = fleet(repair=REBOOT)
+    node.suffer(faults.OFF_THE_BUS)
+    reach(node, "reboot")
+    node.crash()
+    world.scheduler.cordon_by_hand(node)
+    world.run(HOUR)
+    assert "reboot" not in node.steps.deeds and told(node, "repair-cancelled")

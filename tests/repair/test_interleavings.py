@@ -152,7 +152,7 @@ def test_no_guard_is_broken_and_every_mended_node_comes_back(seed):
     assert mischief.world.audit.violations == []
     for node in mischief.nodes:
         record, repair = node.record, node.decider.state.repair
-        assert not (record.ours or record.marked or record.cordon_slot or record.repair_slot), node.name
+        assert not (record.out or record.marked or record.cordon_slot or record.repair_slot), node.name
         assert not (repair.plan or repair.running or repair.undo or node.steps.stopped), node.name
         assert all(attempt.outcome for attempt in repair.attempts), node.name
         assert node.decider.status(node.now).verdict == "healthy"

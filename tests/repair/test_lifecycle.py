@@ -35,8 +35,7 @@ def test_a_reset_goes_through_every_phase(fleet):
     _, node = fleet(repair=TEST)
     node.suffer(faults.DOUBLE_BIT)
     assert " ".join(phases(node, HOUR)) == (
-        "cordoning cordoned preparing awaiting-slot draining repairing verifying testing verifying settling "
-        "releasing in-service"
+        "cordoning preparing awaiting-slot draining repairing verifying testing verifying settling releasing in-service"
     )
     assert node.steps.deeds == ["cordon", "drain", "reset-gpu", "site-test", "release"]
 
@@ -97,9 +96,10 @@ def test_a_node_that_never_passes_is_left_to_a_person_and_tested_again_before_it
 
 
 @pytest.mark.parametrize(("fault", "outcome"), [(faults.KUBELET_DEAD, Failed), (faults.DOUBLE_BIT, Refused)])
-def test_a_test_that_fails_beside_jobs_or_cannot_start_brings_no_harsher_remedy(fleet, fault, outcome):
+def test_a_test_that_fails_after_a_mild_repair_or_cannot_start_brings_no_harsher_remedy(fleet, fault, outcome):
     world, node = fleet(repair=TEST | REBOOT)
     node.steps.trouble["site-test"] = outcome
+    node.record.busy = node.record.wanted = False
     node.suffer(fault)
     world.run(5 * HOUR)
     assert (node.steps.deeds.count("site-test"), node.steps.deeds[-1], good_news(node)) == (1, "site-test", [])
@@ -109,6 +109,7 @@ def test_a_test_that_fails_beside_jobs_or_cannot_start_brings_no_harsher_remedy(
 def test_a_node_that_mends_by_itself_is_tested_too_and_held_if_it_fails(fleet):
     world, node = fleet(repair=TEST)
     node.steps.trouble["site-test"] = Failed
+    node.record.busy = node.record.wanted = False
     node.suffer(faults.PORT_DOWN)
     world.run(600)
     node.recover(faults.PORT_DOWN)

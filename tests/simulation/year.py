@@ -128,7 +128,7 @@ def _planned_reboot(year: Year, node: Node) -> None:
 def failures(year: Year) -> dict[str, int]:
     """Each must be zero."""
     kinds = Counter(kind for kind, _ in year.world.audit.violations)
-    left = sum(node.record.ours or node.record.cordon_slot or node.record.repair_slot for node in year.world.nodes)
+    left = sum(node.record.out or node.record.cordon_slot or node.record.repair_slot for node in year.world.nodes)
     return {
         "false cordons": kinds[FALSE_CORDON],
         "budget breaches": kinds[BUDGET],
