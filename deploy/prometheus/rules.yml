@@ -28,7 +28,7 @@ groups:
 
       - alert: SmidNodeFaulty
         expr: |
-          (smid_node_verdict{verdict="faulty"} == 1)
+          (smid_node_verdict{verdict="faulty"} == 1 unless on (job, instance) smid_repair_held_by_hand == 1)
           * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
         for: 2m
         labels: {source: smid, severity: critical}

@@ -53,6 +53,15 @@ tests:
               summary: "gpu-a is faulty. `smid explain` there says why."
       - {eval_time: 12m, alertname: SmidNodeFaulty}
 
+  - name: a faulty node that a person holds calls nobody
+    interval: 1m
+    input_series:
+      - {series: 'smid_info{job="smid", instance="a", node="gpu-a", leaf="su1"}', values: 1x20}
+      - {series: 'smid_node_verdict{job="smid", instance="a", verdict="faulty"}', values: 1x20}
+      - {series: 'smid_repair_held_by_hand{job="smid", instance="a"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SmidNodeFaulty}
+
   - name: a node that cannot be judged is reported, except in maintenance
     interval: 1m
     input_series:

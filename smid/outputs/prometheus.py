@@ -39,6 +39,7 @@ _REPAIR_FLAGS = {
     "out_of_service": "1 while smid has taken the node out of service.",
     "waiting_for_budget": "1 while the node waits for a slot of the cluster's budget.",
     "held": "1 while the node is held for a person.",
+    "held_by_hand": "1 while a person has taken the node over with `smid hold`.",
     "paused": "1 while all action is paused.",
 }
 

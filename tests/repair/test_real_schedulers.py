@@ -39,6 +39,10 @@ def cordoned(kube, name):
     return bool(kube.node(name)["spec"].get("unschedulable"))
 
 
+def tainted(kube, name):
+    return any(taint["key"] == "smid.io/faulty" for taint in kube.node(name)["spec"].get("taints", ()))
+
+
 def slots(kube, smid):
     path = f"/apis/coordination.k8s.io/v1/namespaces/{smid.settings['kubernetes']['namespace']}/leases"
     names = [lease["metadata"]["name"] for lease in kube.get(path)["items"]]
@@ -51,9 +55,9 @@ def soon(condition):
 
 
 def test_a_disruption_budget_holds_the_drain_and_other_owners_taints_survive(smid, kube, commands):
-    name, namespace = smid.join(kube, "repair", taint=True), kube.create_namespace()
+    name, namespace = smid.join(kube, "repair"), kube.create_namespace()
     kube.patch_node(name, {"spec": {"taints": [THEIR_TAINT]}})
-    kube.create_pod(namespace, "db", name, labels={"app": "db"})
+    kube.create_pod(namespace, "db", name, labels={"app": "db"}, gpus=1)
     budgets = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
     spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
     kube.request("POST", budgets, {"metadata": {"name": "db"}, "spec": spec})
@@ -86,23 +90,53 @@ def test_over_budget_a_node_is_labelled_alerts_and_gets_the_slot_that_a_hold_fre
     soon(lambda: cordoned(kube, second))
     smid.do("clear", smid.status()["incidents"][0]["id"])
     smid.until("healthy")
-    stays(lambda: cordoned(kube, first), 3)
+    stays(lambda: cordoned(kube, first) and tainted(kube, first), 3)
     assert slots(kube, smid) == ["cordon"]
 
 
-def test_a_persons_uncordon_ends_the_drain_and_is_not_fought(smid, kube, commands):
+def test_removing_the_taint_ends_the_drain_and_is_not_fought(smid, kube, commands):
     name, namespace = smid.join(kube, "repair"), kube.create_namespace()
-    kube.create_pod(namespace, "train", name, annotations={"smid.io/do-not-evict": "true"})
+    kube.create_pod(namespace, "train", name, gpus=1, annotations={"smid.io/do-not-evict": "true"})
     smid.start()
     smid.xid(0, 48)
     soon(lambda: slots(kube, smid) == ["cordon", "repair"])
-    kube.kubectl("uncordon", name)
+    kube.kubectl("taint", "node", name, "smid.io/faulty-")
     soon(lambda: slots(kube, smid) == [])
     assert "smid.io/cordon" not in kube.node(name)["metadata"].get("annotations", {})
     assert smid.events("node-overruled")[0]["event"]["kind"] == "alert"
     smid.stop(signal.SIGKILL)
     smid.start("faulty")
-    stays(lambda: not cordoned(kube, name) and not resets(commands), 3)
+    stays(lambda: not tainted(kube, name) and not resets(commands), 3)
+
+
+def test_a_persons_cordon_during_the_drain_stops_the_reboot_and_stays(smid, kube, commands):
+    name, namespace = smid.join(kube, "repair"), kube.create_namespace()
+    smid.configure(repair={"allow_reboot": True, "settle": 0})
+    kube.create_pod(namespace, "web", name)
+    smid.start()
+    smid.xid(0, 79)
+    soon(lambda: smid.events("repair-evicted"))
+    assert "already cordoned" not in kube.kubectl("cordon", name)
+    soon(lambda: slots(kube, smid) == ["cordon"])
+    kube.finish_evicted(namespace)
+    stays(lambda: "systemctl reboot" not in commands.calls, 3)
+    smid.do("clear", smid.status()["incidents"][0]["id"])
+    soon(lambda: smid.events("node-ready"))
+    assert (cordoned(kube, name), tainted(kube, name), slots(kube, smid)) == (True, False, [])
+
+
+def test_an_uncordon_leaves_the_taint_and_an_event_says_how_to_overrule(smid, kube):
+    name = smid.join(kube)
+    smid.start()
+    smid.xid(0, 79)
+    soon(lambda: cordoned(kube, name))
+    kube.kubectl("uncordon", name)
+    events = f"/api/v1/namespaces/default/events?fieldSelector=involvedObject.name={name},reason=NodeUncordoned"
+    assert "smid.io/faulty" in soon(lambda: kube.get(events)["items"])[0]["message"]
+    stays(lambda: tainted(kube, name) and not cordoned(kube, name), 2)
+    assert "reboot needs repair.allow_reboot" in smid.do("repair", "--dry-run")
+    smid.do("clear", smid.status()["incidents"][0]["id"])
+    soon(lambda: not tainted(kube, name))
 
 
 def test_a_pause_and_the_cluster_wide_switch_each_stop_all_action(smid, kube):
@@ -134,7 +168,7 @@ def test_a_dry_run_prints_the_steps_and_a_repair_by_hand_asks_first(smid, kube, 
     assert smid.run("repair", "reset-gpu", "3", input="y\n").returncode == 0
     soon(lambda: smid.events("node-released"))
     assert resets(commands) == [f"nvidia-smi --gpu-reset -i {smid.nvml.uuid(3)}"]
-    assert not cordoned(kube, name) and slots(kube, smid) == []
+    assert not (cordoned(kube, name) or tainted(kube, name)) and slots(kube, smid) == []
 
 
 def test_observe_records_what_repair_then_does(smid, kube, commands):
@@ -142,7 +176,7 @@ def test_observe_records_what_repair_then_does(smid, kube, commands):
     smid.start()
     smid.xid(1, 48)
     (recorded,) = soon(lambda: smid.events("repair-withheld"))
-    assert commands.calls == [] and not cordoned(kube, name) and slots(kube, smid) == []
+    assert commands.calls == [] and not tainted(kube, name) and slots(kube, smid) == []
     smid.stop()
     smid.configure(mode="repair")
     smid.start(None)
@@ -167,7 +201,7 @@ def test_after_kill_9_in_a_remedy_what_it_had_stopped_is_put_back(smid, kube, co
     smid.start("faulty")
     soon(lambda: kube.node(name)["metadata"]["labels"][label] == "true")
     assert smid.events("repair-step")[-1]["smid"]["outcome"] == "cancelled"
-    assert cordoned(kube, name) and not resets(commands)
+    assert tainted(kube, name) and not resets(commands)
 
 
 def test_after_kill_9_in_a_remedy_a_service_that_it_had_stopped_is_started(smid, commands):
@@ -222,7 +256,7 @@ def test_the_prolog_passes_on_a_faulty_node_that_mode_pause_or_budget_keep_in_se
     assert prolog(smid) == 0
     smid.do("pause")
     smid.stop()
-    smid.configure(mode="cordon")
+    smid.configure(mode="cordon", budget={"cordoned": 1})
     smid.start("faulty")
     assert prolog(smid) == 0
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=DRAIN", "Reason=smid: another fault")

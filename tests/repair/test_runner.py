@@ -14,7 +14,12 @@ from smid.repair.runner import Reports, Runner
 def run(work, deadline=60, store_works=True):
     """The outcome, what was said, and what was put back."""
     host, ends, undone = SimulatedHost(), queue.SimpleQueue(), []
-    reports = Reports(lambda _: store_works, lambda undo, _: undone.append(undo.what), lambda *end: ends.put(end))
+    reports = Reports(
+        remember=lambda _: store_works,
+        undone=lambda undo, _: undone.append(undo.what),
+        evicted=lambda _: None,
+        finished=lambda _, *end: ends.put(end),
+    )
     runner = Runner(Settings(), {"it": Remediation("it", work, deadline)}, host, Standalone(host.root), reports)
     runner.start(Step("it"), host.snapshot(), [])
     return *ends.get(timeout=60), undone

@@ -56,6 +56,8 @@ class Year:
     covered: Counter[str] = field(default_factory=Counter)
     uncovered: Counter[str] = field(default_factory=Counter)
     noise: int = 0
+    left_in_service: int = 0  # with a certain fault, after an upgrade's uncordon or beside a dead switch
+    lemon_resets: int = 0  # beyond the limit
 
 
 def read_trace(path: Path) -> list[Span]:
@@ -90,8 +92,52 @@ def replay(spans: list[Span], nodes: int, days: float, **budget: str) -> Year:
     for _ in range(round(_OUTAGES_A_YEAR * days / 365)):
         world.after(at := rng.uniform(1, days * DAY), partial(world.scheduler.set_outage, "no answer"))
         world.after(at + 600, partial(world.scheduler.set_outage, ""))
+    _add_hard_cases(year, fleet[len(named) :], days * DAY)
     world.run(max(days * DAY, *(span.end for span in spans)) + DAY)
     return year
+
+
+def _add_hard_cases(year: Year, spare: list[Node], length: float) -> None:
+    """What the trace lacks: a rolling upgrade, and on nodes that it leaves alone, a lemon and a dead switch."""
+    world = year.world
+    for place, node in enumerate(world.nodes):
+        world.after(at := length / 3 + place * 900, partial(world.scheduler.cordon_by_hand, node))
+        world.after(at + 600, partial(_end_upgrade, year, node))
+    if len(spare) < 3:
+        return
+    lemon, victim, *others = spare
+    for day in range(10):
+        world.after(length / 10 + day * (DAY + HOUR), partial(lemon.suffer, faults.GSP_TIMEOUT))
+    world.after(at := length / 10 + 12 * DAY, partial(_swap_lemon, year, lemon))
+    for node in others[: len(world.nodes) // 8]:  # more than the budget
+        world.after(at, partial(node.suffer, faults.PORT_DOWN))
+        world.after(at + 6 * HOUR, partial(node.recover, faults.PORT_DOWN))
+    world.after(at + HOUR, partial(victim.suffer, faults.DOUBLE_BIT))
+    world.after(at + HOUR + 5, partial(_expect_out, year, victim))
+
+
+def _end_upgrade(year: Year, node: Node) -> None:
+    """It uncordons whatever it finds, once the API server answers."""
+    if year.world.scheduler.outage:
+        year.world.after(60, partial(_end_upgrade, year, node))
+        return
+    was_out = node.record.ours
+    year.world.scheduler.uncordon_by_hand(node)
+    if was_out:
+        year.world.after(5, partial(_expect_out, year, node))
+
+
+def _expect_out(year: Year, node: Node) -> None:
+    faulty = any(fault.harm == "faulty" for fault in node.host.faults)
+    year.left_in_service += faulty and not (node.record.out or year.world.scheduler.outage)
+
+
+def _swap_lemon(year: Year, lemon: Node) -> None:
+    resets = lemon.steps.deeds.count("reset-gpu")
+    year.lemon_resets = max(0, resets - year.world.settings.repair.attempts)
+    lemon.treat("reboot")
+    lemon.reboot()
+    year.world.after(900, partial(_sign_off, lemon))
 
 
 def _mend(node: Node, fault: Fault) -> None:
@@ -134,6 +180,8 @@ def failures(year: Year) -> dict[str, int]:
         "budget breaches": kinds[BUDGET],
         "repair loops": kinds[LOOP],
         "other guards broken": kinds[GUARD],
+        "faulty nodes left in service": year.left_in_service,
+        "resets of a lemon past its limit": year.lemon_resets,
         "nodes left out of service at the end": left,
     }
 
