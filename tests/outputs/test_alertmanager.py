@@ -9,6 +9,7 @@ from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.findings import Severity
 from smid.model.position import Position
+from smid.model.repair import Phase
 from smid.model.status import RepairStatus
 from smid.outputs.alerts.alertmanager import AlertmanagerOutput
 from smid.store.outbox import Outbox
@@ -114,6 +115,15 @@ def test_a_flapping_fault_is_resolved_once_it_has_calmed_down(alertmanagers, sto
         now[0] += later
         output.converge(HEALTHY)
         assert names(server) == firing
+
+
+def test_a_hold_quiets_the_critical_alert_and_a_ready_node_calls_for_its_uncordon(alertmanagers, store):
+    output = output_of(store, (server := alertmanagers()).url)
+    output.converge(FAULTY)
+    output.converge(replace(FAULTY, repair=RepairStatus(held=True, held_by_hand=True)))
+    assert [alert["labels"]["severity"] for alert in server.firing()] == ["warning"]
+    output.converge(status_of(repair=RepairStatus(phase=Phase.READY)))
+    assert names(server) == ["SmidNodeReady"]
 
 
 def test_what_needs_a_person_fires_and_the_past_does_not(alertmanagers, store):
