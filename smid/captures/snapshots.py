@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import re
 import zlib
 from itertools import accumulate
@@ -13,6 +12,7 @@ import msgspec
 from ..model.capture import FORMAT, VERSION, Capture
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.streams import text_of
 from .logs.reader import BUG_REPORT, plain
 from .smi.text import Dump, dumps_in
 from .smi.xml import MAX_DEPTH, ROOT_TAG, parse_smi_xml
@@ -43,7 +43,7 @@ def load_capture(stream: BinaryIO, name: str) -> Capture:
         data = _read(stream)
         if data.startswith(_GZIP):
             data = _read(gzip.GzipFile(fileobj=io.BytesIO(data)))
-        text = data.decode(json.detect_encoding(data), errors="replace")
+        text = text_of(data, "replace")
         return _parse(text.replace("\N{NO-BREAK SPACE}", " ").rstrip().removesuffix("```"))  # as a paste has
     except SmidError as error:
         raise SmidError(printable(f"{name}: {error}")) from error

@@ -1,6 +1,5 @@
 """What the cluster knows of its nodes: their names, labels and adapters."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
@@ -13,6 +12,7 @@ from ..model.cluster_file import check_keys
 from ..model.errors import SmidError
 from ..model.position import LEAF, NVLINK_DOMAIN, SPINE, label_value
 from ..model.text import printable
+from ..support.streams import text_of
 from .tree import HOST_NAME
 from .wiring import guid
 
@@ -81,7 +81,7 @@ def from_file(stream: BinaryIO, name: str, warn: Callable[[str], object]) -> Inv
     if not data.strip():
         raise SmidError(f"{name}: the file is empty")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = text_of(data)
         check_keys(text, lambda problem: warn(f"{name}: {problem}"))
         nodes = msgspec.json.decode(text, type=_ClusterFile).nodes
     except SmidError as error:

@@ -1,7 +1,6 @@
 """Reads the wiring from the REST API of NVIDIA UFM. No message quotes a secret or the text of a reply."""
 
 import base64
-import codecs
 import os
 import re
 import ssl
@@ -14,6 +13,7 @@ import urllib3
 
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.streams import text_of
 from .wiring import Wiring, guid
 
 PAGE = 1000
@@ -69,7 +69,9 @@ def _secret(path: Path | None, option: str, variable: str) -> bytes:
     if path:
         try:
             with path.open("rb") as file:
-                secret = file.read(_LONGEST_SECRET + 1).removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+                secret = os.fsencode(text_of(file.read(_LONGEST_SECRET + 1), "surrogateescape").rstrip("\r\n"))
+        except UnicodeError:
+            raise SmidError(f"the file given to {option} is not text; save it as UTF-8") from None
         except OSError as error:  # not named, since it may be the secret itself, typed in the file's place
             raise SmidError(f"cannot read the file given to {option}: {error.strerror}") from None
     if not 0 < len(secret) <= _LONGEST_SECRET:

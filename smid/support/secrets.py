@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..model.errors import SmidError
+from .streams import text_of
 
 _LONGEST = 16384
 
@@ -21,11 +22,11 @@ def read_secret(path: Path) -> str:
     try:
         if credentials and not path.exists() and Path(credentials, path.name).exists():
             path = Path(credentials, path.name)
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(_LONGEST + 1)
+        with path.open("rb") as file:
+            data = file.read(_LONGEST + 1)
     except OSError as error:
         raise SmidError(f"cannot read {path}: {error.strerror}") from None
-    secret = text.strip()
-    if not secret or len(text) > _LONGEST or not secret.isprintable():  # an HTTP library would quote it in complaint
+    secret = text_of(data, "replace").strip()
+    if not secret or len(data) > _LONGEST or not secret.isprintable():  # an HTTP library would quote it in complaint
         raise SmidError(f"{path} must hold one line: the secret")
     return secret

@@ -11,6 +11,7 @@ import msgspec
 from ..model.errors import SmidError
 from ..model.findings import Action, Severity
 from ..model.settings import Mode, Override, Settings, decode_setting
+from .streams import text_of
 
 DEFAULT_PATH = Path("/etc/smid/smid.toml")
 MAX_BYTES = 1 << 20
@@ -57,11 +58,12 @@ def load_settings(path: Path | None) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
-        if len(text) > MAX_BYTES:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise SmidError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-        if _DEEP_KEY.search(text := text.translate(_PASTED)):
+        text = re.sub(r"\r\n?", "\n", text_of(data)).translate(_PASTED)
+        if _DEEP_KEY.search(text):
             raise SmidError(f"{path} has a key of more than {MAX_DEPTH} parts")
         return tomllib.loads(text)
     except OSError as error:

@@ -1,6 +1,7 @@
-"""A saved file's bytes, as blocks of whole lines of UTF-8."""
+"""A saved file's bytes as text: all at once, or as blocks of whole lines of UTF-8."""
 
 import codecs
+import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -20,12 +21,17 @@ class Damaged(Exception):
     """The rest of the input cannot be read."""
 
 
+def text_of(data: bytes, errors: str = "strict") -> str:
+    """Decode a user's file: UTF-8 with or without a byte order mark, or the UTF-16 that PowerShell's `>` writes."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def blocks(stream: BinaryIO) -> Iterator[bytes]:
     """Every block ends with a newline. `Damaged` comes after all that could be read."""
     head, chunks = _peek(iter(partial(stream.read, BLOCK), b""))
     if head.startswith(_GZIP):
         head, chunks = _peek(_gunzip(chunks))
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # what PowerShell's `>` writes
+    if json.detect_encoding(head) == "utf-16":  # only with its mark: zeros at the start of a log are a hole
         chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
     partial_line = b""
     for chunk in _shortened(chunks):

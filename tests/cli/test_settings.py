@@ -64,7 +64,7 @@ def test_settings_as_people_save_them_read_as_clean_ones(load, saved):
         ("[[patterns]]\nname = 'x'\nmatch = '('", "no RE2"),
         ("mode = \u201ccordon\u201d", "curly quotes"),
         ("mode = cordon", "line 1"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (f"# Zürich\n{CLEAN}".encode("cp1252"), "save it as UTF-8"),
         ("x = " + "[" * 100_000, "nested too deeply"),
         ("a . 'b'." * 20 + "c = 1", "more than 32 parts"),
         ("#" * (2 << 20), "larger than"),
