@@ -2,18 +2,14 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
-from copy import deepcopy
 
 from msgspec.structs import replace
 
 from ..extensions.loading import probes_of
-from ..extensions.probes import failure, not_run
+from ..extensions.timers import ProbeTimers
 from ..health.catalog import Catalog
 from ..host.base import Host, Listener
-from ..model.baseline import Baseline
-from ..model.counters import Counters
 from ..model.log import LogRecord
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
@@ -27,7 +23,6 @@ _EAGER = 2.0  # seconds between readings while one may decide something
 _SOONEST = 0.2  # between readings, however often they are asked for
 _BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
 _GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
-_OVERDUE = 5  # seconds past its timeout, at which a probe is stuck where it cannot be ended
 
 
 class Readers:
@@ -42,21 +37,22 @@ class Readers:
         self._room = threading.Semaphore(_BATCHES_AHEAD)
         self._way_is_free = threading.Event()
         self._way_is_free.set()
-        self._probes = probes_of(catalog)
-        self._probed = {name: not_run(name) for name in self._probes}
-        self._due = dict.fromkeys(self._probes, 0.0)
-        self._overdue: dict[str, float] = {}  # of those that are running
+        self._timers = ProbeTimers(
+            probes_of(catalog), clock, lambda name, counters: post(PluginRan(name, counters)), self.look
+        )
         self._follower: threading.Thread | None = None
 
     def start(self, after: int | None) -> None:
         """The first, quick reading must be in: it says which devices are excluded or only manage the host."""
         self._follower = threading.Thread(target=self._follow, args=[after], name="kernel-log", daemon=True)
         self._follower.start()
+        self._timers.start()
         threading.Thread(target=self._poll, name="poll", daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
         self._look.set()
+        self._timers.stop()
         if self._follower:
             self._follower.join(2)
 
@@ -100,7 +96,7 @@ class Readers:
             self._look.clear()
             started = self._clock()
             try:
-                snapshot = replace(self._host.snapshot(), probes=dict(self._probed))
+                snapshot = replace(self._host.snapshot(), probes=dict(self._timers.results))
                 self._post(SnapshotRead(snapshot, started, sequence=self._host.log_cursor))
             except Exception:  # no thread to be had, say; the loop ends the daemon if it lasts
                 log.exception("the host could not be read")
@@ -109,25 +105,4 @@ class Readers:
 
     def probe(self, snapshot: Snapshot, state: State) -> None:
         """Start the plug-ins and scripts that are due. Their results join a later snapshot."""
-        for name, probe in self._probes.items():
-            now, overdue = time.monotonic(), self._overdue.get(name)
-            if overdue is None and now >= self._due[name]:
-                self._overdue[name] = now + probe.timeout + _OVERDUE
-                own = deepcopy((state.baseline, state.this_boot.plugins.get(name, Counters())))
-                threading.Thread(target=self._run_probe, args=(name, snapshot, *own), name=name, daemon=True).start()
-            elif overdue is not None and now >= overdue:  # a program on a stale mount does not even start
-                self._probed[name] = failure("it hangs, and cannot be ended")
-
-    def _run_probe(self, name: str, snapshot: Snapshot, baseline: Baseline, counters: Counters) -> None:
-        probe = self._probes[name]
-        try:
-            result = probe.run(snapshot, baseline, counters, self._clock())
-        except Exception as error:  # no room for its output, say
-            result = failure(str(error))
-        if counters.subjects:
-            self._post(PluginRan(name, counters))
-        self._due[name] = time.monotonic() + probe.interval
-        del self._overdue[name]
-        if result != self._probed[name]:
-            self._probed[name] = result
-            self.look()
+        self._timers.run_due(snapshot, state)

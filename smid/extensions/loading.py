@@ -1,23 +1,19 @@
 """Finds the checks: smid's own and other packages' by their entry points, and the site's in its settings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from typing import NamedTuple
 
 import msgspec
 
 from ..health.catalog import Catalog
 from ..health.check import Check, CheckSettings
-from ..model.baseline import Baseline
-from ..model.counters import Counters
 from ..model.errors import SmidError
-from ..model.findings import Judgement
 from ..model.settings import Settings, decode_setting
-from ..model.snapshot import Snapshot
 from ..support.settings_file import in_plain_words
 from .checks import Plugin, PluginSettings, plugin_check, plugin_reasons
 from .patterns import pattern_check
+from .probes import Probe
 from .scripts import run_script, script_check
 
 # The order in which an operator reads them. Entry points have none.
@@ -54,12 +50,6 @@ def _settings_of(check: Check, settings: Settings, plugins: dict[str, EntryPoint
         return msgspec.convert(table, check.settings, dec_hook=decode_setting)
     except msgspec.ValidationError as error:
         raise SmidError(in_plain_words(error, f"checks.{check.name}")) from error
-
-
-class Probe(NamedTuple):
-    run: Callable[[Snapshot, Baseline, Counters, float], Judgement]
-    interval: float
-    timeout: float
 
 
 def probes_of(catalog: Catalog) -> dict[str, Probe]:

@@ -1,13 +1,23 @@
 """Others' checks run beside smid. Their results join the snapshot, and a stand-in rule reads them from there."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..health.check import Check, CheckSettings, Rule
 from ..health.seen import Seen
+from ..model.baseline import Baseline
+from ..model.counters import Counters
 from ..model.findings import Action, Finding, Judgement, Reason, Severity
+from ..model.snapshot import Snapshot
 from ..model.text import printable
+
+
+class Probe(NamedTuple):
+    run: Callable[[Snapshot, Baseline, Counters, float], Judgement]
+    interval: float
+    timeout: float
 
 
 def failure(cause: str) -> Judgement:
