@@ -2,7 +2,7 @@
 
 import pytest
 
-from smid.host.processes.holders import owner_of
+from smid.host.processes.proc import owner_of
 from smid.host.processes.uses import UseReader
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.snapshot import Snapshot

@@ -1,13 +1,12 @@
 """Which processes keep a device open, read from proc/. NVML's own list of pids has been garbage in some drivers."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...model.text import printable
 from ..root import Root
-from .jobs import job_in
+from ..sysfs import peek
+from .proc import NAME_LENGTH, Proc, device_pattern, owner_of
 
 # Patterns of names under dev/.
 NVIDIA_FILES = r"nvidia\S*|gdrdrv"
@@ -17,10 +16,9 @@ ACCELERATOR_FILES = rf"{GPU_FILES}|davinci\d+"
 _VFIO_FILES = r"vfio/(?:\d+|devices/vfio\d+)"
 _DISK_OR_NETWORK = ("0x01", "0x02")  # PCI classes
 
-_NAME_LENGTH = 15  # the kernel keeps no more of a process's name
-FABRIC_MANAGER = "nv-fabricmanager"[:_NAME_LENGTH]
+FABRIC_MANAGER = "nv-fabricmanager"[:NAME_LENGTH]
 DAEMONS = {FABRIC_MANAGER} | {
-    name[:_NAME_LENGTH]
+    name[:NAME_LENGTH]
     for name in (
         "dcgm-exporter",
         "gpu-feature-discovery",
@@ -54,26 +52,22 @@ class Holder:
 
 def holders(root: Root, pattern: str) -> list[Holder]:
     """The processes that have open, or mapped, a file under dev/ whose name matches."""
-    wanted = re.compile(rf"/dev/({pattern})(?: \(deleted\))?$", re.MULTILINE)
-    me = ""
-    with suppress(OSError):
-        me = (root / "proc/self").readlink().name  # in a container, not what getpid() says
-    found = []
-    for process in (path for path in (root / "proc").glob("*") if path.name.isdecimal()):
+    proc, wanted, found = Proc(root), device_pattern(pattern), []
+    me = proc.own_pid()
+    for pid in proc.pids():
         try:
-            files = _files(process, wanted)
-            if not files:
+            # A mapping outlives its descriptor. It is read second, since that can block.
+            if not (files := wanted.findall("\n".join(proc.open_files(pid))) or wanted.findall(proc.maps(pid))):
                 continue
         except PermissionError:
-            files = frozenset()
+            files = []
         except OSError:
             continue
-        if process.exists():  # one that has just ended gives a permission error too
-            parent = re.search(r"^PPid:\s*(\d+)", _text(process / "status"), re.MULTILINE)
-            smids = me == process.name or (parent is not None and me == parent[1])
-            name = _text(process / "comm").strip() or "a process"
-            found.append(Holder(int(process.name), name, files, owner_of(_text(process / "cgroup")), smids))
-    return sorted(found, key=lambda holder: holder.pid)
+        if proc.exists(pid):  # one that has just ended gives a permission error too
+            smids = me is not None and me in (pid, proc.status(pid).parent)
+            name, owner = proc.text(pid, "comm") or "a process", owner_of(proc.text(pid, "cgroup"))
+            found.append(Holder(pid, name, frozenset(files), owner, smids))
+    return found
 
 
 def gpu_users(root: Root) -> list[Holder]:
@@ -96,29 +90,4 @@ def _is_no_gpu(root: Root, vfio: str) -> bool:
         devices = list((root / f"sys/kernel/iommu_groups/{vfio}/devices").glob("*"))
     else:
         devices = [root / f"sys/class/vfio-dev/{vfio}/device"]
-    return bool(devices) and all(_text(device / "class").startswith(_DISK_OR_NETWORK) for device in devices)
-
-
-def _files(process: Path, wanted: re.Pattern[str]) -> frozenset[str]:
-    paths = []
-    for descriptor in (process / "fd").iterdir():
-        with suppress(FileNotFoundError):
-            paths.append(str(descriptor.readlink()))
-    # A mapping outlives its descriptor. It is read second, since that blocks on a process hung in the driver.
-    return frozenset(wanted.findall("\n".join(paths)) or wanted.findall(_text(process / "maps")))
-
-
-def owner_of(cgroup: str) -> str:
-    if pod := re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]+){4})", cgroup):
-        return f"pod {pod[1].replace('_', '-')}"
-    if job := job_in(cgroup):
-        return f"job {job}"
-    units = re.findall(r"[^/\n]+\.(?:service|scope)", cgroup)
-    return f"unit {units[-1]}" if units else ""
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+    return bool(devices) and all(peek(f"{device}/class").startswith(_DISK_OR_NETWORK) for device in devices)

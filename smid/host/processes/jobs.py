@@ -7,21 +7,14 @@ from pathlib import Path
 
 from .. import sysfs
 from ..root import Root
+from .proc import Proc, job_in
 
-# From 26.05, a job's cgroup has no number but a SLUID: `s`, and 13 digits of Crockford's base 32.
-_CGROUP = re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})(?=/|$)|/job_(\d+)", re.MULTILINE)
 _STEP_TITLE = re.compile(r"slurmstepd: \[(\d{1,10})\.")
 _NUMBER = re.compile(r"(?:^|\0)SLURM_JOB_ID=(\d{1,10})(?=\0|$)")
 # Slurm's device filter is an eBPF program, which cannot be read back. The environment that it gives a job can.
 _GPUS = re.compile(r"(?:^|\0)SLURM_(?:JOB|STEP)_GPUS=(\d{1,4}(?:,\d{1,4})*)(?=\0|$)")
 _TASKS = ("step_*/user/*/cgroup.procs", "step_*/cgroup.procs")
 _PROCESSES_TRIED = 8
-
-
-def job_in(cgroup: str) -> str | None:
-    """The number or the SLUID of the job that a cgroup's path names."""
-    found = _CGROUP.search(cgroup)
-    return found[1] or found[2] if found else None
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class _Job:
 
 class Jobs:
     def __init__(self, root: Root) -> None:
-        self._root = root
+        self._root, self._proc = root, Proc(root)
         self._known: dict[str, _Job] = {}
 
     def allocations(self) -> dict[str, set[int]]:
@@ -74,4 +67,4 @@ class Jobs:
         for pattern in patterns:
             for members in folder.glob(pattern):
                 for pid in sysfs.peek(str(members)).split()[:_PROCESSES_TRIED]:
-                    yield sysfs.peek(f"{self._root.path}/proc/{pid}/{file}")
+                    yield self._proc.text(pid, file)

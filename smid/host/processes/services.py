@@ -12,12 +12,11 @@ from ...model.snapshot import Service, ServiceName
 from .. import sysfs
 from ..root import Root
 from ..sysfs import reading
-from .holders import owner_of
+from .proc import NAME_LENGTH, Proc, owner_of
 
-_COMM = 15  # the kernel keeps this much of a program's name
 _PROGRAMS = {
-    "nv-fabricmanager"[:_COMM]: ServiceName.FABRIC_MANAGER,
-    "nvidia-persistenced"[:_COMM]: ServiceName.PERSISTENCED,
+    "nv-fabricmanager"[:NAME_LENGTH]: ServiceName.FABRIC_MANAGER,
+    "nvidia-persistenced"[:NAME_LENGTH]: ServiceName.PERSISTENCED,
     "nvlsm": ServiceName.NVLSM,
     "nvidia-imex": ServiceName.IMEX,
     **dict.fromkeys(("containerd", "crio", "dockerd"), ServiceName.RUNTIME),
@@ -37,9 +36,6 @@ _UNITS = {
 _UNIT_FOLDERS = tuple(f"{prefix}/systemd/system" for prefix in ("etc", "run", "usr/local/lib", "usr/lib", "lib"))
 
 _FIRST_PERSON = 1000  # lower user ids are the system's
-_UID = re.compile(r"^Uid:\s*(\d+)", re.MULTILINE)
-_DEAD = re.compile(r"^State:\s*[ZX]", re.MULTILINE)
-_CAPABILITIES = re.compile(r"^CapEff:\s*([0-9a-f]+)", re.MULTILINE)
 _SYS_ADMIN = 1 << 21
 # Only root can make a cgroup that has nothing but the system's slices above it. From a container, the path starts /..
 _SYSTEM_UNIT = re.compile(r"^\d+:[^:\n]*:(?:/\.\.)*(?:/(?!user[.-])[^/\n]+\.slice)+/([^/\n]+)\.service(?:/|$)", re.M)
@@ -61,7 +57,7 @@ class _Process:
 class ServiceReader:
     def __init__(self, root: Root, clock: Callable[[], float] = time.monotonic) -> None:
         self._root = root
-        self._proc = str(root / "proc")
+        self._proc = Proc(root)
         self._clock = clock
         self._running: dict[ServiceName, _Process] = {}
         self._ever_ran: set[ServiceName] = set()
@@ -70,10 +66,10 @@ class ServiceReader:
 
     @reading
     def read(self) -> Reading[tuple[Service, ...]]:
-        if not sysfs.exists(f"{self._proc}/1"):
+        if not self._proc.exists(1):
             return UNSUPPORTED
         # Kernel threads are seen only from the host's pid namespace. From any other, every service would look dead.
-        if self._root.is_real and sysfs.peek(f"{self._proc}/2/comm") != "kthreadd":
+        if self._root.is_real and self._proc.text(2, "comm") != "kthreadd":
             return UNSUPPORTED
         vanished = any(self._process(known.pid) != known for known in self._running.values())
         if vanished or not self._root.is_real or self._clock() >= self._due:
@@ -88,7 +84,7 @@ class ServiceReader:
         )
 
     def _scan(self) -> None:
-        processes = filter(None, map(self._process, sysfs.numbered(self._proc)))
+        processes = filter(None, map(self._process, self._proc.pids()))
         self._running, self._units = {}, _installed_units(self._root)
         for process in sorted(processes, key=lambda process: process.transient):
             installed = self._units[process.service]
@@ -103,16 +99,16 @@ class ServiceReader:
 
     def _process(self, pid: int) -> _Process | None:
         """Anyone can give a process a name, so it counts only where no tenant could have put it."""
-        name = sysfs.peek(f"{self._proc}/{pid}/comm")[:_COMM]
+        name = self._proc.text(pid, "comm")[:NAME_LENGTH]
         if (service := _PROGRAMS.get(name)) is None:
             return None
-        status, cgroup = sysfs.peek(f"{self._proc}/{pid}/status"), sysfs.peek(f"{self._proc}/{pid}/cgroup")
-        owner, containerized = _UID.search(status), bool(_CONTAINER.search(cgroup))
-        if owner is None or _DEAD.search(status):
+        status, cgroup = self._proc.status(pid), self._proc.text(pid, "cgroup")
+        containerized = bool(_CONTAINER.search(cgroup))
+        if status.uid is None or status.dead:
             return None
         if not containerized and any(stem in _UNITS[service] for stem in _SYSTEM_UNIT.findall(cgroup)):
             return _Process(pid, service, docker=name == "dockerd")  # a unit may run its service under any account
-        if int(owner[1]) >= _FIRST_PERSON or owner_of(cgroup).startswith("job "):
+        if status.uid >= _FIRST_PERSON or owner_of(cgroup).startswith("job "):
             return None
         if not containerized:
             return _Process(pid, service, transient="/user.slice" in cgroup)
@@ -121,14 +117,13 @@ class ServiceReader:
             return None
         if self._in_driver_container(pid):
             return _Process(pid, service, containerized=True)
-        capabilities = _CAPABILITIES.search(status)
-        if capabilities and not int(capabilities[1], 16) & _SYS_ADMIN:
+        if status.capabilities is not None and not status.capabilities & _SYS_ADMIN:
             return None
         return _Process(pid, service, containerized=True, transient=True)
 
     def _in_driver_container(self, pid: int) -> bool:
         try:
-            return (self._root / _DRIVER_ROOT).samefile(f"{self._proc}/{pid}/root")
+            return (self._root / _DRIVER_ROOT).samefile(f"{self._proc.path}/{pid}/root")
         except PermissionError:  # only root may look
             return bool(sysfs.names(str(self._root / _DRIVER_ROOT)))
         except OSError:

@@ -1,6 +1,5 @@
 """Who has each GPU: what the schedulers allocated, and the processes that really run there."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,14 +11,14 @@ from ...model.snapshot import Process, Sharing, Snapshot, Use
 from ...model.text import printable
 from .. import sysfs
 from ..root import Root
-from .holders import ACCELERATOR_FILES, DAEMONS, Holder, holders, owner_of
+from .holders import ACCELERATOR_FILES, DAEMONS, Holder, holders
 from .jobs import Jobs
 from .pods import Pods
+from .proc import Proc, device_pattern, owner_of
 
 _MONITORS = DAEMONS | {"dcgmi", "gpud", "npu-exporter", "npu-smi", "nvidia-smi", "nvidia_gpu_expo", "nvitop", "nvtop"}
 _NO_WORKLOADS = _MONITORS | {"X", "Xorg", "Xwayland", "gnome-shell"}
 _SCAN_EVERY = 60.0
-_UID = re.compile(r"^Uid:\s*(\d+)", re.MULTILINE)
 _MPS_PIPES = "run/nvidia/mps/nvidia.com"  # of NVIDIA's device plugin, with a folder for each resource
 
 
@@ -36,7 +35,7 @@ class UseReader:
 
     def __init__(self, root: Root, clock: Callable[[], float] = time.monotonic) -> None:
         self._root = root
-        self._proc = str(root / "proc")
+        self._proc = Proc(root)
         self._clock = clock
         self._pods, self._jobs = Pods(root), Jobs(root)
         self._devices: dict[str, _Device] = {}
@@ -60,7 +59,7 @@ class UseReader:
         owners = {}
         for gpu, device in self._devices.items():
             for pid in self._search(device) if device.pids is None else device.pids:
-                name = printable(sysfs.peek(f"{self._proc}/{pid}/comm"), 64)
+                name = printable(self._proc.text(pid, "comm"), 64)
                 if name and name not in _NO_WORKLOADS:
                     key = (gpu, pid, name)
                     if owner := self._owners.get(key) or self._confirmed_owner(pid, device):
@@ -92,19 +91,17 @@ class UseReader:
 
     def _confirmed_owner(self, pid: int, device: _Device) -> str:
         """Empty for a process that has no such file open: NVML has named strangers, and pids of other namespaces."""
-        folder = f"{self._proc}/{pid}"
-        wanted = re.compile(rf"/dev/(?:{device.file or ACCELERATOR_FILES})(?: \(deleted\))?$")
+        wanted = device_pattern(device.file or ACCELERATOR_FILES)
         try:
-            links = (sysfs.link_target(f"{folder}/fd/{name}") for name in sysfs.listing(f"{folder}/fd"))
-            if not any(wanted.search(link or "") for link in links):
+            if not any(map(wanted.search, self._proc.open_files(pid))):
                 return ""
         except OSError:
             pass  # only root may look at others' files, so NVML's word must do
-        owner = owner_of(sysfs.peek(f"{folder}/cgroup"))
+        owner = owner_of(self._proc.text(pid, "cgroup"))
         if owner.startswith(("pod ", "job ")):
             return owner
-        uid = _UID.search(sysfs.peek(f"{folder}/status"))
-        return f"user {self._user(uid[1])}" if uid else ""
+        uid = self._proc.status(pid).uid
+        return "" if uid is None else f"user {self._user(str(uid))}"
 
     def _user(self, uid: str) -> str:
         """From the host's own file: a directory service may hang, and a container has other users."""
