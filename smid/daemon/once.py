@@ -13,7 +13,7 @@ from ..health.baseline import is_cloned
 from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.verdicts import status_of
-from ..host.kernel_log.reader import KernelLog
+from ..host.kernel_log import KernelLog
 from ..host.local import LocalHost
 from ..host.machine import read_boot_id
 from ..model.capture import Capture

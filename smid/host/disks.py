@@ -1,4 +1,4 @@
-"""Space on the filesystems that the node needs, and whether one has turned itself read-only."""
+"""Space on the filesystems that the node needs, whether they are mounted, and whether one has turned read-only."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..model.reading import UNSUPPORTED, Reading, Unsupported
-from ..model.snapshot import Disk, DiskSpace
+from ..model.snapshot import Disk, DiskSpace, Folder
 from . import sysfs
 from .root import Root
 from .sysfs import reading
@@ -86,3 +86,22 @@ def _access(kind: str, mounted_writable: bool, options: set[str]) -> Access:
     if kind in _WRITABLE and (options & _GAVE_UP or (mounted_writable and "ro" in options)):
         return Access.WENT_READ_ONLY
     return Access.IMMUTABLE if kind in _IMAGES or "ro" in options else Access.NORMAL
+
+
+@reading
+def read_folder(root: Root, path: str) -> Reading[Folder]:
+    """It hangs as long as the filesystem does."""
+    import psutil  # only here, since it costs memory and only `[expect]` asks for this
+
+    # Init's view, where smid may look: its own sandbox has another /tmp, and mounts of its own.
+    init = root / "proc/1/root"
+    view = Root(init) if os.access(init, os.X_OK) else root
+    path = sysfs.resolve(view, path)
+    try:
+        free = psutil.disk_usage(str(view / path)).free  # first, since it wakes an automounter
+    except sysfs.ABSENT:
+        return Folder(mounted=False)
+    mounts = mounts_of(sysfs.read(f"{root.path}/proc/1/mountinfo"))
+    return Folder(
+        mounted=any(mount.point == path.rstrip("/") and mount.kind != "autofs" for mount in mounts), free=free
+    )

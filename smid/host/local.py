@@ -17,23 +17,19 @@ from ..support.deadline import Reads
 from ..support.stop import Stop
 from . import rdma, udev
 from .base import Listener
-from .disks import read_disks
-from .edac import read_memory
-from .expected import read_capacity, read_folder
-from .kernel_log.reader import KernelLog
+from .disks import read_disks, read_folder
+from .kernel_log import KernelLog
 from .kubelet import read_kubelet
-from .machine import read_boot_id, read_machine
+from .machine import read_boot_id, read_machine, read_operators
 from .modules import read_modules
 from .npu.reader import NpuReader
-from .numa import read_numa
 from .nvml.client import NvmlReader
-from .operators import read_operators
 from .pci import PciReader
-from .pressure import read_pressure
 from .processes.services import ServiceReader
 from .processes.uses import UseReader
+from .resources import read_capacity, read_memory_errors, read_numa, read_pressure
 from .root import Root
-from .sensors.reader import SensorReader
+from .sensors import SensorReader
 from .sysfs import names
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
@@ -88,7 +84,7 @@ class LocalHost:
             "numa": lambda: read_numa(root),
             "services": self._services.read,
             "operators": lambda: read_operators(root),
-            "memory": lambda: read_memory(root),
+            "memory": lambda: read_memory_errors(root),
             "disks": lambda: read_disks(root, settings.disks),
             "sensors": self._sensors.read,
             "kubelet": lambda: read_kubelet(root, settings.kubelet_healthz, settings.deadline / 2),
@@ -99,7 +95,7 @@ class LocalHost:
             "nvidia": self._read_nvml,
         }
         if self._expected.cpus or self._expected.memory_gib:
-            reads["capacity"] = read_capacity
+            reads["capacity"] = partial(read_capacity, root)
         paths = dict.fromkeys((*self._expected.mounts, *self._expected.free_gib))
         reads |= {path: partial(read_folder, root, path) for path in paths}  # apart, so that one hangs alone
         readings: dict[str, Any]

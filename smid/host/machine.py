@@ -1,14 +1,14 @@
-"""Which machine this is, and which boot of it."""
+"""Which machine this is, which boot of it, and which Kubernetes operators manage it."""
 
 import hashlib
 import re
 from contextlib import suppress
 from functools import lru_cache
 
-from ..model.snapshot import Machine
+from ..model.snapshot import Machine, Operators
 from ..model.text import printable
 from .root import Root
-from .sysfs import peek
+from .sysfs import exists, peek
 
 _DMI = "sys/class/dmi/id"
 _IDENTITIES = {"machine-id": "etc/machine-id", "product_uuid": f"{_DMI}/product_uuid"}
@@ -60,3 +60,10 @@ def _is_virtual(root: Root) -> bool:
             return True
     # Arm has no such flag, and hosts that pass a GPU through often hide it.
     return bool(_HYPERVISORS.search(firmware) or peek(f"{root.path}/sys/hypervisor/type"))
+
+
+def read_operators(root: Root) -> Operators:
+    return Operators(
+        rdma_container=exists(f"{root.path}/run/mellanox/drivers"),
+        dra=exists(f"{root.path}/var/lib/kubelet/plugins/gpu.nvidia.com"),
+    )

@@ -16,7 +16,7 @@ from smid.cli.views.render import print_incident, print_status
 from smid.daemon.once import judge_capture
 from smid.demo.host import GPUS, SimulatedHost
 from smid.extensions.loading import load_catalog
-from smid.host.kernel_log.reader import KernelLog
+from smid.host.kernel_log import KernelLog
 from smid.host.npu.text import parse_ecc, parse_hccs, parse_info, parse_serial
 from smid.model.capture import Capture
 from smid.model.errors import SmidError

@@ -15,7 +15,7 @@ from smid.health import matcher
 from smid.health.check import Context
 from smid.health.matcher import Matcher
 from smid.health.user_text import masked
-from smid.host.kernel_log.reader import KernelLog
+from smid.host.kernel_log import KernelLog
 from smid.model.findings import Finding
 from tests.health.bench import catalog
 

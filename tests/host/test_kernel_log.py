@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from smid.host.kernel_log import file as kmsg_file
-from smid.host.kernel_log import reader
-from smid.host.kernel_log.reader import BATCH, KernelLog
+from smid.host import kernel_log
+from smid.host.kernel_log import BATCH, KernelLog
 from smid.host.root import Root
 from smid.model.log import LogRecord
 from smid.model.reading import UNSUPPORTED, Unknown
@@ -119,7 +118,7 @@ def test_an_overrun_is_survived_and_its_loss_counted(path, monkeypatch):
             return answer
 
     os.mkfifo(path)
-    monkeypatch.setattr(kmsg_file, "io", SimpleNamespace(FileIO=Overrun))
+    monkeypatch.setattr(kernel_log, "io", SimpleNamespace(FileIO=Overrun))
     with following(path) as heard:
         assert (heard.sequences(), heard.gaps, heard.statuses) == ([7, 108], [100], [True])
 
@@ -190,5 +189,5 @@ def test_a_rewritten_file_gives_each_new_record_once(path, replace, written, new
 def test_an_endless_line_is_cut_and_the_next_record_is_read(path):
     path.write_text(record(1, "NVRM: " + "x" * 1_000_000) + record(2))
     first, second = log_at(path).read_available()
-    assert len(first.message) <= reader.MAX_RECORD
+    assert len(first.message) <= kernel_log.MAX_RECORD
     assert second.message == XID

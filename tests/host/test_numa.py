@@ -1,4 +1,4 @@
-from smid.host.numa import read_numa
+from smid.host.resources import read_numa
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import NumaNode
 from tests.lab.tree import Tree

@@ -3,8 +3,7 @@ import threading
 import pytest
 
 from smid.host.root import Root
-from smid.host.sensors.ipmi import parse_sdr
-from smid.host.sensors.reader import SensorReader
+from smid.host.sensors import SensorReader, parse_sdr
 from smid.model.reading import UNSUPPORTED
 from smid.support.commands import Finished
 from tests.lab.tree import Tree

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from smid.host.pressure import read_pressure
 from smid.host.processes.pods import CHECKPOINT
 from smid.host.processes.uses import UseReader
+from smid.host.resources import read_pressure
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import Npu, Pressure, Snapshot

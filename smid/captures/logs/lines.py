@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from ...host.kernel_log.reader import unescape
+from ...host.kernel_log import unescape
 from ...model.pci import PCI_PATTERN
 
 

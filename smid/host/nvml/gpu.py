@@ -11,11 +11,10 @@ from ...model.heat import memory_margin
 from ...model.pci import SPEEDS, Link
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
-from .calls import Device, call_directly, derive, missing
+from .calls import Device, call_directly, derive, missing, optional
 from .fabric import read_fabric
 from .load import Gpm, PcieCounters
 from .nvlink import LinkErrors, Remotes, read_links
-from .tenants import read_instances, read_pids
 
 _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
@@ -29,6 +28,9 @@ _FIELDS = (
 # Some T.Limit GPUs answer the call for an absolute threshold with an offset near 0.
 _ABSOLUTE_LIMITS = range(50, 131)
 _LIMIT_OFFSETS = range(-30, 31)
+_MOST_INSTANCES = 64
+_MOST_PIDS = 256
+_SMALLEST_CONTEXT = 8 << 20  # bytes; an unused GPU shows a few mebibytes as used
 
 
 class GpuReader:
@@ -243,3 +245,29 @@ def _pcie(device: Device) -> Reading[Link]:
     return derive(
         link, device.get(nv.nvmlDeviceGetCurrPcieLinkGeneration), device.get(nv.nvmlDeviceGetCurrPcieLinkWidth)
     )
+
+
+def read_instances(handle: object) -> Reading[list[tuple[str, str]]]:
+    """The profile and UUID of each MIG instance."""
+    instances = []
+    try:
+        for index in range(min(nv.nvmlDeviceGetMaxMigDeviceCount(handle), _MOST_INSTANCES)):
+            try:
+                instance = nv.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+            except nv.NVMLError_NotFound:
+                continue
+            profile = nv.nvmlDeviceGetName(instance).partition(" MIG ")[2]  # NVIDIA H100 80GB HBM3 MIG 3g.40gb
+            instances.append((printable(profile), printable(nv.nvmlDeviceGetUUID(instance))))
+    except (nv.NVMLError, UnicodeDecodeError):
+        return UNSUPPORTED
+    return instances
+
+
+def read_pids(handle: object, memory_used: Reading[int]) -> Reading[tuple[int, ...]]:
+    # By their versioned names: the plain ones raise an error of another class on an old driver.
+    processes = optional(nv.nvmlDeviceGetComputeRunningProcesses_v3, handle)
+    if processes is None:
+        return UNSUPPORTED
+    if not isinstance(memory_used, int) or memory_used >= _SMALLEST_CONTEXT:
+        processes += optional(nv.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
+    return tuple(sorted({process.pid for process in processes})[:_MOST_PIDS])

@@ -1,1 +1,0 @@
-"""Follows the running kernel's log."""

@@ -1,1 +1,0 @@
-"""Reads fans and power supplies."""
