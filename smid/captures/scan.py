@@ -39,7 +39,7 @@ class Match(msgspec.Struct, kw_only=True):
     summary: str
 
 
-class Skipped(msgspec.Struct, kw_only=True):
+class SkippedLines(msgspec.Struct, kw_only=True):
     """Lines that may show a fault, and were not judged."""
 
     what: str
@@ -53,7 +53,7 @@ class Scan(msgspec.Struct, kw_only=True):
     verdict: Verdict
     incidents: list[IncidentReport] = []
     matches: list[Match] = []
-    skipped: list[Skipped] = []
+    skipped: list[SkippedLines] = []
     gpus: list[str] = []  # whose readings from nvidia-smi were judged
     problem: str | None = None  # why the file was not judged, or not all of it
 
@@ -79,7 +79,7 @@ class _Judge:
 
     def __init__(self, name: str, catalog: Catalog) -> None:
         self.matches: dict[tuple[str, str, Severity, Action], Match] = {}
-        self.skipped: dict[str, Skipped] = {}
+        self.skipped: dict[str, SkippedLines] = {}
         self.gpus: set[str] = set()
         self._name, self._catalog = name, catalog
         self._matcher, self._shapes, self._groups = Matcher(catalog.checks), Shapes(catalog.checks), _Groups(catalog)
@@ -158,7 +158,7 @@ class _Judge:
 
     def _skip(self, line: int, what: str, text: str) -> None:
         if (skipped := self.skipped.get(what)) is None:
-            skipped = self.skipped[what] = Skipped(what=what, lines=[], text=printable(text, 300))
+            skipped = self.skipped[what] = SkippedLines(what=what, lines=[], text=printable(text, 300))
         if skipped.lines[-1:] != [line]:
             skipped.count += 1
             skipped.lines = [*skipped.lines, line][:_MOST_LINES]

@@ -8,15 +8,16 @@ from ..model.settings import Settings
 from ..model.text import printable
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
-from .operate import order
-from .views.render import facts, table
+from .operate import tell_daemon
+from .views.render import facts, joined, table
 
 
 def _links(part: Part) -> str:
     own = part.pcie.get(NVML_LINK) or part.pcie.get(part.id)
-    said = [f"x{own.width} {own.speed:g} GT/s"] if own else []
-    said += [f"{part.links} links"] * bool(part.links) + ["management"] * part.management
-    return ", ".join(said + [f"port {number} {port.speed:g} Gb/s" for number, port in part.ports.items()])
+    pcie = f"x{own.width} {own.speed:g} GT/s" if own else ""
+    nvlinks, role = f"{part.links} links" if part.links else "", "management" if part.management else ""
+    ports = (f"port {number} {port.speed:g} Gb/s" for number, port in part.ports.items())
+    return joined(", ", pcie, nvlinks, role, *ports)
 
 
 @click.command()
@@ -31,7 +32,7 @@ def baseline(settings: Settings, as_json: bool, verb: str) -> None:
     if verb == "accept":
         if as_json:
             raise click.UsageError("--json goes with `smid baseline` alone")
-        order(settings, AcceptBaseline())
+        tell_daemon(settings, AcceptBaseline())
         return
     remembered = Records(settings.state_dir).state().baseline
     if as_json:

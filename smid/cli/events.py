@@ -30,11 +30,8 @@ from .views.render import table, when
 Document = dict[str, Any]
 
 _SHOWN = 40
-_NAMING = (
-    EventType.INCIDENT_OPENED,
-    EventType.INCIDENT_CLOSED,
-    EventType.NODE_CORDONED,
-)  # shown with the id that `smid explain` takes
+# Shown with the id that `smid explain` takes.
+_NAMING = (EventType.INCIDENT_OPENED, EventType.INCIDENT_CLOSED, EventType.NODE_CORDONED)
 _PAGE = 1000
 _MOST_FROM_CLUSTER = 10_000  # Elasticsearch's own limit for one search
 
@@ -69,11 +66,12 @@ def _cells(document: Document, *, ids: bool, nodes: bool) -> list[str | Text]:
     if ids and event["action"] in _NAMING and (id := document["smid"].get("incident")):
         message.append(printable(f" [incident {id}]"), "dim")
     action = Text(printable(event["action"]), "yellow" if event["kind"] == "alert" else "")
-    return [when(_wall(document))[5:], *[printable(document["host"]["name"])] * nodes, action, message]
+    node = [printable(document["host"]["name"])] if nodes else []
+    return [when(_wall(document))[5:], *node, action, message]
 
 
 def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = False, heading: bool = True) -> Table:
-    rows = table("Time", *["Node"] * nodes, "Event", "Message")
+    rows = table("Time", "Node", "Event", "Message") if nodes else table("Time", "Event", "Message")
     rows.show_header = heading
     for column in rows.columns[:-1]:
         column.no_wrap = True

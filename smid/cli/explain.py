@@ -15,7 +15,7 @@ from ..model.text import headline, listed, printable, span
 from ..store.reader import Records
 from .common import console, json_option, print_json, with_settings
 from .events import event_table, reason_name
-from .views.render import facts, when, word
+from .views.render import facts, joined, when, word
 
 
 def how_it_clears(reason: Reason) -> str:
@@ -58,18 +58,22 @@ def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
         print_json(reason)
         return
     override = catalog.settings.reasons.get(reason.name)
-    counts = [f"after {span(reason.after)}"] * bool(reason.after) + ["not while the host starts"] * reason.boot_grace
-    counts += [f"from {reason.repeats:,} within {span(reason.steady)}"] * (reason.repeats > 1)
-    counts += [f"from {override.count} in {span(override.window)}"] if override and override.count > 1 else []
+    counts = joined(
+        "; ",
+        f"after {span(reason.after)}" if reason.after else "",
+        "not while the host starts" if reason.boot_grace else "",
+        f"from {reason.repeats:,} within {span(reason.steady)}" if reason.repeats > 1 else "",
+        f"from {override.count} in {span(override.window)}" if override and override.count > 1 else "",
+    )
     out = console()
     out.print(printable(reason.name), style="bold")
     out.print(
         facts(
             ("What", reason.summary),
             ("Severity", word(reason.severity)),
-            ("Action", reason.action + ("; a switch may be the cause, so smid only cordons" * reason.remote)),
+            ("Action", reason.action + ("; a switch may be the cause, so smid only cordons" if reason.remote else "")),
             ("Advice", reason.advice),
-            ("Counts", "; ".join(counts)),
+            ("Counts", counts),
             ("Clears", "it is an event, and opens no incident" if reason.severity == "info" else how_it_clears(reason)),
             ("Site", f"overridden in [reasons.{reason.name}]" if override else ""),
             indent=2,
@@ -105,7 +109,7 @@ def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) ->
     out.print(
         facts(
             ("What", headline(report.subject, report.summary)),
-            ("Part", ", ".join(filter(None, [incident.uuid, incident.serial and f"serial {incident.serial}"]))),
+            ("Part", joined(", ", incident.uuid, incident.serial and f"serial {incident.serial}")),
             ("Software", ", ".join(f"{name} {version}" for name, version in versions.items() if version)),
             ("Hit", listed(incident.workloads, 50)),
             ("Severity", word(report.severity)),
@@ -119,7 +123,7 @@ def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) ->
     )
     out.print("\nEvidence", style="bold")
     for signal in incident.past + incident.signals:
-        times = f" {signal.count:,} times." * (signal.count > 1)
+        times = f" {signal.count:,} times." if signal.count > 1 else ""
         lines = [("", line) for line in signal.lines]
         out.print(facts((signal.reason.name, headline(signal.subject, signal.summary) + times), *lines, indent=2))
     if documents:

@@ -57,7 +57,7 @@ COMMANDS = {
 _MODULES = {name: module for section in COMMANDS.values() for name, module in section.items()}
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -82,7 +82,7 @@ class Commands(click.Group):
                 formatter.write_dl([(name, command.get_short_help_str(64)) for name, command in commands if command])
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="smid %(version)s")
 def smid() -> None:
     """Finds a broken GPU host, takes it out of service, repairs it and puts it back.

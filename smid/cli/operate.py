@@ -18,9 +18,10 @@ from .client import ask
 from .common import DURATION, confirmed, console, json_option, print_json, with_settings
 
 _LONGEST_NOTE = 200
+_REPAIR_ENDS = (EventType.REPAIR_VERIFIED, EventType.REPAIR_CANCELLED, EventType.REPAIR_STOPPED)
 
 
-def order(settings: Settings, request: AnyRequest) -> None:
+def tell_daemon(settings: Settings, request: AnyRequest) -> None:
     click.echo(printable(ask(settings, request, str)))
 
 
@@ -29,7 +30,7 @@ def order(settings: Settings, request: AnyRequest) -> None:
 @click.argument("incident", metavar="ID")
 def clear(settings: Settings, incident: str) -> None:
     """Close an incident whose cause you have dealt with."""
-    order(settings, Clear(printable(incident.strip().lower(), _LONGEST_NOTE)))
+    tell_daemon(settings, Clear(printable(incident.strip().lower(), _LONGEST_NOTE)))
 
 
 @click.command()
@@ -37,7 +38,7 @@ def clear(settings: Settings, incident: str) -> None:
 @click.option("--for", "seconds", type=DURATION, default="1h", show_default=True, help="When it ends by itself.")
 def pause(settings: Settings, seconds: float) -> None:
     """Stop all action on this node for a while."""
-    order(settings, Pause(seconds))
+    tell_daemon(settings, Pause(seconds))
 
 
 @click.command()
@@ -48,14 +49,14 @@ def hold(settings: Settings, reason: str) -> None:
 
     A cordon of smid's stays, and becomes yours to lift. Its budget slots are freed.
     """
-    order(settings, Hold(printable(reason, _LONGEST_NOTE)))
+    tell_daemon(settings, Hold(printable(reason, _LONGEST_NOTE)))
 
 
 @click.command()
 @with_settings
 def resume(settings: Settings) -> None:
     """End a pause or a hold, and let smid try again."""
-    order(settings, Resume())
+    tell_daemon(settings, Resume())
 
 
 @click.command()
@@ -65,7 +66,7 @@ def drill(settings: Settings) -> None:
 
     It touches neither the hardware nor the node.
     """
-    order(settings, Drill())
+    tell_daemon(settings, Drill())
 
 
 @click.command()
@@ -82,7 +83,8 @@ def maintenance(settings: Settings, as_json: bool, switch: str | None, seconds: 
     if switch is None and (seconds or reason):
         switch = "on"
     if switch and not as_json:
-        order(settings, SetMaintenance((seconds or 3600) * (switch == "on"), printable(reason, _LONGEST_NOTE)))
+        length = (seconds or 3600) if switch == "on" else 0
+        tell_daemon(settings, SetMaintenance(length, printable(reason, _LONGEST_NOTE)))
         return
     if switch:
         raise SmidError("--json goes with `smid maintenance` alone")
@@ -141,11 +143,7 @@ def _watch_repair(records: Records, position: int) -> None:
         for _, body in rows:
             event = msgspec.json.decode(body)
             print(printable(event["message"]))  # click.echo would write past the spinner
-            ended = event["event"]["action"] in (
-                EventType.REPAIR_VERIFIED,
-                EventType.REPAIR_CANCELLED,
-                EventType.REPAIR_STOPPED,
-            )
+            ended = event["event"]["action"] in _REPAIR_ENDS
             if ended or event["smid"].get("outcome") not in (None, "started", Outcome.DONE):
                 return
         position = rows[-1][0] if rows else position

@@ -42,14 +42,11 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
         except SmidError as error:
             click.echo(f"smid: {printable(str(error))}", err=True)
             result = Scan(file=shown, verdict=Verdict.UNKNOWN, problem=printable(str(error)))
-            verdicts.append(result.verdict)
-            if as_json:
-                print_json(result)
-            continue
+        else:
+            if not as_json:
+                _print(out, result, first=not verdicts)
         if as_json:
             print_json(result)
-        else:
-            _print(out, result, first=not verdicts)
         verdicts.append(result.verdict)
     return EXIT_CODES[worst(verdicts)]
 
@@ -58,15 +55,9 @@ def _print(out: Console, result: Scan, first: bool) -> None:
     said = result.problem or ("" if result.matches else "no GPU, NIC, PCIe or memory error")
     if result.gpus:
         said = "; ".join(filter(None, [said, f"read nvidia-smi's text for {counted(len(result.gpus), 'GPU')}"]))
-    out.print(
-        Text.assemble(
-            "" if first else "\n",
-            (printable(result.file), "bold"),
-            ": ",
-            word(result.verdict),
-            f" ({said})" * bool(said),
-        )
-    )
+    if not first:
+        out.print()
+    out.print(Text.assemble((printable(result.file), "bold"), ": ", word(result.verdict), f" ({said})" if said else ""))
     if result.matches:
         _print_matches(out, result)
     for skipped in result.skipped:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from ..captures.snapshots import load_capture
-from ..inventory.paths import Device, devices_of
+from ..inventory.paths import Endpoint, devices_of
 from ..model.control import GetSnapshot
 from ..model.errors import SmidError
 from ..model.gpu import DriverState, Nvidia
@@ -84,7 +84,7 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
     return ["", title, *lines] if lines else []
 
 
-def _groups(devices: list[Device]) -> list[str]:
+def _groups(devices: list[Endpoint]) -> list[str]:
     groups: dict[int, list[str]] = {}
     for device in devices:
         if device.link_group is not None:
@@ -96,26 +96,26 @@ def _groups(devices: list[Device]) -> list[str]:
     ]
 
 
-def _matrix(devices: list[Device], width: int) -> Iterator[str]:
+def _matrix(devices: list[Endpoint], width: int) -> Iterator[str]:
     chips, nics = ([device for device in devices if (device.kind is Kind.NIC) is wanted] for wanted in (False, True))
 
-    def links(targets: list[Device], rows: list[Device]) -> list[Column]:
-        return [
-            (to.label, {row.label: row.links[to.label] + "!" * (to.label in row.broken) for row in rows})
-            for to in targets
-        ]
+    def links(targets: list[Endpoint], rows: list[Endpoint]) -> list[Column]:
+        return [(to.label, {row.label: _link(row, to) for row in rows}) for to in targets]
 
     affinity: list[Column] = [
         ("CPU Affinity", {chip.label: chip.cpus or "N/A" for chip in chips}),
         ("NUMA Affinity", {chip.label: "N/A" if chip.numa is None else str(chip.numa) for chip in chips}),
-    ] * bool(chips)
+    ]
+    if not chips:
+        affinity = []
     margin = max(len(device.label) for device in devices)
     blocks = _fitted(links(devices, devices) + affinity, width - margin)
     if len(blocks) > 1:  # the rows of NICs under GPUs only mirror their columns
         parts = (links(chips, chips), links(nics, devices), affinity)
         blocks = [block for part in parts for block in _fitted(part, width - margin)]
     for place, block in enumerate(blocks):
-        yield from [""] * bool(place)
+        if place:
+            yield ""
         yield " " * margin + "".join(_GAP + column[0].ljust(_width(column)) for column in block)
         for label in block[0][1]:
             yield label.ljust(margin) + "".join(
@@ -126,6 +126,10 @@ def _matrix(devices: list[Device], width: int) -> Iterator[str]:
     used |= {"!" for device in devices if device.broken}
     yield from _section("Legend:", [f"  {word:4} = {meaning}" for word, meaning in _LEGEND.items() if word in used])
     yield from _section("NIC Legend:", [f"  {nic.label}: {nic.name}" for nic in nics])
+
+
+def _link(one: Endpoint, other: Endpoint) -> str:
+    return one.links[other.label] + ("!" if other.label in one.broken else "")
 
 
 def _width(column: Column) -> int:
@@ -147,7 +151,7 @@ def _fitted(columns: list[Column], room: int) -> list[list[Column]]:
 Branches = dict[str, "Branches"]
 
 
-def _tree(devices: list[Device]) -> Iterator[str]:
+def _tree(devices: list[Endpoint]) -> Iterator[str]:
     top: Branches = {}
     for device in sorted(
         devices, key=lambda device: (device.numa is None, device.numa or 0, device.bridges, device.pci or "")
@@ -158,7 +162,8 @@ def _tree(devices: list[Device]) -> Iterator[str]:
             # Below the root port, bridges come in pairs: a switch's upstream port, and one of its downstream ports.
             path += [f"host bridge {device.host_bridge}", f"root port {device.bridges[0]}"]
             path += [f"switch {bridge}" for bridge in device.bridges[1::2]]
-        path.append(" ".join(filter(None, (device.label + "!" * bool(device.problems), device.pci, device.name))))
+        label = f"{device.label}!" if device.problems else device.label
+        path.append(" ".join(filter(None, (label, device.pci, device.name))))
         branches = top
         for name in path:
             branches = branches.setdefault(name, {})

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from ..extensions.loading import probes_of
 from ..extensions.timers import ProbeTimers
 from ..health.catalog import Catalog
-from ..host.base import Host, Listener
+from ..host.base import AnyHost, Listener
 from ..model.log import LogRecord
 from ..model.reading import Unknown
 from ..model.snapshot import Snapshot
 from ..model.state import State
-from ..support.stop import Stop
+from ..support.stop import StopFlag
 from .inputs import Input, LogGap, LogRead, LogState, PluginRan, SnapshotRead
 
 log = logging.getLogger(__name__)
@@ -26,13 +26,15 @@ _GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records i
 
 
 class Readers:
-    def __init__(self, host: Host, catalog: Catalog, post: Callable[[Input], None], clock: Callable[[], float]) -> None:
+    def __init__(
+        self, host: AnyHost, catalog: Catalog, post: Callable[[Input], None], clock: Callable[[], float]
+    ) -> None:
         self.eager = False
         self._host = host
         self._catalog = catalog
         self._post = post
         self._clock = clock
-        self._stop = Stop()
+        self._stop = StopFlag()
         self._look = threading.Event()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
         self._way_is_free = threading.Event()

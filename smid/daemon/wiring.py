@@ -8,7 +8,7 @@ from ..cluster.base import Cluster
 from ..cluster.standalone import Standalone
 from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
-from ..host.base import Host
+from ..host.base import AnyHost
 from ..host.local import LocalHost
 from ..host.root import Root
 from ..model.settings import Settings
@@ -23,7 +23,7 @@ from ..store.outbox import Outbox
 class Parts:
     """What a simulation replaces."""
 
-    host: Host
+    host: AnyHost
     cluster: Cluster
     remedies: Mapping[str, Remediation]
 

@@ -32,7 +32,7 @@ class PluginSettings(CheckSettings, frozen=True):
     timeout: Seconds = Seconds(10)
 
 
-class Question(msgspec.Struct):
+class CheckQuestion(msgspec.Struct):
     entry_point: str
     table: dict[str, Any]
     root: str = "/"
@@ -43,7 +43,7 @@ class Question(msgspec.Struct):
     clock: float = 0
 
 
-class Answer(msgspec.Struct):
+class CheckAnswer(msgspec.Struct):
     reasons: tuple[Reason, ...] = ()
     bad_settings: str = ""
     judgement: Judgement = msgspec.field(default_factory=Judgement)
@@ -60,16 +60,16 @@ def plugin_check(point: EntryPoint, settings: Settings) -> Check:
     return dataclasses.replace(check, reason_named=reason_named)
 
 
-def _question(point: EntryPoint, settings: Settings) -> Question:
+def _question(point: EntryPoint, settings: Settings) -> CheckQuestion:
     table = settings.checks.get(point.name, {})
     own = {key: value for key, value in table.items() if key not in PluginSettings.__struct_fields__}
-    return Question(point.value, own, str(settings.host.root), expected=settings.expect)
+    return CheckQuestion(point.value, own, str(settings.host.root), expected=settings.expect)
 
 
 def plugin_reasons(point: EntryPoint, settings: Settings) -> tuple[Reason, ...]:
     """Raises for settings that the plug-in rejects. A broken plug-in has no reasons, and fails when run."""
     try:
-        reply = call_in_child(answer, _question(point, settings), Answer, _DESCRIBE_TIMEOUT)
+        reply = call_in_child(answer, _question(point, settings), CheckAnswer, _DESCRIBE_TIMEOUT)
     except ChildError:
         return ()
     if reply.bad_settings:
@@ -86,22 +86,22 @@ class Plugin:
         """Brings `counters` up to date."""
         question = replace(self._question, snapshot=snapshot, baseline=baseline, counters=counters, clock=clock)
         try:
-            reply = call_in_child(answer, question, Answer, self._timeout)
+            reply = call_in_child(answer, question, CheckAnswer, self._timeout)
         except ChildError as error:
             return failure(str(error))
         counters.subjects = reply.counters.subjects
         return reply.judgement
 
 
-def answer(question: Question) -> Answer:
+def answer(question: CheckQuestion) -> CheckAnswer:
     """This alone runs in the child."""
     check: Check = EntryPoint("", question.entry_point, "").load()
     try:
         settings = msgspec.convert(question.table, check.settings, dec_hook=decode_setting)
     except msgspec.ValidationError as error:
-        return Answer(bad_settings=str(error), judgement=failure(str(error)))
+        return CheckAnswer(bad_settings=str(error), judgement=failure(str(error)))
     if question.snapshot is None:
-        return Answer(reasons=check.reasons)
+        return CheckAnswer(reasons=check.reasons)
     probed = check.probe(Path(question.root)) if check.probe else UNSUPPORTED
     seen = Seen(
         question.snapshot, question.baseline, question.expected, settings, question.counters, question.clock, probed
@@ -112,4 +112,4 @@ def answer(question: Question) -> Answer:
             findings.append(replace(finding, subject=printable(finding.subject, 100)))
             if len(findings) > _MOST_FINDINGS:
                 raise OverflowError(f"more than {_MOST_FINDINGS} findings")
-    return Answer(judgement=seen.judgement, counters=question.counters)
+    return CheckAnswer(judgement=seen.judgement, counters=question.counters)

@@ -22,7 +22,7 @@ _DESCRIBE_TIMEOUT = 10
 _STOPS = {stop.outcome: stop for stop in (Failed, Skipped, Refused, Wait)}
 
 
-class Question(msgspec.Struct):
+class RemedyQuestion(msgspec.Struct):
     entry_point: str
     settings: Settings
     call: str = ""  # "preflight" or "run"; neither asks only what it is
@@ -30,7 +30,7 @@ class Question(msgspec.Struct):
     snapshot: Snapshot = Snapshot()
 
 
-class Answer(msgspec.Struct):
+class RemedyAnswer(msgspec.Struct):
     outcome: Outcome = Outcome.DONE
     said: str = ""
     action: Action | None = None
@@ -53,14 +53,14 @@ def load_remediations(settings: Settings) -> dict[str, Remediation]:
 
 
 def _stand_in(point: EntryPoint, settings: Settings) -> Remediation:
-    about = call_in_child(answer, Question(point.value, settings), Answer, _DESCRIBE_TIMEOUT)
+    about = call_in_child(answer, RemedyQuestion(point.value, settings), RemedyAnswer, _DESCRIBE_TIMEOUT)
 
     def call(name: str, job: Job) -> str:
         if name == "run" and about.disruptive and not job.close_nvml():
             raise Failed("smid's own NVML process will not end")
         try:
-            question = Question(point.value, settings, name, job.target, job.snapshot)
-            reply = call_in_child(answer, question, Answer, about.deadline)
+            question = RemedyQuestion(point.value, settings, name, job.target, job.snapshot)
+            reply = call_in_child(answer, question, RemedyAnswer, about.deadline)
         except ChildError as error:
             raise Failed(str(error)) from error
         if reply.outcome is not Outcome.DONE:
@@ -83,7 +83,7 @@ def _stand_in(point: EntryPoint, settings: Settings) -> Remediation:
     )
 
 
-def answer(question: Question) -> Answer:
+def answer(question: RemedyQuestion) -> RemedyAnswer:
     """This alone runs in the child, which has no scheduler credentials and no journal."""
     remedy: Remediation = EntryPoint("", question.entry_point, "").load()
     settings, root = question.settings, Root(question.settings.host.root)
@@ -96,12 +96,12 @@ def answer(question: Question) -> Answer:
     )
     try:
         if question.call == "run":
-            return Answer(said=str(remedy.run(job)))
+            return RemedyAnswer(said=str(remedy.run(job)))
         if question.call == "preflight" and remedy.preflight:
             remedy.preflight(job)
     except Stop as stop:
-        return Answer(stop.outcome, str(stop))
-    return Answer(
+        return RemedyAnswer(stop.outcome, str(stop))
+    return RemedyAnswer(
         action=remedy.action,
         kinds=remedy.kinds,
         disruptive=remedy.disruptive,

@@ -7,7 +7,7 @@ from typing import Protocol
 from ..model.log import LogRecord
 from ..model.reading import Reading
 from ..model.snapshot import Snapshot
-from ..support.stop import Stop
+from ..support.stop import StopFlag
 from .root import Root
 
 
@@ -20,7 +20,7 @@ class Listener:
     changed: Callable[[], None]  # a device or a module came or went
 
 
-class Host(Protocol):
+class AnyHost(Protocol):
     root: Root
     simulated: bool
     nvml_allowed: bool  # while False, a snapshot leaves NVML closed
@@ -32,7 +32,7 @@ class Host(Protocol):
     def snapshot(self, quick: bool = False) -> Snapshot:
         """Returns by the deadline whatever hangs. A quick one leaves out the readers that can be slow."""
 
-    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: Stop) -> None:
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: StopFlag) -> None:
         """Report what happens between snapshots, until `stop`."""
 
     def close_nvml(self) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..model.log import LogRecord
 from ..model.reading import UNSUPPORTED, Reading, Unknown
-from ..support.stop import Stop
+from ..support.stop import StopFlag
 from .root import Root
 
 BATCH = 256  # the most lines between one post and the next
@@ -70,7 +70,7 @@ class KernelLog:
         post: Callable[[list[LogRecord]], None],
         status: Callable[[Reading[bool]], None],
         gap: Callable[[int], None],
-        stop: Stop,
+        stop: StopFlag,
     ) -> None:
         """Stream until `stop`. `status` hears each change, and `gap` how many records were overwritten unread."""
         reported: Reading[bool] | None = None
@@ -170,7 +170,7 @@ def open_log(path: Path) -> io.FileIO:
     return file
 
 
-def whenever_readable(path: Path, stop: Stop) -> Generator[io.FileIO, None, None]:
+def whenever_readable(path: Path, stop: StopFlag) -> Generator[io.FileIO, None, None]:
     """The open log, at once and each time that it may hold more, until `stop` or its path names another file."""
     with ExitStack() as held:
         file = held.enter_context(open_log(path))
@@ -182,7 +182,7 @@ def whenever_readable(path: Path, stop: Stop) -> Generator[io.FileIO, None, None
             stop.poll(file)
 
 
-def _stand_in(path: Path, file: io.FileIO, held: ExitStack, stop: Stop) -> Generator[io.FileIO, None, None]:
+def _stand_in(path: Path, file: io.FileIO, held: ExitStack, stop: StopFlag) -> Generator[io.FileIO, None, None]:
     """A pipe or a plain file. Either may be replaced, and a plain file cannot be polled for more."""
     from inotify_simple import INotify, flags
 
@@ -196,7 +196,7 @@ def _stand_in(path: Path, file: io.FileIO, held: ExitStack, stop: Stop) -> Gener
             yield file
             if not current:
                 return
-            events = stop.poll(changes, *[file] * pipe, timeout=_RECHECK)
+            events = stop.poll(*((changes, file) if pipe else (changes,)), timeout=_RECHECK)
             if changes.fileno() in events:
                 changes.read(0)
             if events.get(file.fileno()) == select.POLLHUP and _names(path, opened):

@@ -14,7 +14,7 @@ from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
 from ..model.settings import Expected, HostSettings
 from ..model.snapshot import Machine, NodeReport, Place, Snapshot
 from ..support.deadline import Reads
-from ..support.stop import Stop
+from ..support.stop import StopFlag
 from . import rdma, udev
 from .base import Listener
 from .disks import read_disks, read_folder
@@ -56,11 +56,8 @@ class LocalHost:
         self._nvml = NvmlReader(self.root, self._on_xid, interval=settings.interval)
         self._nvml_lock = threading.Lock()
         self._pci, self._rdma = PciReader(self.root), rdma.RdmaReader(self.root)
-        self._services, self._sensors, self._npus = (
-            ServiceReader(self.root),
-            SensorReader(self.root),
-            NpuReader(self.root),
-        )
+        self._services, self._sensors = ServiceReader(self.root), SensorReader(self.root)
+        self._npus = NpuReader(self.root)
         self._uses = UseReader(self.root)
         self._excluded: set[str] = set()
         self._reads = Reads()
@@ -144,7 +141,7 @@ class LocalHost:
         if self._listener:
             self._listener.xid(record)
 
-    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: Stop) -> None:
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: StopFlag) -> None:
         self._listener = listener
         arguments = (self.root, lambda action, name: listener.changed(), stop)
         threading.Thread(target=udev.watch, args=arguments, name="udev", daemon=True).start()

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 
 from ..model.text import printable
-from ..support.stop import Pollable, Stop
+from ..support.stop import Pollable, StopFlag
 from .modules import WATCHED
 from .root import Root
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _SUBSYSTEMS = ("pci", "infiniband", "module")
 
 
-def watch(root: Root, on_change: Callable[[str, str], None], stop: Stop) -> None:
+def watch(root: Root, on_change: Callable[[str, str], None], stop: StopFlag) -> None:
     """Call `on_change(action, name)` until stopped. Events only hasten a poll, so smid can do without them."""
     if not root.is_real:
         return

@@ -14,7 +14,7 @@ from ..model.text import counted
 from .topology import link_groups, numa_nodes, nvlink_peers
 
 
-class Device(msgspec.Struct, kw_only=True):
+class Endpoint(msgspec.Struct, kw_only=True):
     label: str  # GPU0, NPU3, NIC1
     kind: Kind
     id: str
@@ -34,7 +34,7 @@ class Device(msgspec.Struct, kw_only=True):
         return (self.bridges[0] if self.bridges else self.pci or "").rpartition(":")[0]
 
 
-def devices_of(snapshot: Snapshot) -> list[Device]:
+def devices_of(snapshot: Snapshot) -> list[Endpoint]:
     devices = [*_gpus(snapshot), *_npus(snapshot), *_nics(snapshot)]
     on_bus = {device.address: device for device in value_or(snapshot.pci, ())}
     numa, groups = numa_nodes(snapshot), link_groups(snapshot)
@@ -57,7 +57,7 @@ def devices_of(snapshot: Snapshot) -> list[Device]:
     return devices
 
 
-def _gpus(snapshot: Snapshot) -> Iterator[Device]:
+def _gpus(snapshot: Snapshot) -> Iterator[Endpoint]:
     """Those on the bus that NVML does not tell of take the numbers that are left."""
     unread = snapshot.nvidia.unread if isinstance(snapshot.nvidia, Nvidia) else ()
     named = {gpu.pci: gpu for gpu in snapshot.gpus}
@@ -69,27 +69,26 @@ def _gpus(snapshot: Snapshot) -> Iterator[Device]:
     for pci in sorted(indexes, key=indexes.__getitem__):
         name = named[pci].name if pci in named else on_bus[pci].model if pci in on_bus else ""
         ours = pci not in on_bus or on_bus[pci].driver in ("nvidia", None)
-        silent = pci not in named and ours and bool(named or unread)
-        label = f"GPU{indexes[pci]}"
-        yield Device(label=label, kind=Kind.GPU, id=pci, pci=pci, name=name, problems=["it does not answer"] * silent)
+        problems = ["it does not answer"] if pci not in named and ours and (named or unread) else []
+        yield Endpoint(label=f"GPU{indexes[pci]}", kind=Kind.GPU, id=pci, pci=pci, name=name, problems=problems)
 
 
-def _npus(snapshot: Snapshot) -> Iterator[Device]:
+def _npus(snapshot: Snapshot) -> Iterator[Endpoint]:
     npus = sorted(value_or(snapshot.npus, ()), key=lambda npu: npu.index)
     for npu in npus:
-        yield Device(label=f"NPU{npu.index}", kind=Kind.NPU, id=npu.id, pci=npu.pci, name=npu.name)
+        yield Endpoint(label=f"NPU{npu.index}", kind=Kind.NPU, id=npu.id, pci=npu.pci, name=npu.name)
     for index, device in enumerate(() if npus else snapshot.on_bus(Kind.NPU)):
-        yield Device(label=f"NPU{index}", kind=Kind.NPU, id=device.id, pci=device.address, name=device.model)
+        yield Endpoint(label=f"NPU{index}", kind=Kind.NPU, id=device.id, pci=device.address, name=device.model)
 
 
-def _nics(snapshot: Snapshot) -> Iterator[Device]:
+def _nics(snapshot: Snapshot) -> Iterator[Endpoint]:
     def natural(nic: Nic) -> str:
         return re.sub(r"\d+", lambda digits: digits[0].zfill(8), nic.name)
 
     nics = value_or(snapshot.nics, ())
     for index, nic in enumerate(sorted([nic for nic in nics if not nic.virtual_function] or nics, key=natural)):
         down = [f"port {port.number} is {port.state}" for port in value_or(nic.ports, ()) if not port.up]
-        yield Device(label=f"NIC{index}", kind=Kind.NIC, id=nic.id, pci=nic.pci, name=nic.name, problems=down)
+        yield Endpoint(label=f"NIC{index}", kind=Kind.NIC, id=nic.id, pci=nic.pci, name=nic.name, problems=down)
 
 
 def _narrow_links(device: PciDevice) -> Iterator[str]:
@@ -102,7 +101,7 @@ def _narrow_links(device: PciDevice) -> Iterator[str]:
                 yield f"the PCIe link of {lower.address} is x{lower.link.width} of x{most}"
 
 
-def _distance(one: Device, other: Device) -> str:
+def _distance(one: Endpoint, other: Endpoint) -> str:
     if one.host_bridge != other.host_bridge:
         return "NODE" if one.numa is not None and one.numa == other.numa else "SYS"
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one.bridges, other.bridges, strict=False))))
@@ -112,16 +111,17 @@ def _distance(one: Device, other: Device) -> str:
     return "PIX" if max(len(one.bridges), len(other.bridges)) - shared <= 1 else "PXB"
 
 
-def _add_nvlinks(snapshot: Snapshot, devices: list[Device]) -> None:
+def _add_nvlinks(snapshot: Snapshot, devices: list[Endpoint]) -> None:
     links = {gpu.id: nvlink_peers(snapshot, gpu) for gpu in snapshot.gpus}
-    working = {gpu: [remote for remote, up in its if up] for gpu, its in links.items()}
+    working = {gpu: [remote for remote, up in peers if up] for gpu, peers in links.items()}
     # Some models ship with links unused, so the measure is the best of the siblings.
     best = max(map(len, working.values()), default=0)
     missing = {}
-    for gpu, its in links.items():
-        switched = any(remote == SWITCH for remote, _ in its)
-        wanted = (best or len(its)) if switched else max(sum(bool(to) for to, _ in its), best * bool(working[gpu]))
-        missing[gpu] = max(0, min(wanted, len(its)) - len(working[gpu]))
+    for gpu, peers in links.items():
+        switched = any(remote == SWITCH for remote, _ in peers)
+        named = sum(bool(remote) for remote, _ in peers)
+        wanted = (best or len(peers)) if switched else max(named, best if working[gpu] else 0)
+        missing[gpu] = max(0, min(wanted, len(peers)) - len(working[gpu]))
 
     for one in devices:
         for other in devices:
@@ -140,15 +140,18 @@ def _add_nvlinks(snapshot: Snapshot, devices: list[Device]) -> None:
             one.problems.append(f"{counted(lacking, 'NVLink')} down, {len(working[one.id])} up")
 
 
-def _add_hccs(snapshot: Snapshot, devices: list[Device]) -> None:
+def _add_hccs(snapshot: Snapshot, devices: list[Endpoint]) -> None:
     unwell = {npu.id for npu in value_or(snapshot.npus, ()) if npu.hccs_ok is False}
     for one in devices:
         for other in devices:
             if one is not other and one.link_group is not None and one.link_group == other.link_group:
                 one.links[other.label] = "HCCS"
                 _mark(one, other, broken=one.id in unwell or other.id in unwell)
-        one.problems += ["its HCCS links are unhealthy"] * (one.id in unwell)
+        if one.id in unwell:
+            one.problems.append("its HCCS links are unhealthy")
 
 
-def _mark(one: Device, other: Device, *, broken: bool) -> None:
-    one.broken = [label for label in one.broken if label != other.label] + [other.label] * broken
+def _mark(one: Endpoint, other: Endpoint, *, broken: bool) -> None:
+    one.broken = [label for label in one.broken if label != other.label]
+    if broken:
+        one.broken.append(other.label)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
-from ..host.base import Host
+from ..host.base import AnyHost
 from ..model.repair import DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
@@ -32,7 +32,7 @@ class Reports:
 
 class Runner:
     def __init__(
-        self, settings: Settings, remedies: Mapping[str, Remediation], host: Host, cluster: Cluster, reports: Reports
+        self, settings: Settings, remedies: Mapping[str, Remediation], host: AnyHost, cluster: Cluster, reports: Reports
     ) -> None:
         self._settings = settings
         self._remedies = remedies

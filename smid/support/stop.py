@@ -10,7 +10,7 @@ class Pollable(Protocol):
     def fileno(self) -> int: ...
 
 
-class Stop(threading.Event):
+class StopFlag(threading.Event):
     def __init__(self) -> None:
         super().__init__()
         self._lock = threading.Lock()

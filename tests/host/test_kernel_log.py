@@ -12,7 +12,7 @@ from smid.host.kernel_log import BATCH, KernelLog
 from smid.host.root import Root
 from smid.model.log import LogRecord
 from smid.model.reading import UNSUPPORTED, Unknown
-from smid.support.stop import Stop
+from smid.support.stop import StopFlag
 from tests.lab.wait import stays, until
 
 XID = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
@@ -46,7 +46,7 @@ def following(path, after=None):
         heard.backlog = heard.sequences()
         heard.statuses.append(reading)
 
-    stop = Stop()
+    stop = StopFlag()
     heard.thread = threading.Thread(
         target=heard.log.follow, args=(heard.batches.append, status, heard.gaps.append, stop), daemon=True
     )

@@ -13,7 +13,7 @@ import pyudev
 
 from smid.host import udev
 from smid.host.root import Root
-from smid.support.stop import Stop
+from smid.support.stop import StopFlag
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def real(tmp_path):
 
 def changes(root, stop=None):
     seen = []
-    udev.watch(root, lambda *change: seen.append(change), stop or Stop())
+    udev.watch(root, lambda *change: seen.append(change), stop or StopFlag())
     return seen
 
 
@@ -41,7 +41,7 @@ def test_without_the_library_it_says_so_and_returns(real, monkeypatch, caplog):
 
 
 def test_devices_and_driver_modules_are_reported_across_an_overrun(real, monkeypatch):
-    stop = Stop()
+    stop = StopFlag()
     always_readable = os.eventfd(1)
     events = [("pci", "0000:18:00.0"), ("module", "ext4"), OSError(errno.ENOBUFS, ""), ("module", "nvidia_uvm")]
 
@@ -63,7 +63,7 @@ def test_devices_and_driver_modules_are_reported_across_an_overrun(real, monkeyp
 
 def test_an_error_pending_on_the_socket_does_not_end_the_events(real, monkeypatch):
     """An overrun first shows as POLLERR, for which pyudev raises an error without a number."""
-    stop = Stop()
+    stop = StopFlag()
     ours, peer = socket.socketpair()
     ours.send(b"never read")
     peer.close()
@@ -93,7 +93,7 @@ devices = [
     mock.umockdev_testbed_add_device(bed, subsystem, name, None, None, None)
     for subsystem, name in [(b"usb", b"usb1"), (b"module", b"ext4"), (b"pci", b"0000:18:00.0")]
 ]
-host, stop = root.Root(pathlib.Path("/")), stop.Stop()
+host, stop = root.Root(pathlib.Path("/")), stop.StopFlag()
 host.is_real = True
 watcher = threading.Thread(target=udev.watch, args=(host, lambda *change: (print(*change), stop.set()), stop))
 watcher.start()

@@ -44,7 +44,7 @@ def _stand_in(key: bytes, text: str) -> str:
     digest = hmac.digest(key, text.encode(errors="backslashreplace"), "sha256").hex()
     if text.startswith(("GPU-", "MIG-")):
         return f"{text[:4]}{uuid.UUID(digest[:32])}"
-    return "/" * text.startswith("/") + digest[:16]
+    return f"/{digest[:16]}" if text.startswith("/") else digest[:16]
 
 
 def _map_text(node: Any, change: Callable[[str, str], str], field: str = "") -> Any:

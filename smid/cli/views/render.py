@@ -39,15 +39,20 @@ def facts(*rows: tuple[str, str | Text], indent: int = 0) -> Table:
     return grid
 
 
+def joined(separator: str, *parts: str | None) -> str:
+    """The parts that are not empty, as one harmless line."""
+    return printable(separator.join(filter(None, parts)))
+
+
 def when(wall: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(wall))
 
 
 def print_status(out: Console, status: Status, note: str = "") -> None:
-    versions = [f"driver {status.driver}" * bool(status.driver), f"CUDA {status.cuda}" * bool(status.cuda)]
-    mode = f"mode {status.mode}" * (status.source == "daemon")
-    heading = [f"smid {__version__}", status.node, *versions, mode, "SIMULATED" * status.simulated]
-    out.print(printable("   ".join(filter(None, heading))), style="bold")
+    driver, cuda = status.driver and f"driver {status.driver}", status.cuda and f"CUDA {status.cuda}"
+    mode = f"mode {status.mode}" if status.source == "daemon" else ""
+    simulated = "SIMULATED" if status.simulated else ""
+    out.print(joined("   ", f"smid {__version__}", status.node, driver, cuda, mode, simulated), style="bold")
     if note:
         out.print(printable(note), style="dim")
     if status.gpus:
@@ -64,17 +69,8 @@ def print_status(out: Console, status: Status, note: str = "") -> None:
 
 
 def _gpu_table(gpus: list[GpuStatus]) -> Table:
-    made = table(
-        "GPU",
-        "Name",
-        "Bus-Id",
-        "Temp",
-        "Power W",
-        "Memory MiB",
-        "Util",
-        "Health",
-        right=("GPU", "Temp", "Power W", "Memory MiB", "Util"),
-    )
+    numbers = ("Temp", "Power W", "Memory MiB", "Util")
+    made = table("GPU", "Name", "Bus-Id", *numbers, "Health", right=("GPU", *numbers))
     for column in made.columns:
         column.no_wrap = column.header != "Name"
     for gpu in gpus:
@@ -140,17 +136,9 @@ def print_incident(out: Console, incident: IncidentReport, status: Status | None
     where = f"GPU {gpu.index} at {gpu.id}" if gpu and gpu.index is not None else incident.subject
     age = f"for {span(time.time() - incident.opened)}" if status and status.source == "daemon" else ""
     id = f"incident {incident.id}" if status and status.source == "daemon" else ""
-    rest = printable("  ".join(filter(None, ["", incident.reason, where, age, id])))
+    rest = joined("  ", incident.reason, where, age, id)
     out.print(Text.assemble(word(incident.severity), "  ", (rest, "bold")))
     others = ", ".join(name for name in incident.reasons if name != incident.reason)
     action = "" if incident.action == "none" else incident.action
-    out.print(
-        facts(
-            ("What", incident.summary),
-            ("Also", others),
-            ("Hit", listed(incident.workloads)),
-            ("Action", action),
-            ("Advice", incident.advice),
-            indent=2,
-        )
-    )
+    found = (("What", incident.summary), ("Also", others), ("Hit", listed(incident.workloads)))
+    out.print(facts(*found, ("Action", action), ("Advice", incident.advice), indent=2))

@@ -10,7 +10,7 @@ from ...model.findings import Verdict
 from ...model.incident import Sample
 from ...model.status import GpuStatus, Status
 from ...model.text import headline, printable, span
-from .render import facts, table, when, word
+from .render import facts, joined, table, when, word
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _FIXED = 62  # columns that the table takes without its three histories
@@ -20,7 +20,7 @@ _COOL, _HOT = 20, 95
 def frame(
     status: Status, recording: list[Sample], width: int, hint: str = "", problem: str = "", *, ascii_only: bool = False
 ) -> RenderableType:
-    title = printable("  ".join(filter(None, [status.node, f"mode {status.mode}", "SIMULATED" * status.simulated])))
+    title = joined("  ", status.node, f"mode {status.mode}", "SIMULATED" if status.simulated else "")
     parts: list[RenderableType] = [Text.assemble((title, "bold"), "  ", word(status.verdict), f"  {when(status.time)}")]
     if problem:
         parts.append(Text(printable(f"This is the last reading: {problem}"), "bold red"))
@@ -41,7 +41,7 @@ def frame(
     if any(text for _, text in lines):
         parts += ["", facts(*lines)]
     history = f"Histories show the peaks of the last {span(times[-1] - times[0])}" if len(times) > 1 else ""
-    if footer := "; ".join(filter(None, [history, hint])):
+    if footer := joined("; ", history, hint):
         parts += ["", Text(footer, "dim")]
     return Group(*parts)
 

@@ -14,10 +14,10 @@ import msgspec
 
 from ...model.log import LogRecord, Source
 from ..root import Root
-from .messages import Answer, Xid
+from .messages import NvmlAnswer, Xid
 
 _log = logging.getLogger(__name__)
-_decoder: msgspec.json.Decoder[Answer | Xid] = msgspec.json.Decoder(Answer | Xid)
+_decoder: msgspec.json.Decoder[NvmlAnswer | Xid] = msgspec.json.Decoder(NvmlAnswer | Xid)
 
 
 class Child:
@@ -26,7 +26,7 @@ class Child:
     def __init__(self, root: Root, changed: threading.Condition, on_event: Callable[[LogRecord], None] | None) -> None:
         self.started_at = time.monotonic()
         self.asked_at: float | None = self.started_at  # None while no request is open
-        self.answer: Answer | None = None
+        self.answer: NvmlAnswer | None = None
         self.answered_at = 0.0
         self.answers = 0
         self.ending_at: float | None = None

@@ -13,7 +13,7 @@ from ...model.text import span
 from ..root import Root
 from . import driver
 from .child import Child
-from .messages import Answer
+from .messages import NvmlAnswer
 
 PATIENCE = 60.0  # nvmlInit alone can take 20 s on eight GPUs without persistence mode
 _GRACE = 5.0  # from SIGTERM to SIGKILL
@@ -144,7 +144,7 @@ class NvmlReader:
             child.ask()
         return None
 
-    def _accept(self, child: Child, answer: Answer) -> Nvidia:
+    def _accept(self, child: Child, answer: NvmlAnswer) -> Nvidia:
         if answer.nvidia.state is not DriverState.OK:
             return self._give_up(child, answer.nvidia, self._after_refusal)
         self._stale = answer.stale

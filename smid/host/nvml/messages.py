@@ -5,7 +5,7 @@ import msgspec
 from ...model.gpu import Nvidia
 
 
-class Answer(msgspec.Struct, frozen=True, tag=True):
+class NvmlAnswer(msgspec.Struct, frozen=True, tag=True):
     nvidia: Nvidia
     stale: bool = False  # only a new worker would see a GPU that has come back
 

@@ -17,7 +17,7 @@ from .calls import ABSENT, HANDLE_FAULTS, STALE, Device, LostError, describe, op
 from .events import XidWatch
 from .gpu import GpuReader
 from .inforom import Inforoms
-from .messages import Answer, Xid
+from .messages import NvmlAnswer, Xid
 
 _REFUSALS = {
     nv.NVML_ERROR_LIBRARY_NOT_FOUND: (DriverState.NO_LIBRARY, f"{driver.LIBRARY} was not found"),
@@ -48,15 +48,15 @@ class Session:
         self._versions: tuple[str | None, str | None, str | None] = (None, None, None)
         self._readers: dict[str, GpuReader] = {}  # by UUID: an index names another GPU once one is hidden
 
-    def read(self) -> Answer:
+    def read(self) -> NvmlAnswer:
         try:
             if not self._open:
                 self._start()
             count = nv.nvmlDeviceGetCount()
         except OSError as error:
-            return Answer(Nvidia(state=DriverState.NO_LIBRARY, detail=printable(str(error))))
+            return NvmlAnswer(Nvidia(state=DriverState.NO_LIBRARY, detail=printable(str(error))))
         except nv.NVMLError as error:
-            return Answer(self._refusal(error.value))
+            return NvmlAnswer(self._refusal(error.value))
         opened = self._open_all(count)
         self._inforoms.refresh({gpu.uuid: gpu.handle for gpu in opened if gpu.uuid})
         found = [self._read_gpu(gpu) for gpu in opened]
@@ -71,7 +71,7 @@ class Session:
             gpus=tuple(gpu for gpu, _ in found if isinstance(gpu, Gpu)),
             unread=tuple(gpu for gpu, _ in found if isinstance(gpu, UnreadGpu)),
         )
-        return Answer(nvidia, stale=not codes.isdisjoint(STALE))
+        return NvmlAnswer(nvidia, stale=not codes.isdisjoint(STALE))
 
     def close(self) -> None:
         if self._open:

@@ -14,7 +14,7 @@ from ...model.gpu import DriverState, Nvidia
 from ...model.text import printable
 from ..root import Root
 from .events import INTERRUPT
-from .messages import Answer, Xid
+from .messages import NvmlAnswer, Xid
 from .session import Session
 
 _PR_SET_PDEATHSIG = 1
@@ -47,13 +47,13 @@ class Worker:
         self._busy.acquire()
         self._session.close()
 
-    def _answer(self) -> Answer:
+    def _answer(self) -> NvmlAnswer:
         try:
             return self._session.read()
         except Exception as error:
-            return Answer(Nvidia(state=DriverState.FAILED, detail=printable(f"reading NVML raised {error!r}")))
+            return NvmlAnswer(Nvidia(state=DriverState.FAILED, detail=printable(f"reading NVML raised {error!r}")))
 
-    def _send(self, message: Answer | Xid) -> None:
+    def _send(self, message: NvmlAnswer | Xid) -> None:
         with self._sending, suppress(BrokenPipeError):
             self._replies.write(msgspec.json.encode(message) + b"\n")
             self._replies.flush()

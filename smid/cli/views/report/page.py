@@ -55,7 +55,7 @@ def node_page(dossier: Dossier) -> str:
     now = (
         facts(
             ("Verdict", word(status.verdict)),
-            ("Mode", status.mode + ", on a SIMULATED host" * status.simulated),
+            ("Mode", f"{status.mode}, on a SIMULATED host" if status.simulated else status.mode),
             ("Driver", status.driver),
             ("smid", status.repair.summary),
             ("Maintenance", status.maintenance),
@@ -133,7 +133,7 @@ def _evidence(incident: Incident) -> list[Element]:
     signals: list[Signal] = sorted(incident.past + incident.signals, key=lambda signal: signal.first)
     told = []
     for signal in signals:
-        times = f" {signal.count:,} times in {span(signal.last - signal.first)}." * (signal.count > 1)
+        times = f" {signal.count:,} times in {span(signal.last - signal.first)}." if signal.count > 1 else ""
         told.append(tag("p", tag("b", signal.reason.name), f" {headline(signal.subject, signal.summary)}{times}"))
         told += [tag("pre", line) for line in signal.lines]
     return told
@@ -148,7 +148,8 @@ def _timeline(events: list[dict[str, Any]], since: float | None = None) -> Eleme
         after: list[Content] = [] if since is None else [f"+{_exact(wall - since)}"]
         result = word(str(own["outcome"])) if "outcome" in own else None
         lines.append([utc(wall), *after, event["event"]["action"], result, event["message"]])
-    return rows(["Time, UTC", *["After"] * (since is not None), "Event", "Result", "What happened"], lines)
+    clocks = ["Time, UTC"] if since is None else ["Time, UTC", "After"]
+    return rows([*clocks, "Event", "Result", "What happened"], lines)
 
 
 def _hardware(dossier: Dossier) -> Element:
@@ -163,10 +164,11 @@ def _hardware(dossier: Dossier) -> Element:
 def _incident_list(incidents: list[Incident]) -> list[Element]:
     lines: list[list[Content]] = []
     for incident in incidents[:_LISTED]:
-        it = incident.report()
+        report = incident.report()
+        what = headline(report.subject, report.reason)
         lasted = _exact(incident.closed - incident.opened) if incident.closed else "open"
-        lines.append([utc(it.opened), it.id, word(it.severity), lasted, headline(it.subject, it.reason)])
-    which = f"The latest {len(lines)} are listed. " * (len(incidents) > _LISTED)
+        lines.append([utc(report.opened), report.id, word(report.severity), lasted, what])
+    which = f"The latest {len(lines)} are listed. " if len(incidents) > _LISTED else ""
     note = f"{which}Up to {_TOLD_IN_FULL} are told below; `smid report ID` gives one with its timeline and vitals."
     return [rows(["Opened, UTC", "Incident", "Severity", "Lasted", "What"], lines), tag("p", note, style="quiet")]
 

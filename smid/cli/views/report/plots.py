@@ -29,7 +29,9 @@ def plots(samples: list[Sample], blamed: Collection[str], mark: float | None = N
     gpus = sorted({sample.gpu for sample in samples})
     named = [gpu for gpu in gpus if gpu in blamed]
     key = f"The thick red line is {listed(named)}; grey lines are the other GPUs." if named else "A line is a GPU."
-    key += " A line breaks where its GPU gave no reading." + " The dashed line is the opening." * (mark is not None)
+    key += " A line breaks where its GPU gave no reading."
+    if mark is not None:
+        key += " The dashed line is the opening."
     figures = (
         tag("figure", tag("figcaption", _MEASURES[name]), _plot(samples, name, blamed, mark)) for name in measures
     )
@@ -57,9 +59,7 @@ def _plot(samples: list[Sample], measure: str, blamed: Collection[str], mark: fl
     )
     if mark is not None:
         svg.append(tag("line", style="mark", x1=x(mark), x2=x(mark), y1=_TOP, y2=_BOTTOM))
-    for gpu in sorted(
-        {sample.gpu for sample in samples}, key=lambda sample: (sample in blamed, sample)
-    ):  # the blamed on top
+    for gpu in sorted({sample.gpu for sample in samples}, key=lambda gpu: (gpu in blamed, gpu)):  # the blamed on top
         values = {sample.time: getattr(sample, measure) for sample in samples if sample.gpu == gpu}
         # `h0` makes a lone reading a dot.
         steps = [
