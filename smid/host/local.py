@@ -22,7 +22,7 @@ from .kernel_log import KernelLog
 from .kubelet import read_kubelet
 from .machine import read_boot_id, read_machine, read_operators
 from .modules import read_modules
-from .npu.reader import NpuReader
+from .npu import NpuReader
 from .nvml.client import NvmlReader
 from .pci import PciReader
 from .processes.services import ServiceReader
@@ -109,7 +109,7 @@ class LocalHost:
         return Snapshot(time=time.time(), machine=self._machine, excluded=tuple(sorted(self._excluded)), **readings)
 
     def _read_use(self, devices: Snapshot) -> dict[str, Any]:
-        """After the rest, since it starts from the devices' own word. A process hung in the driver can block it."""
+        """Read who uses the devices, starting from their own word. A process hung in the driver can block it."""
 
         def read() -> dict[str, Any]:
             return {"uses": self._uses.read(devices), "sharing": self._uses.sharing()}

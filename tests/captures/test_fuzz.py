@@ -17,7 +17,7 @@ from smid.daemon.once import judge_capture
 from smid.demo.host import GPUS, SimulatedHost
 from smid.extensions.loading import load_catalog
 from smid.host.kernel_log import KernelLog
-from smid.host.npu.text import parse_ecc, parse_hccs, parse_info, parse_serial
+from smid.host.npu import parse_ecc, parse_hccs, parse_info, parse_serial
 from smid.model.capture import Capture
 from smid.model.errors import SmidError
 from smid.model.gpu import Fabric, FabricState

@@ -3,7 +3,7 @@
 import pytest
 
 from smid.daemon.once import judge_capture
-from smid.host.npu.text import parse_info
+from smid.host.npu import parse_info
 from smid.model.capture import Capture
 from smid.model.snapshot import Snapshot
 from tests.daemon.recorded_hosts import a10_guest, a100_guest, h100_host

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from smid.host.npu.reader import DETAIL_INTERVAL, NpuReader
-from smid.host.npu.text import parse_ecc, parse_hccs, parse_info, parse_serial
+from smid.host.npu import DETAIL_INTERVAL, NpuReader, parse_ecc, parse_hccs, parse_info, parse_serial
 from smid.host.root import Root
 from smid.model.reading import UNSUPPORTED, Unknown
 from smid.model.snapshot import Npu
