@@ -165,7 +165,7 @@ class _Judge:
 
 
 def scan_log(name: str, stream: BinaryIO, catalog: Catalog) -> Scan:
-    """A later reboot or reset takes nothing back, since only a reading could prove that it helped."""
+    """Judge one log. A later reboot or reset takes nothing back, since only a reading could prove that it helped."""
     judge, problem = _Judge(name, catalog), None
     log = SavedLog(stream, (*catalog.keywords, *KEYWORDS), judge.read_dump)
     for record in log:

@@ -73,7 +73,7 @@ def check(
 
 
 def _prolog(config: Path | None) -> int:
-    """Any failing prolog drains the node, past smid's mode, pause and budget. So it fails only after smid's drain."""
+    """Fail only after smid's own drain, since a failing prolog drains the node past smid's mode, pause and budget."""
     try:
         status = ask(load_settings(config), GetStatus(), Status, _QUICK)
     except Exception as error:  # a typo in the settings of every node must not drain the cluster

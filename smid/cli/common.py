@@ -74,7 +74,7 @@ class _Trimmed:
 
 
 def console() -> "Console":
-    """For tables. It reads no markup, so outside text cannot style itself; pass that through `printable` too."""
+    """A console that reads no markup, so outside text cannot style itself; pass that through `printable` too."""
     from rich.console import Console
 
     file, width = (None, None) if sys.stdout.isatty() else (cast(TextIO, _Trimmed()), 100)
@@ -115,7 +115,7 @@ def spoken(name: str) -> str:
 
 
 def write_file(name: str, content: bytes) -> None:
-    """To standard output for `-`. In place, since the name may be a pipe's or a device's."""
+    """Write a file, or standard output for `-`. In place, since the name may be a pipe's or a device's."""
     if name == "-":
         click.echo(content, nl=False)
         return

@@ -18,14 +18,14 @@ from .common import config_path_option, json_option, print_json
 
 
 def _set_only(value: Any) -> Any:
-    """TOML has no null."""
+    """Leave out what is None, since TOML has no null."""
     if isinstance(value, dict):
         return {key: _set_only(item) for key, item in value.items() if item is not None}
     return [_set_only(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _find_programs(settings: Settings) -> None:
-    """The daemon starts without them, since one may be on a filesystem that comes later."""
+    """Raise for a missing program. The daemon does not, since one may be on a filesystem that comes later."""
     commands = {f"script {script.name}": script.command for script in settings.scripts}
     named = commands | {"repair.test": settings.repair.test, "repair.command": settings.repair.command}
     if missing := [f"{name}: {file}" for name, argv in named.items() if argv and (file := missing_file(argv))]:

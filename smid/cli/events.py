@@ -93,7 +93,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | 
 
 
 def reason_name(text: str) -> str:
-    """People write `xid-79` as `79` or `Xid 79` too."""
+    """A reason's own name, since people write `xid-79` as `79` or `Xid 79` too."""
     name = text.strip().lower()
     code = re.fullmatch(r"(?:xid[ :=-]*)?(\d{1,9})", name)
     return f"xid-{int(code[1])}" if code else name
@@ -116,7 +116,7 @@ def _device(settings: Settings, name: str | None) -> str | None:
 
 
 def _pages(records: Records, wanted: Filter) -> Iterator[list[Document] | None]:
-    """Without end; None each time that it has caught up."""
+    """The wanted events, page by page without end; None each time that it has caught up."""
     position = 0
     while True:
         rows = records.events_after(position, _PAGE)

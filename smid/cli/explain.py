@@ -82,7 +82,7 @@ def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
 
 
 def _times(documents: list[dict[str, Any]]) -> str:
-    """The last event that has each: recovery ends with the release, if there was a cordon."""
+    """The times to detect, isolate and recover, each from the last event that has it, such as the release."""
     found = {key: value for document in documents for key, value in document["smid"].items()}
     times = {verb: found.get(f"{verb}_seconds") for verb in ("detect", "isolate", "recover")}
     return ", ".join(

@@ -67,7 +67,7 @@ def _question(point: EntryPoint, settings: Settings) -> CheckQuestion:
 
 
 def plugin_reasons(point: EntryPoint, settings: Settings) -> tuple[Reason, ...]:
-    """Raises for settings that the plug-in rejects. A broken plug-in has no reasons, and fails when run."""
+    """Ask a plug-in for its reasons. Raises for settings that it rejects; a broken one has none, and fails later."""
     try:
         reply = call_in_child(answer, _question(point, settings), CheckAnswer, _DESCRIBE_TIMEOUT)
     except ChildError:
@@ -83,7 +83,7 @@ class Plugin:
         self._timeout = timeout
 
     def run(self, snapshot: Snapshot, baseline: Baseline, counters: Counters, clock: float) -> Judgement:
-        """Brings `counters` up to date."""
+        """Run the check in a child, and bring `counters` up to date."""
         question = replace(self._question, snapshot=snapshot, baseline=baseline, counters=counters, clock=clock)
         try:
             reply = call_in_child(answer, question, CheckAnswer, self._timeout)
@@ -94,7 +94,7 @@ class Plugin:
 
 
 def answer(question: CheckQuestion) -> CheckAnswer:
-    """This alone runs in the child."""
+    """Describe or run the check. This alone runs in the child."""
     check: Check = EntryPoint("", question.entry_point, "").load()
     try:
         settings = msgspec.convert(question.table, check.settings, dec_hook=decode_setting)

@@ -34,7 +34,7 @@ def probed_check(
     period: Callable[[Seen], float],
     settings: type[CheckSettings] = CheckSettings,
 ) -> Check:
-    """`period` gives the longest that may pass from one result to the next."""
+    """A check that reports a probe's results. `period` gives the longest that may pass from one to the next."""
     broken = Reason(
         f"{name}-broken",
         Severity.DEGRADED,

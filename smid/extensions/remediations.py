@@ -84,7 +84,7 @@ def _stand_in(point: EntryPoint, settings: Settings) -> Remediation:
 
 
 def answer(question: RemedyQuestion) -> RemedyAnswer:
-    """This alone runs in the child, which has no scheduler credentials and no journal."""
+    """Describe or run the remedy. This alone runs in the child, which has no scheduler credentials and no journal."""
     remedy: Remediation = EntryPoint("", question.entry_point, "").load()
     settings, root = question.settings, Root(question.settings.host.root)
 

@@ -22,7 +22,7 @@ def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
 
 
 def run_script(script: SiteScript) -> Judgement:
-    """Exit status 0 is good, 1 a warning and 2 critical, unless the site says. Anything else is a failure to run."""
+    """Run a script. Status 0 is good, 1 a warning and 2 critical, unless the site says; any other is a failure."""
     if file := missing_file(script.command):
         return failure(f"{file} is missing, or may not be run")
     try:

@@ -37,7 +37,7 @@ class ProbeTimers:
 
     @cached_property
     def _scheduler(self) -> Any:
-        """Imported at first use, since it costs 3 MiB. Timers only set a value, so they need no pool of threads."""
+        """The scheduler, imported at first use since it costs 3 MiB. Timers only set a value, so need no pool."""
         from apscheduler.executors.debug import DebugExecutor
         from apscheduler.schedulers.background import BackgroundScheduler
 

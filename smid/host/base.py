@@ -30,7 +30,7 @@ class AnyHost(Protocol):
         """The last kernel record that was read, and handed to the listener if it mattered."""
 
     def snapshot(self, quick: bool = False) -> Snapshot:
-        """Returns by the deadline whatever hangs. A quick one leaves out the readers that can be slow."""
+        """Read the host by the deadline, whatever hangs. A quick read leaves out the readers that can be slow."""
 
     def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: StopFlag) -> None:
         """Report what happens between snapshots, until `stop`."""

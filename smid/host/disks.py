@@ -90,7 +90,7 @@ def _access(kind: str, mounted_writable: bool, options: set[str]) -> Access:
 
 @reading
 def read_folder(root: Root, path: str) -> Reading[Folder]:
-    """It hangs as long as the filesystem does."""
+    """Whether a folder is a mount, and its free space. It hangs as long as the filesystem does."""
     import psutil  # only here, since it costs memory and only `[expect]` asks for this
 
     # Init's view, where smid may look: its own sandbox has another /tmp, and mounts of its own.

@@ -183,7 +183,7 @@ def whenever_readable(path: Path, stop: StopFlag) -> Generator[io.FileIO, None, 
 
 
 def _stand_in(path: Path, file: io.FileIO, held: ExitStack, stop: StopFlag) -> Generator[io.FileIO, None, None]:
-    """A pipe or a plain file. Either may be replaced, and a plain file cannot be polled for more."""
+    """Follow a pipe or a plain file. Either may be replaced, and a plain file cannot be polled for more."""
     from inotify_simple import INotify, flags
 
     opened = os.fstat(file.fileno())

@@ -41,7 +41,7 @@ def _uptime(root: Root) -> float | None:
 
 
 def _identity(root: Root) -> dict[str, str]:
-    """Digests, because snapshots are shared and a machine id is meant to stay private."""
+    """The machine's ids as digests, because snapshots are shared and a machine id is meant to stay private."""
     texts = {name: peek(f"{root.path}/{path}").lower() for name, path in _IDENTITIES.items()}
     return {
         name: hashlib.sha256(text.encode()).hexdigest()[:16]

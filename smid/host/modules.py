@@ -43,7 +43,7 @@ def _from_table(table: str) -> Iterator[Module]:
 
 
 def _built_in(folder: str, table: str) -> Iterator[Module]:
-    """Part of the kernel's image: it has a folder, but was never loaded."""
+    """The modules in the kernel's image: each has a folder, but was never loaded."""
     listed = {line.partition(" ")[0] for line in table.splitlines()}
     for name in sysfs.names(folder):
         if name.startswith(_IN_TREE) and name not in listed and not sysfs.exists(f"{folder}/{name}/initstate"):
@@ -58,5 +58,5 @@ def _from_folders(folder: str) -> Iterator[Module]:
 
 
 def _count(text: str) -> int:
-    """A kernel that cannot unload modules counts no references."""
+    """A module's references. A kernel that cannot unload modules counts none."""
     return int(text) if text.isdecimal() else 0

@@ -72,7 +72,7 @@ class PciReader:
         return devices if isinstance(devices, Unknown) else ()
 
     def _with_switch_bridges(self, devices: tuple[PciDevice, ...]) -> tuple[PciDevice, ...]:
-        """HGX B200 and B300 have no NVSwitch on the bus. The functions of a ConnectX bridge stand for them."""
+        """Count the functions of a ConnectX bridge as NVSwitches, since HGX B200 and B300 have none on the bus."""
         kinds = {device.kind for device in devices}
         if Kind.NVSWITCH in kinds or Kind.GPU not in kinds:
             return devices

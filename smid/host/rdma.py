@@ -144,7 +144,7 @@ def _is_software(name: str, folder: str) -> bool:
 
 
 def _is_mellanox(name: str, folder: str) -> bool:
-    """udev may have named it after its slot, as in ibp26s0."""
+    """Whether the device is Mellanox's. udev may have named it after its slot, as in ibp26s0."""
     if name.startswith("smi"):  # a ConnectX-8's second face, for subnet management, at the same address
         return False
     return name.startswith(("mlx4", "mlx5")) or sysfs.peek(f"{folder}/device/vendor") == f"{MELLANOX:#06x}"

@@ -23,7 +23,7 @@ def read_capacity(root: Root) -> Reading[Capacity]:
 
 @reading
 def read_numa(root: Root) -> Reading[tuple[NumaNode, ...]]:
-    """All nodes or none: one left out for a failed read would look like a node that was lost."""
+    """Read all NUMA nodes or none: one left out for a failed read would look like a node that was lost."""
     folder = f"{root.path}/sys/devices/system/node"
     return tuple(_node(f"{folder}/node{number}", number) for number in sysfs.numbered(folder, "node")) or UNSUPPORTED
 
@@ -39,7 +39,7 @@ def _node(folder: str, number: int) -> NumaNode:
 
 @reading
 def read_memory_errors(root: Root) -> Reading[tuple[MemoryErrors, ...]]:
-    """By memory controller, as EDAC counts them."""
+    """The host's memory errors by controller, as EDAC counts them."""
     folder = f"{root.path}/sys/devices/system/edac/mc"
     return sysfs.gather(_controller(folder, f"mc{number}") for number in sysfs.numbered(folder, "mc"))
 

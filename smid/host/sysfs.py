@@ -40,7 +40,7 @@ def read(path: str) -> str:
 
 
 def read_or(path: str, default: str) -> str:
-    """For a file that may be absent, but whose failure matters."""
+    """Read a file that may be absent, but whose failure matters."""
     try:
         return read(path)
     except ABSENT:
@@ -48,7 +48,7 @@ def read_or(path: str, default: str) -> str:
 
 
 def peek(path: str) -> str:
-    """For a file that only adds detail: empty if it cannot be read."""
+    """Read a file that only adds detail: empty if it cannot be read."""
     try:
         return read(path)
     except (OSError, ValueError):
@@ -81,7 +81,7 @@ def numbered(folder: str, prefix: str = "") -> list[int]:
 
 
 def exists(path: str) -> bool:
-    """True for a dangling link too: an absolute one dangles when the root is mounted elsewhere."""
+    """Whether a path exists, even as a dangling link: an absolute one dangles when the root is mounted elsewhere."""
     return os.access(path, os.F_OK, follow_symlinks=False)
 
 
@@ -120,7 +120,7 @@ def resolve(root: Root, path: str) -> str:
 
 
 def reading(function: Callable[P, Reading[T]]) -> Callable[P, Reading[T]]:
-    """What is absent is unsupported; what is there but cannot be read or understood is unknown."""
+    """Turn errors into readings: what is absent is unsupported; what cannot be read or understood is unknown."""
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> Reading[T]:
@@ -137,7 +137,7 @@ def reading(function: Callable[P, Reading[T]]) -> Callable[P, Reading[T]]:
 
 
 def gather(readings: Iterable[Reading[T]]) -> Reading[tuple[T, ...]]:
-    """Those that could be read, so that one bad device hides no other. With none, the reason."""
+    """Keep the readings that are values, so that one bad device hides no other. With none, the reason."""
     values: list[T] = []
     nothing: Unknown | Unsupported = UNSUPPORTED
     for one in readings:

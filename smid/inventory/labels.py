@@ -32,7 +32,7 @@ def is_inventory(key: str) -> bool:
 
 
 def inventory_labels(snapshot: Snapshot, gpus: list[GpuStatus]) -> dict[str, str]:
-    """A label that does not hold is absent, and one that cannot be read just now is `UNREAD`."""
+    """The node's labels. One that does not hold is absent, and one that cannot be read just now is `UNREAD`."""
     own = [gpu for gpu in gpus if gpu.verdict is not Verdict.UNSUPPORTED]  # not those of virtual machines
     labels = _accelerators(snapshot, own) | _nvidia(snapshot)
     # A node of memory alone, such as a Grace Hopper GPU's, is no place to run.
@@ -92,7 +92,7 @@ def _nvidia(snapshot: Snapshot) -> dict[str, str]:
 
 
 def _domain(nvidia: Nvidia) -> dict[str, str]:
-    """Absent where the GPUs disagree, as in GPU Feature Discovery."""
+    """The NVLink domain. It is absent where the GPUs disagree, as in GPU Feature Discovery."""
     fabrics = [gpu.fabric for gpu in nvidia.gpus if not isinstance(gpu.fabric, Unsupported)]
     joined = [fabric for fabric in fabrics if isinstance(fabric, Fabric) and fabric.state is FabricState.COMPLETED]
     if fabrics and not joined:

@@ -58,7 +58,7 @@ def devices_of(snapshot: Snapshot) -> list[Endpoint]:
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[Endpoint]:
-    """Those on the bus that NVML does not tell of take the numbers that are left."""
+    """The GPUs in order. Those on the bus that NVML does not tell of take the numbers that are left."""
     unread = snapshot.nvidia.unread if isinstance(snapshot.nvidia, Nvidia) else ()
     named = {gpu.pci: gpu for gpu in snapshot.gpus}
     indexes = {gpu.pci: gpu.index for gpu in unread if gpu.pci} | {pci: gpu.index for pci, gpu in named.items()}
@@ -92,7 +92,7 @@ def _nics(snapshot: Snapshot) -> Iterator[Endpoint]:
 
 
 def _narrow_links(device: PciDevice) -> Iterator[str]:
-    """Hops pair up into links from the device upward. Speed says nothing, since it drops at idle."""
+    """Name each narrow link. Hops pair up from the device upward. Speed says nothing, since it drops at idle."""
     hops = device.path[::-1]
     for lower, upper in zip(hops[::2], hops[1::2], strict=False):
         if isinstance(lower.link, Link) and isinstance(upper.link, Link):

@@ -43,7 +43,7 @@ def _nvlink_islands(snapshot: Snapshot) -> dict[str, Hashable]:
 
 
 def hccs_groups(npus: Sequence[Npu]) -> dict[str, Hashable]:
-    """npu-smi does not say who is at the other end, so this follows the wiring of Huawei's Atlas servers."""
+    """Group NPUs by the wiring of Huawei's Atlas servers, since npu-smi does not say who is at the other end."""
     two_to_a_card = any(npu.chip for npu in npus)
     groups: dict[str, Hashable] = {}
     for npu in npus:
@@ -58,7 +58,7 @@ def hccs_groups(npus: Sequence[Npu]) -> dict[str, Hashable]:
 
 
 def numa_nodes(snapshot: Snapshot) -> dict[str, int]:
-    """By PCI address. Where the firmware names none, a host of one node still leaves no doubt."""
+    """NUMA nodes by PCI address. Where the firmware names none, a host of one node still leaves no doubt."""
     nodes = [node.number for node in value_or(snapshot.numa, ()) if node.cpus]
     found = {}
     for device in value_or(snapshot.pci, ()):

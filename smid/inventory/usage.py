@@ -55,7 +55,7 @@ class Usages:
         self._clock = -math.inf
 
     def update(self, snapshot: Snapshot, clock: float) -> list[Event]:
-        """Returns an event for each GPU that has now been idle for too long."""
+        """Take in a snapshot. Returns an event for each GPU that has now been idle for too long."""
         events = []
         weight, self._clock = 1 - math.exp((self._clock - clock) / _SMOOTHING), clock
         answered = {device.id: device for device in snapshot.accelerators}

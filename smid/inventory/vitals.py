@@ -24,7 +24,7 @@ _THROTTLED = int(  # a power cap is normal
 
 
 def with_vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State, position: Position) -> Status:
-    """`position` is what the node's labels say."""
+    """Add use, labels, position and vitals to the status. `position` is what the node's labels say."""
     gpus = [_with_use(gpu, usages.by_id.get(gpu.id)) for gpu in status.gpus]
     labels = inventory_labels(snapshot, gpus)
     return replace(

@@ -20,7 +20,7 @@ class ChildError(Exception):
 
 
 def call_in_child(function: Callable[[Any], Reply], question: object, reply: type[Reply], timeout: float) -> Reply:
-    """`function` is a module's, and takes one annotated argument named `question`."""
+    """Return `function(question)` from a child. It must be a module's, with one annotated argument, `question`."""
     with tempfile.TemporaryDirectory(prefix="smid-") as folder:
         Path(folder, "question").write_bytes(msgspec.json.encode(question, enc_hook=encode_setting))
         argv = [sys.executable, "-P", "-m", __name__, function.__module__, function.__name__, folder]

@@ -37,7 +37,7 @@ _T = TypeVar("_T", bound=msgspec.Struct)
 
 
 def load_settings(path: Path | None) -> Settings:
-    """From `path`, or from the default file if there is one."""
+    """Read the settings from `path`, or from the default file if there is one."""
     if path is None and not os.path.lexists(DEFAULT_PATH):
         return Settings()
     path = path or DEFAULT_PATH
@@ -95,7 +95,7 @@ def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
 
 
 def _anchored(table: _T, folder: Path) -> _T:
-    """Relative paths start from the file's folder, so the daemon and the CLI agree wherever they are started."""
+    """Start relative paths from the file's folder, so the daemon and the CLI agree wherever they are started."""
     changes: dict[str, object] = {}
     for name, value in msgspec.structs.asdict(table).items():
         if isinstance(value, Path):

@@ -27,7 +27,7 @@ def text_of(data: bytes, errors: str = "strict") -> str:
 
 
 def blocks(stream: BinaryIO) -> Iterator[bytes]:
-    """Every block ends with a newline. `Damaged` comes after all that could be read."""
+    """Read blocks of UTF-8 that each end with a newline. `Damaged` comes after all that could be read."""
     head, chunks = _peek(iter(partial(stream.read, BLOCK), b""))
     if head.startswith(_GZIP):
         head, chunks = _peek(_gunzip(chunks))
@@ -49,7 +49,7 @@ def blocks(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _shortened(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Without most of the zeros that rotation by truncating, or a crash, leaves in a log."""
+    """Drop most of the zeros that rotation by truncating, or a crash, leaves in a log."""
     zeros = 0
     for chunk in chunks:
         zeros = zeros + len(chunk) if _ZEROS.startswith(chunk) else 0
@@ -60,7 +60,7 @@ def _shortened(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _without_holes(text: bytes) -> bytes:
-    """A hole ends the line that it cuts short, or the next line would pass for that one's text."""
+    """Replace each hole with a line's end, or the next line would pass for that one's text."""
     *cut, rest = _HOLE.split(text)
     return b"".join(part.removesuffix(b"\n") + b"\n" for part in cut if part) + rest
 
@@ -74,7 +74,7 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """nvidia-bug-report.sh appends hundreds of gzip members to one file."""
+    """Decompress every gzip member, since nvidia-bug-report.sh appends hundreds to one file."""
     member = None
     for data in chunks:
         while member is not None or (data := data.lstrip(b"\0")):  # zeros may pad a member

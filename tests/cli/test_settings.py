@@ -28,6 +28,7 @@ def load(tmp_path):
     [
         CLEAN.replace("\n", "\r\n"),
         "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "  \n    "),
         CLEAN.replace(" = ", "\u00a0=\u00a0"),
         CLEAN.replace("\n", "\n\u200b"),

@@ -202,7 +202,7 @@ def _from_syslog(text: str, date: str | None) -> Line:
 
 
 def _month(name: str) -> int:
-    """A month in a language that smid does not know is taken for January, which keeps the spans within it."""
+    """A month's number. One in an unknown language is taken for January, which keeps the spans within it."""
     if number := re.match(r"\d+", name):
         return int(number[0])
     return _MONTHS.index(name[:3].title()) + 1 if name[:3].title() in _MONTHS else 1
@@ -210,7 +210,7 @@ def _month(name: str) -> int:
 
 @lru_cache(maxsize=64)
 def _seconds(date: str | None) -> float | None:
-    """A date without a zone is taken as UTC, and one without a year falls in a leap year: only spans matter."""
+    """A date as seconds. Only spans matter, so a missing zone is UTC, and a missing year a leap year."""
     if date is None:
         return None
     with suppress(ValueError):

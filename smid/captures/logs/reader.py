@@ -126,7 +126,7 @@ class SavedLog:
         return Message(text, number, line.seconds, doubt=doubt, before=before, after=after, cut=cut)
 
     def _before(self, text: str, stamp: str, search: Search) -> str:
-        """After a message of the driver only its end matters, which spares a storm the looking back."""
+        """The earlier lines of the same message. Of the driver's, only the end, so a storm needs no looking back."""
         if follows_driver := self._last[:2] == (search.number - 1, stamp):
             before = self._last[2] if "name=" in self._last[2] else ""
         else:
@@ -156,7 +156,7 @@ class SavedLog:
 
 
 def plain(block: bytes) -> bytes:
-    """Without dmesg's colours and a web page's no-break spaces, which both fall in the middle of keywords."""
+    """Strip dmesg's colours and a web page's no-break spaces, which both fall in the middle of keywords."""
     if b"\xa0" in block:
         block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     return _COLOUR.sub(b"", block) if b"\x1b" in block else block

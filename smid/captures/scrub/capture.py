@@ -17,7 +17,7 @@ from .log import Judge, scrub_log
 
 
 def scrub(capture: Capture, judge: Judge) -> Capture:
-    """Equal texts stay equal and different ones different, so the result is judged the same."""
+    """Replace private text. Equal texts stay equal and different ones different, so the result is judged the same."""
     rest, key = replace(capture, log=[]), secrets.token_bytes(32)  # never saved, so trying every serial finds nothing
     kept: set[str] = set()
 
@@ -40,7 +40,7 @@ def scrub(capture: Capture, judge: Judge) -> Capture:
 
 
 def _stand_in(key: bytes, text: str) -> str:
-    """A GPU's UUID still looks like one, and a path like a path."""
+    """A digest in place of the text. A GPU's UUID still looks like one, and a path like a path."""
     digest = hmac.digest(key, text.encode(errors="backslashreplace"), "sha256").hex()
     if text.startswith(("GPU-", "MIG-")):
         return f"{text[:4]}{uuid.UUID(digest[:32])}"

@@ -17,7 +17,7 @@ _WORD = re.compile(r"[^ \n!-/:-@\[-`{-~]+")  # all but spaces and ASCII's punctu
 
 
 def scrub_log(log: Iterable[LogRecord], judge: Judge, driver: str | None) -> list[LogRecord]:
-    """A message that means nothing to any rule is left out."""
+    """Blank the words that no rule needs, and leave out the messages that mean nothing to any."""
 
     @lru_cache(maxsize=4096)  # the lines of a storm start alike
     def meaning(message: str, heading: str) -> _Meaning:
@@ -27,7 +27,7 @@ def scrub_log(log: Iterable[LogRecord], judge: Judge, driver: str | None) -> lis
         ], is_heading
 
     def alone_and_under(heading: str, message: str) -> object:
-        """Both, since a heading reaches only so far."""
+        """What it means with and without the heading, since a heading reaches only so far."""
         return meaning(message, ""), meaning(message, heading)
 
     def heading_over(messages: set[str], heading: str) -> object:

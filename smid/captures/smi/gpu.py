@@ -220,7 +220,7 @@ def _margin(gpu: Element, sensor: str, threshold: str) -> Reading[int]:
 
 
 def _gpu_margin(gpu: Element) -> Reading[int]:
-    """From Ada and Hopper on, the reading is itself a distance, and the thresholds are points on that scale."""
+    """Degrees left for the core. From Ada and Hopper on, the reading is a distance, with thresholds on its scale."""
     distance = _degrees(gpu, "gpu_temp_tlimit")
     if isinstance(distance, int):
         return distance - value_or(_degrees(gpu, "gpu_temp_max_gpu_tlimit_threshold"), 0)
@@ -228,7 +228,7 @@ def _gpu_margin(gpu: Element) -> Reading[int]:
 
 
 def _memory_margin(gpu: Element) -> Reading[int]:
-    """From Ada and Hopper on, the memory's limit is a point on the whole GPU's scale."""
+    """Degrees left for the memory. From Ada and Hopper on, its limit is a point on the whole GPU's scale."""
     names = ("gpu_temp_tlimit", "gpu_temp_max_mem_tlimit_threshold", "gpu_temp", "memory_temp")
     readings = [_degrees(gpu, name) for name in names]
     match readings:
@@ -252,7 +252,7 @@ def _ecc(gpu: Element) -> Reading[Ecc]:
 
 
 def _ecc_total(gpu: Element, period: str, old: str, new: str) -> Reading[int]:
-    """Up to Volta there is a count for each unit, and a total. Later there are DRAM and SRAM, which was then split."""
+    """Sum one kind of error. Up to Volta there are units and a total; later DRAM and SRAM, which was then split."""
     section = f"ecc_errors/{period}"
     if units := gpu.findall(f"{section}/{old}/*"):
         total = _whole(gpu, f"{section}/{old}/total")

@@ -127,7 +127,7 @@ class Dump:
 
     @property
     def is_of_units(self) -> bool:
-        """`nvidia-smi -q --unit` has the same heading, and no GPUs."""
+        """Whether it is from `nvidia-smi -q --unit`, which has the same heading and no GPUs."""
         return self._root.find("attached_units") is not None or self._root.find("hic_info") is not None
 
     @property

@@ -103,7 +103,7 @@ def _by_address(root: Element) -> dict[str, Element]:
 
 
 def _time(root: Element) -> float:
-    """The stamp names no zone, so it is taken as local time."""
+    """When the dump was made. The stamp names no zone, so it is taken as local time."""
     try:
         return time.mktime(time.strptime(text_at(root, "timestamp") or ""))
     except (ValueError, OverflowError):

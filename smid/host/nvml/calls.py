@@ -87,7 +87,7 @@ def derive(make: Callable[..., Reading[T]], *readings: object) -> Reading[T]:
 
 
 def call_directly(name: str, *args: object) -> None:
-    """For the calls where the binding's wrapper is wrong or slow."""
+    """Call the library itself, where the binding's wrapper is wrong or slow."""
     function = getattr(nv.nvmlLib, name, None)
     if code := function(*args) if function else nv.NVML_ERROR_FUNCTION_NOT_FOUND:
         raise nv.NVMLError(code)

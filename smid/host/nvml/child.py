@@ -61,7 +61,7 @@ class Child:
             self._process.send_signal(number)
 
     def _accompany(self, root: Root) -> None:
-        """Linux tells the worker when the thread that started it ends, so this one stays until it is reaped."""
+        """Start the worker and stay until it is reaped, since Linux tells it when the thread that started it ends."""
         # -P keeps the current folder off the module path.
         argv = [sys.executable, "-P", "-m", f"{__package__}.worker", str(root.path), str(os.getpid())]
         pipe = subprocess.PIPE

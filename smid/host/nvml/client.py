@@ -161,7 +161,7 @@ class NvmlReader:
         return failure
 
     def _lingering(self, since: float, now: float) -> Nvidia | None:
-        """A second worker would stick where the first did, so none starts until that one is reaped."""
+        """The answer while the old worker will not end. No second one starts, since it would stick there too."""
         if now - since > _GRACE + 1:
             return Nvidia(
                 state=DriverState.TIMEOUT, detail="the NVML worker is stuck in the driver and cannot be ended"

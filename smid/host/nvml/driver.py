@@ -64,7 +64,7 @@ def is_confined(root: Root) -> bool:
 
 
 def fingerprint(root: Root) -> tuple[object, ...]:
-    """Differs once the module, the GPUs that it has bound, or a library in one of the usual places has changed."""
+    """A value that changes with the module, the GPUs that it has bound, or a library in one of the usual places."""
     marks: list[object] = [module_version(root), *names(f"{root.path}/proc/driver/nvidia/gpus")]
     folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), *(f"/{name}" for name in _FOLDERS)]
     for path in [*(f"{folder}/{LIBRARY}" for folder in folders), *map(str, operator_libraries(root))]:

@@ -144,7 +144,7 @@ class GpuReader:
         core_offset: Reading[int],
         memory_offset: Reading[int],
     ) -> tuple[Reading[int], Reading[int]]:
-        """Older GPUs state each maximum in degrees. T.Limit GPUs count down, and state where on that scale each is."""
+        """Degrees left. Older GPUs state each maximum; T.Limit GPUs count down, and state each on that scale."""
         counts_down = any(
             isinstance(offset, int) and offset in _LIMIT_OFFSETS for offset in (core_offset, memory_offset)
         )

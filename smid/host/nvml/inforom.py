@@ -45,7 +45,7 @@ class Inforoms:
 
 
 def _is_corrupted(handle: object) -> bool | None:
-    """None if a call failed for another cause."""
+    """Whether the driver finds the infoROM corrupted. None if a call failed for another cause."""
     answer: bool | None = False
     for call in (nv.nvmlDeviceValidateInforom, nv.nvmlDeviceGetInforomConfigurationChecksum):
         try:

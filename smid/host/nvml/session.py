@@ -170,7 +170,7 @@ def _address(handle: object) -> str | None:
 
 
 def _library_version() -> str | None:
-    """From the name of the mapped file, which is there to read even when NVML will not start."""
+    """NVML's version, from the name of the mapped file, which is there to read even when NVML will not start."""
     with suppress(OSError):
         for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
             if version := driver.version_in(line.partition("/libnvidia-ml.so.")[2]):

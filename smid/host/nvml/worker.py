@@ -60,7 +60,7 @@ class Worker:
 
 
 def main() -> None:
-    """NVML runs on other threads, so that this one hears SIGTERM even while a call hangs."""
+    """Serve until SIGTERM. NVML runs on other threads, so that this one hears it even while a call hangs."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM, INTERRUPT])
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(INTERRUPT, lambda *_: None)

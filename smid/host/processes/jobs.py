@@ -50,7 +50,7 @@ class Jobs:
         return [Path(parent, name) for parent in parents for name in sysfs.names(parent) if "." not in name]
 
     def _number(self, folder: Path) -> str | None:
-        """Slurm's own process first, since a job can change its environment."""
+        """A job's number. Slurm's own process is asked first, since a job can change its environment."""
         for title in self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"):
             if found := _STEP_TITLE.match(title):
                 return found[1]

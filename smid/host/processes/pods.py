@@ -61,7 +61,7 @@ class Pods:
         return {parts[2]: printable(f"{parts[0]}/{parts[1]}") for parts in folders if len(parts) == 3}
 
     def allocations(self) -> list[tuple[str, set[str]]]:
-        """Of pods that have not ended. The checkpoint keeps the others until the kubelet next allocates."""
+        """The devices of living pods. The checkpoint keeps the others until the kubelet next allocates."""
         checkpoint = value_or(self._read(), None)
         if checkpoint is None or not checkpoint.devices:
             return []
@@ -69,7 +69,7 @@ class Pods:
         return [(uid, devices) for uid, devices in checkpoint.devices if uid in living]
 
     def sharing(self, mps: bool) -> Reading[tuple[Sharing, ...]]:
-        """Replicas are time slices, unless an MPS daemon serves them."""
+        """How GPUs are shared. Replicas are time slices, unless an MPS daemon serves them."""
         if isinstance(checkpoint := self._read(), Unknown):
             return checkpoint
         ways = {Sharing.MPS: mps}
@@ -85,7 +85,7 @@ class Pods:
         return self._checkpoint
 
     def _living(self) -> set[str]:
-        """A pod's cgroup goes when it ends, while its logs stay until it is deleted."""
+        """The UIDs of living pods. A pod's cgroup goes when it ends, while its logs stay until it is deleted."""
         above = [f"{self._root.path}/sys/fs/cgroup/{name}" for name in _CGROUP_ROOTS]
         tops = [f"{folder}/{name}" for folder in above for name in sysfs.names(folder) if "kubepods" in name]
         if not tops:

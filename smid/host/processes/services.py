@@ -98,7 +98,7 @@ class ServiceReader:
         self._due = self._clock() + (_SCAN_WHILE_MISSING if self._ever_ran - self._running.keys() else _SCAN_EVERY)
 
     def _process(self, pid: int) -> _Process | None:
-        """Anyone can give a process a name, so it counts only where no tenant could have put it."""
+        """The service that a process is. Anyone can take a name, so it counts only where no tenant could be."""
         name = self._proc.text(pid, "comm")[:NAME_LENGTH]
         if (service := _PROGRAMS.get(name)) is None:
             return None

@@ -84,13 +84,13 @@ class UseReader:
             yield from ((gpu, f"job {job}") for gpu, device in self._devices.items() if device.index in indexes)
 
     def _search(self, device: _Device) -> list[int]:
-        """It reads every process's files, so it is done rarely."""
+        """The pids that hold a device. It reads every process's files, so it is done rarely."""
         if self._clock() >= self._scan_due:
             self._scanned, self._scan_due = holders(self._root, ACCELERATOR_FILES), self._clock() + _SCAN_EVERY
         return [holder.pid for holder in self._scanned if device.file in holder.files and not holder.smids]
 
     def _confirmed_owner(self, pid: int, device: _Device) -> str:
-        """Empty for a process that has no such file open: NVML has named strangers, and pids of other namespaces."""
+        """A process's owner, if it has the device open: NVML has named strangers, and pids of other namespaces."""
         wanted = device_pattern(device.file or ACCELERATOR_FILES)
         try:
             if not any(map(wanted.search, self._proc.open_files(pid))):
@@ -104,7 +104,7 @@ class UseReader:
         return "" if uid is None else f"user {self._user(str(uid))}"
 
     def _user(self, uid: str) -> str:
-        """From the host's own file: a directory service may hang, and a container has other users."""
+        """A user's name from the host's own file: a directory service may hang, and a container has other users."""
         rows = (line.split(":") for line in sysfs.peek(f"{self._root.path}/etc/passwd").splitlines())
         return next((printable(row[0], 64) for row in rows if row[2:3] == [uid]), uid)
 

@@ -48,7 +48,7 @@ footer { margin-top: 2rem; font-size: 12px; }
 
 
 def tag(name: str, *children: Content, style: str = "", **attributes: object) -> Element:
-    """`style` is a class of the style sheet. Children that are None are left out."""
+    """Make an element. `style` is a class of the style sheet. Children that are None are left out."""
     made = Element(name, {key: printable(str(value)) for key, value in attributes.items()})
     if style:
         made.set("class", printable(style))
@@ -80,7 +80,7 @@ def word(text: str) -> Element:
 
 
 def utc(wall: float) -> str:
-    """The page is read in other time zones than the node's."""
+    """A time in UTC, since the page is read in other time zones than the node's."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(wall))
 
 

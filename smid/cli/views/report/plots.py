@@ -22,7 +22,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 314, 8, 130
 
 
 def plots(samples: list[Sample], blamed: Collection[str], mark: float | None = None) -> list[Element]:
-    """One for each measure that was read. `mark` is the time at which the incident opened."""
+    """A plot for each measure that was read. `mark` is the time at which the incident opened."""
     measures = [name for name in _MEASURES if any(getattr(sample, name) is not None for sample in samples)]
     if not measures:
         return [tag("p", "No vitals were recorded.", style="quiet")]

@@ -1,1 +1,0 @@
-"""Reads Ascend NPUs through npu-smi."""
