@@ -7,9 +7,8 @@ from smid.cluster.base import ClusterError, Workload
 from smid.host.processes.holders import gpu_users
 from smid.model.text import listed, span
 from smid.repair.remediation import Job, Refused, Remediation, Wait
+from smid.support.backoff import Backoff
 
-_FIRST_PAUSE = 0.25
-_LONGEST_PAUSE = 30
 _OUTAGE = 60  # the scheduler may be away for this long before the drain gives way
 
 
@@ -31,7 +30,7 @@ def drain(job: Job) -> str:
 def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evict: bool) -> list[Workload]:
     """What is left when the time is up."""
     answered = time.monotonic()
-    end, pause = answered + seconds, _FIRST_PAUSE
+    end, backoff = answered + seconds, Backoff(0.25, 30, factor=1.5)
     while True:
         job.sleep()
         try:
@@ -43,8 +42,7 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
             answered = time.monotonic()
             if not left or answered >= end:
                 return left
-        job.sleep(max(0, min(pause, end - time.monotonic())))
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        job.sleep(max(0, min(backoff.take(), end - time.monotonic())))
 
 
 def _why(work: Workload) -> str:
