@@ -2,7 +2,6 @@
 
 import re
 from enum import StrEnum
-from functools import lru_cache
 
 from .reading import UNSUPPORTED, Reading, Value
 
@@ -13,7 +12,6 @@ _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}(?:\.[0-7])
 SPEEDS = {1: 2.5, 2: 5.0, 3: 8.0, 4: 16.0, 5: 32.0, 6: 64.0, 7: 128.0}
 
 
-@lru_cache(maxsize=256)  # a storm in the log names the same few devices
 def pci_address(text: str) -> str | None:
     """The address as sysfs spells it, or None if `text` is none. A missing function stays missing."""
     match = _ADDRESS.fullmatch(text.strip().lower())
