@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ...model.gpu import DriverState, Nvidia
 from ...model.log import LogRecord
 from ...model.text import span
+from ...support.backoff import Backoff
 from ..root import Root
 from . import driver
 from .child import Child
@@ -18,19 +19,6 @@ from .messages import NvmlAnswer
 PATIENCE = 60.0  # nvmlInit alone can take 20 s on eight GPUs without persistence mode
 _GRACE = 5.0  # from SIGTERM to SIGKILL
 _LEEWAY = 5.0  # by which a read may come later than its interval
-
-
-class _Backoff:
-    def __init__(self, first: float, most: float) -> None:
-        self._first, self._most = first, most
-        self.delay = first
-
-    def take(self) -> float:
-        delay, self.delay = self.delay, min(self.delay * 2, self._most)
-        return delay
-
-    def reset(self) -> None:
-        self.delay = self._first
 
 
 class NvmlReader:
@@ -54,9 +42,9 @@ class NvmlReader:
         self._failure: Nvidia | None = None  # the answer until `_retry_at`
         self._retry_at = 0.0
         self._stale = False
-        self._after_refusal = _Backoff(1, 30)
-        self._after_death = _Backoff(1, 60)
-        self._after_stale = _Backoff(5, 300)
+        self._after_refusal = Backoff(1, 30)
+        self._after_death = Backoff(1, 60)
+        self._after_stale = Backoff(5, 300)
         self._closes_begun = self._closes_done = 0
 
     @property
@@ -155,7 +143,7 @@ class NvmlReader:
             self._after_death.reset()
         return answer.nvidia
 
-    def _give_up(self, child: Child, failure: Nvidia, backoff: _Backoff) -> Nvidia:
+    def _give_up(self, child: Child, failure: Nvidia, backoff: Backoff) -> Nvidia:
         child.end(_GRACE)
         self._failure, self._retry_at = failure, time.monotonic() + backoff.take()
         return failure
