@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pynvml as nv
 
 from ...model.gpu import GpuError
-from ...model.reading import GAPS, UNSUPPORTED, Reading, Unknown, Unsupported
+from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
 
 T = TypeVar("T")
 Field = tuple[int, int]  # a field's id and its scope, which is the link for NVLink's
@@ -69,10 +69,6 @@ def optional(function: Callable[..., Any], *args: object) -> Any:
         return function(*args)
     except (nv.NVMLError, UnicodeDecodeError):
         return None
-
-
-def missing(reading: object) -> bool:
-    return isinstance(reading, GAPS)
 
 
 def derive(make: Callable[..., Reading[T]], *readings: object) -> Reading[T]:

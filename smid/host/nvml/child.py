@@ -23,7 +23,7 @@ _decoder: msgspec.json.Decoder[NvmlAnswer | Xid] = msgspec.json.Decoder(NvmlAnsw
 class Child:
     """Starts with one request sent. Use it only while holding `changed`, which is notified of all that it does."""
 
-    def __init__(self, root: Root, changed: threading.Condition, on_event: Callable[[LogRecord], None] | None) -> None:
+    def __init__(self, root: Root, changed: threading.Condition, on_event: Callable[[LogRecord], None]) -> None:
         self.started_at = time.monotonic()
         self.asked_at: float | None = self.started_at  # None while no request is open
         self.answer: NvmlAnswer | None = None
@@ -101,8 +101,7 @@ class Child:
 
     def _forward(self, xid: Xid) -> None:
         try:
-            if self._on_event:
-                self._on_event(LogRecord(f"NVRM: Xid (PCI:{xid.pci}): {xid.code}", source=Source.NVML))
+            self._on_event(LogRecord(f"NVRM: Xid (PCI:{xid.pci}): {xid.code}", source=Source.NVML))
         except Exception:
             _log.exception("Xid %d from NVML was dropped", xid.code)
 

@@ -27,7 +27,7 @@ class NvmlReader:
     def __init__(
         self,
         root: Root,
-        on_event: Callable[[LogRecord], None] | None = None,
+        on_event: Callable[[LogRecord], None] = lambda record: None,
         *,
         patience: float = PATIENCE,
         interval: float = 0,

@@ -2,6 +2,7 @@
 
 from ctypes import byref
 from typing import Any
+from uuid import UUID
 
 import pynvml as nv
 
@@ -60,7 +61,7 @@ def _fabric(info: Any) -> Reading[Fabric]:
     cluster = bytes(info.clusterUuid)
     return Fabric(
         state=state,
-        cluster_uuid=_spell(cluster.hex()) if any(cluster) else None,
+        cluster_uuid=str(UUID(bytes=cluster)) if any(cluster) else None,
         clique=info.cliqueId,
         faults=tuple(faults),
         limits=tuple(limits),
@@ -69,7 +70,3 @@ def _fabric(info: Any) -> Reading[Fabric]:
 
 def _flags(mask: int, names: dict[int, str]) -> list[str]:
     return [name for shift, name in names.items() if mask >> shift & 3 == 1]
-
-
-def _spell(digits: str) -> str:
-    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

@@ -9,12 +9,12 @@ import pynvml as nv
 from ...model.gpu import Ecc, Gpu, GpuError, NvLink, Remap, Retired
 from ...model.heat import memory_margin
 from ...model.pci import SPEEDS, Link
-from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
+from ...model.reading import GAPS, UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
-from .calls import Device, call_directly, derive, missing, optional
+from .calls import Device, call_directly, derive, optional
 from .fabric import read_fabric
 from .load import Gpm, PcieCounters
-from .nvlink import LinkErrors, Remotes, read_links
+from .nvlink import LinkErrors, read_links
 
 _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
@@ -42,7 +42,7 @@ class GpuReader:
         self._constants: dict[object, Any] = {}
         self._link_errors = LinkErrors()
         self._instances: list[tuple[str, str]] = []
-        self._remotes = Remotes()
+        self._remotes: dict[int, str | None] = {}
         self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
     def read(self, device: Device, index: int, inforom_corrupted: bool | None) -> Gpu:
@@ -164,14 +164,14 @@ class GpuReader:
 
     def _below(self, device: Device, threshold: int, temperature: Reading[int]) -> Reading[int]:
         limit = self._constant(device, nv.nvmlDeviceGetTemperatureThreshold, threshold)
-        if not isinstance(limit, Unknown) and (missing(limit) or limit not in _ABSOLUTE_LIMITS):
+        if not isinstance(limit, Unknown) and limit not in _ABSOLUTE_LIMITS:
             return UNSUPPORTED
         return derive(lambda limit, temperature: limit - temperature, limit, temperature)
 
 
 def _best(*readings: Reading[int]) -> Reading[int]:
     """The first value. Without one, unknown outweighs unsupported."""
-    return min(readings, key=lambda reading: (missing(reading), isinstance(reading, Unsupported)))
+    return min(readings, key=lambda reading: (isinstance(reading, GAPS), isinstance(reading, Unsupported)))
 
 
 def _watts(milliwatts: int) -> float:
@@ -180,7 +180,7 @@ def _watts(milliwatts: int) -> float:
 
 def _ecc(device: Device) -> Reading[Ecc]:
     mode = device.get(nv.nvmlDeviceGetEccMode)
-    if not missing(mode) and not mode[0]:
+    if not isinstance(mode, GAPS) and not mode[0]:
         return UNSUPPORTED
     totals = {
         f"{period}_{kind}": device.get(nv.nvmlDeviceGetTotalEccErrors, error_type, counter_type)
@@ -201,7 +201,7 @@ def _remap(rows: tuple[int, int, int, int]) -> Remap:
 
 def _retired(device: Device) -> Reading[Retired]:
     pending = device.get(nv.nvmlDeviceGetRetiredPagesPendingStatus)
-    if isinstance(pending, Unsupported | Unknown):
+    if isinstance(pending, GAPS):
         return pending
 
     def count(cause: int) -> object:

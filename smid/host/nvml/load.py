@@ -22,7 +22,7 @@ _MIB = 1 << 20
 _NARROW = 1 << 32
 
 
-class Load(NamedTuple):
+class GpmLoad(NamedTuple):
     sm_occupancy: Reading[int] = UNSUPPORTED
     memory_bandwidth: Reading[int] = UNSUPPORTED
     pcie: Reading[int] = UNSUPPORTED
@@ -45,20 +45,20 @@ class Gpm:
         self._supported: bool | None = None
         self._samples: list[Any] = []  # the older, then the newer; they last as long as the worker
         self._sampled: float | None = None
-        self._load = Load()
+        self._load = GpmLoad()
 
-    def read(self, handle: object, link: Reading[Link], in_use: bool) -> Load:
+    def read(self, handle: object, link: Reading[Link], in_use: bool) -> GpmLoad:
         if not self._is_supported(handle):
-            return Load()
+            return GpmLoad()
         now = time.monotonic()
         if not in_use:  # sampling would be most of what an idle host costs
             self._sampled = None
-            return Load(0, 0, 0 if isinstance(link, Link) else UNSUPPORTED)
+            return GpmLoad(0, 0, 0 if isinstance(link, Link) else UNSUPPORTED)
         if self._sampled is None or now - self._sampled >= _SHORTEST:
             try:
                 self._load, self._sampled = self._measure(handle, link), now
             except nv.NVMLError:
-                self._load, self._sampled = Load(), None
+                self._load, self._sampled = GpmLoad(), None
         return self._load
 
     def _is_supported(self, handle: object) -> bool:
@@ -69,13 +69,13 @@ class Gpm:
                 self._supported = False if error.value in ABSENT else None
         return bool(self._supported)
 
-    def _measure(self, handle: object, link: Reading[Link]) -> Load:
+    def _measure(self, handle: object, link: Reading[Link]) -> GpmLoad:
         while len(self._samples) < 2:
             self._samples.append(nv.nvmlGpmSampleAlloc())
         self._samples.reverse()
         nv.nvmlGpmSampleGet(handle, self._samples[1])
         if self._sampled is None:
-            return Load()
+            return GpmLoad()
         request = nv.c_nvmlGpmMetricsGet_t()
         request.version, request.numMetrics = nv.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
         request.sample1, request.sample2 = self._samples
@@ -83,14 +83,14 @@ class Gpm:
         for metric, number in zip(metrics, _METRICS, strict=True):
             metric.metricId, metric.nvmlReturn = number, nv.NVML_ERROR_NOT_SUPPORTED
         if optional(nv.nvmlGpmMetricsGet, request) is None:
-            return Load()
+            return GpmLoad()
         occupancy, memory, sent, received = (
             None if metric.nvmlReturn or math.isnan(metric.value) else metric.value for metric in metrics
         )
         pcie = None
         if isinstance(link, Link) and sent is not None and received is not None:
             pcie = 100 * max(sent, received) * _MIB / capacity(link)
-        return Load(_percent(occupancy), _percent(memory), _percent(pcie))
+        return GpmLoad(_percent(occupancy), _percent(memory), _percent(pcie))
 
 
 class PcieCounters:

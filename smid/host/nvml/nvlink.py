@@ -34,23 +34,17 @@ _OLD_COUNTERS = {
 }
 
 
-class Remotes:
-    """Where each link leads. It is asked once, when the link is first seen up, and stays known when it goes down."""
-
-    def __init__(self) -> None:
-        self._known: dict[int, str | None] = {}
-
-    def of(self, device: Device, link: int, up: bool) -> str | None:
-        if up and link not in self._known:
-            kind = optional(nv.nvmlDeviceGetNvLinkRemoteDeviceType, device.handle, link)
-            self._known[link] = SWITCH if kind == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH else None
-            if kind == nv.NVML_NVLINK_DEVICE_TYPE_GPU:
-                info = optional(nv.nvmlDeviceGetNvLinkRemotePciInfo, device.handle, link)
-                self._known[link] = pci_address(optional(getattr, info, "busId") or "") if info else None
-        return self._known.get(link)
+def _remote(handle: object, link: int) -> str | None:
+    """Where a link that is up leads: a GPU's address, or a switch."""
+    kind = optional(nv.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
+    if kind == nv.NVML_NVLINK_DEVICE_TYPE_GPU:
+        info = optional(nv.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)
+        return pci_address(optional(getattr, info, "busId") or "") if info else None
+    return SWITCH if kind == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH else None
 
 
-def read_links(device: Device, count: Reading[int], remotes: Remotes) -> Reading[tuple[NvLink, ...]]:
+def read_links(device: Device, count: Reading[int], remotes: dict[int, str | None]) -> Reading[tuple[NvLink, ...]]:
+    """Read each link's state. Its other end is asked for once and kept in `remotes`, for when it goes down."""
     states: list[Reading[int]] = [UNSUPPORTED] * _MOST_LINKS
     if isinstance(count, int):
         # Only the field tells a sleeping link from one that is down.
@@ -64,7 +58,9 @@ def read_links(device: Device, count: Reading[int], remotes: Remotes) -> Reading
             return state
         if not isinstance(state, Unsupported):
             up = state != nv.NVML_NVLINK_STATE_INACTIVE
-            links.append(NvLink(index=index, up=up, remote=remotes.of(device, index, up)))
+            if up and index not in remotes:
+                remotes[index] = _remote(device.handle, index)
+            links.append(NvLink(index=index, up=up, remote=remotes.get(index)))
         elif not isinstance(count, int):
             break
     return tuple(links) or UNSUPPORTED

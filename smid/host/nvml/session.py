@@ -134,7 +134,8 @@ class Session:
         try:
             handle = get_handle(key)
             try:
-                pci = _address(handle)
+                info = nv.nvmlDeviceGetPciInfo(handle)
+                pci = pci_address(info.busId or info.busIdLegacy)
             except nv.NVMLError:
                 known = self._readers.get(optional(nv.nvmlDeviceGetUUID, handle))
                 pci = known.pci if known else None
@@ -162,11 +163,6 @@ class Session:
             lost = nv.NVML_ERROR_GPU_IS_LOST
             return UnreadGpu(index=index, error=describe(lost), lost=True, pci=pci), lost
         return gpu, nv.NVML_ERROR_UNINITIALIZED if device.stale else nv.NVML_SUCCESS
-
-
-def _address(handle: object) -> str | None:
-    info = nv.nvmlDeviceGetPciInfo(handle)
-    return pci_address(info.busId or info.busIdLegacy)
 
 
 def _library_version() -> str | None:
