@@ -1,1 +1,1 @@
-"""Readers of the host: NVML, the kernel log, sysfs, services and saved captures."""
+"""Readers of the host: NVML, the kernel log, sysfs, processes and sensors."""

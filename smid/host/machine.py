@@ -25,19 +25,15 @@ def read_boot_id(root: Root) -> str:
 
 
 def read_machine(root: Root) -> Machine:
+    uptime = re.match(r"\d{1,12}(\.\d+)?", peek(f"{root.path}/proc/uptime"))
     return Machine(
         hostname=printable(peek(f"{root.path}/proc/sys/kernel/hostname") or peek(f"{root.path}/etc/hostname")),
         boot_id=read_boot_id(root),
-        uptime=_uptime(root),
+        uptime=float(uptime[0]) if uptime else None,
         kernel=printable(peek(f"{root.path}/proc/sys/kernel/osrelease")),
         identity=_identity(root),
         virtual=_is_virtual(root),
     )
-
-
-def _uptime(root: Root) -> float | None:
-    match = re.match(r"\d{1,12}(\.\d+)?", peek(f"{root.path}/proc/uptime"))
-    return float(match[0]) if match else None
 
 
 def _identity(root: Root) -> dict[str, str]:

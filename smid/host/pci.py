@@ -189,7 +189,7 @@ def _width(text: str) -> int | None:
 
 @reading
 def _aer(folder: str) -> Reading[Aer]:
-    tables = [sysfs.read_or(f"{folder}/{name}", "") for name in _AER_FILES]
+    tables = [sysfs.read_or(f"{folder}/{name}") for name in _AER_FILES]
     if not any(tables):
         return UNSUPPORTED
     # The last line of each is its total.

@@ -187,8 +187,6 @@ def exclusion(patterns: Iterable[str]) -> Excluded:
 
 def resolve_excluded(root: Root, patterns: tuple[str, ...]) -> tuple[str, ...]:
     """The ids of the devices that the settings' entries mean now. A full address counts even if it is absent."""
-    if not patterns:
-        return ()
     excluded = exclusion(patterns)
     ids = {address for address in map(pci_address, patterns) if address and "." in address}
     ids.update(device for device, names in _named_devices(root) if any(map(excluded, (device, *names))))

@@ -29,11 +29,11 @@ def read_numa(root: Root) -> Reading[tuple[NumaNode, ...]]:
 
 
 def _node(folder: str, number: int) -> NumaNode:
-    meminfo = sysfs.read_or(f"{folder}/meminfo", "")
+    meminfo = sysfs.read_or(f"{folder}/meminfo")
     total = _TOTAL.search(meminfo)
     if meminfo and not total:
         raise ValueError(f"{folder}/meminfo has no MemTotal")
-    cpus = printable(sysfs.read_or(f"{folder}/cpulist", ""))
+    cpus = printable(sysfs.read_or(f"{folder}/cpulist"))
     return NumaNode(number=number, cpus=cpus, memory=int(total[1]) << 10 if total else 0)
 
 

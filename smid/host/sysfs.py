@@ -39,7 +39,7 @@ def read(path: str) -> str:
     return data.decode(errors="replace").strip()
 
 
-def read_or(path: str, default: str) -> str:
+def read_or(path: str, default: str = "") -> str:
     """Read a file that may be absent, but whose failure matters."""
     try:
         return read(path)

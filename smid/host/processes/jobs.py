@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from .. import sysfs
@@ -51,12 +52,9 @@ class Jobs:
 
     def _number(self, folder: Path) -> str | None:
         """A job's number. Slurm's own process is asked first, since a job can change its environment."""
-        for title in self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"):
-            if found := _STEP_TITLE.match(title):
-                return found[1]
-        return next(
-            (found[1] for text in self._texts(folder, _TASKS, "environ") if (found := _NUMBER.search(text))), None
-        )
+        titles = map(_STEP_TITLE.match, self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"))
+        variables = map(_NUMBER.search, self._texts(folder, _TASKS, "environ"))
+        return next((found[1] for found in chain(titles, variables) if found), None)
 
     def _gpus(self, folder: Path) -> set[int]:
         lists = (found for text in self._texts(folder, _TASKS, "environ") for found in _GPUS.findall(text))

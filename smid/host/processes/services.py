@@ -12,10 +12,11 @@ from ...model.snapshot import Service, ServiceName
 from .. import sysfs
 from ..root import Root
 from ..sysfs import reading
+from .holders import FABRIC_MANAGER
 from .proc import NAME_LENGTH, Proc, owner_of
 
 _PROGRAMS = {
-    "nv-fabricmanager"[:NAME_LENGTH]: ServiceName.FABRIC_MANAGER,
+    FABRIC_MANAGER: ServiceName.FABRIC_MANAGER,
     "nvidia-persistenced"[:NAME_LENGTH]: ServiceName.PERSISTENCED,
     "nvlsm": ServiceName.NVLSM,
     "nvidia-imex": ServiceName.IMEX,
