@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..health.check import Check
 from ..health.matcher import Matcher
 from ..health.user_text import masked, starts_with_a_name
 from ..model.findings import Finding
@@ -26,11 +25,8 @@ def _shape(keywords: tuple[str, ...], pattern: str, why: str) -> Shape:
 
 CUT = "an Xid or SXid that is cut short or altered"
 TABLE = "nvidia-smi's table; save `nvidia-smi -q` in its place"
-_DOUBTS = {
-    None: "a driver's message behind a prefix that smid does not know",
-    Doubt.NO_LOG: "a driver's message behind a prefix that smid does not know",
-    Doubt.INDENTED: "a driver's message that is indented as if it were part of the line before",
-}
+_PREFIXED = "a driver's message behind a prefix that smid does not know"
+_INDENTED = "a driver's message that is indented as if it were part of the line before"
 _DISK = r"(?:nvme\d|sd[a-z]|x?vd[a-z]|md\d|dm-\d)"
 _NOT_BUILT_IN = r"(?!0000:00:02\.0)"  # where Intel's CPUs have their own graphics, on which no job runs
 
@@ -125,31 +121,25 @@ def hides_an_xid(text: str) -> bool:
     return "Xid" in (rest := text[own.end() :] if own else text) and _holds(_XID, rest)
 
 
-class Shapes:
-    """Is shown, in order, the messages in which no rule found anything."""
-
-    def __init__(self, checks: list[Check]) -> None:
-        self._matcher = Matcher([check for check in checks if not check.advisory])
-
-    def why_skipped(self, record: Message, driver: str | None) -> str | None:
-        """What the line may hold, if it is not harmless."""
-        text = record.message
-        if starts_with_a_name(text):
-            return None
-        if record.doubt or not starts_as_a_driver(text):
-            for inner in (text, *inner_messages(masked(text))):
-                found = self._matcher.match(replace(record, message=inner), driver)
-                if any(isinstance(result, Finding) for _, _, result in found):
-                    return _DOUBTS[record.doubt]
-        if record.cut or hides_an_xid(text):
-            return CUT
-        for shape in SHAPES:
-            for word in shape.keywords:
-                if word in text:
-                    if _holds(shape.pattern, text):
-                        return shape.why
-                    break
+def why_skipped(record: Message, driver: str | None, matcher: Matcher) -> str | None:
+    """What a line in which no rule found anything may hold, if it is not harmless. `matcher` has no advisory checks."""
+    text = record.message
+    if starts_with_a_name(text):
         return None
+    if record.doubt or not starts_as_a_driver(text):
+        for inner in (text, *inner_messages(masked(text))):
+            found = matcher.match(replace(record, message=inner), driver)
+            if any(isinstance(result, Finding) for _, _, result in found):
+                return _INDENTED if record.doubt is Doubt.INDENTED else _PREFIXED
+    if record.cut or hides_an_xid(text):
+        return CUT
+    for shape in SHAPES:
+        for word in shape.keywords:
+            if word in text:
+                if _holds(shape.pattern, text):
+                    return shape.why
+                break
+    return None
 
 
 def _holds(pattern: re.Pattern[str], text: str) -> bool:

@@ -18,7 +18,7 @@ from ..model.incident import IncidentReport
 from ..model.pci import pci_of
 from ..model.state import State
 from ..model.text import counted, printable
-from .fault_shapes import CUT, KEYWORDS, TABLE, WITHOUT_A_RULE, Shapes, hides_an_xid, is_a_users
+from .fault_shapes import CUT, KEYWORDS, TABLE, WITHOUT_A_RULE, hides_an_xid, is_a_users, why_skipped
 from .logs.reader import Message, SavedLog
 from .smi.text import Dump
 
@@ -58,22 +58,6 @@ class Scan(msgspec.Struct, kw_only=True):
     problem: str | None = None  # why the file was not judged, or not all of it
 
 
-class _Groups:
-    """Splits a fleet's devices into groups of a host's size, since each fault is compared with all of its group."""
-
-    def __init__(self, catalog: Catalog) -> None:
-        self.all: list[Health] = []
-        self._catalog = catalog
-        self._of: dict[str, Health] = {}
-
-    def of(self, subject: str) -> Health:
-        if subject not in self._of:
-            if len(self._of) % _GROUP == 0:
-                self.all.append(Health(self._catalog, State(), wait_out_windows=False))
-            self._of[subject] = self.all[-1]
-        return self._of[subject]
-
-
 class _Judge:
     """Gathers what one file shows."""
 
@@ -82,13 +66,16 @@ class _Judge:
         self.skipped: dict[str, SkippedLines] = {}
         self.gpus: set[str] = set()
         self._name, self._catalog = name, catalog
-        self._matcher, self._shapes, self._groups = Matcher(catalog.checks), Shapes(catalog.checks), _Groups(catalog)
+        self._matcher = Matcher(catalog.checks)
+        self._built_in = Matcher([check for check in catalog.checks if not check.advisory])
+        self._groups: list[Health] = []
+        self._group_of: dict[str, Health] = {}
         self._of_readings: dict[tuple[str, str], IncidentReport] = {}
         self._clock = 0.0
 
     @property
     def incidents(self) -> list[IncidentReport]:
-        logged = [incident.report() for health in self._groups.all for incident in health.incidents.open]
+        logged = [incident.report() for health in self._groups for incident in health.incidents.open]
         return [*logged, *self._of_readings.values()]
 
     def read(self, record: Message, driver: str | None) -> None:
@@ -102,7 +89,7 @@ class _Judge:
             results = self._matcher.match(replace(record, message=f"{record.message} {masked(record.after)}"), driver)
         faulty = False
         for check, rule, result in results:
-            health = self._groups.of(result.subject or DRIVER)
+            health = self._group(result.subject or DRIVER)
             if isinstance(result, Recovery):
                 health.recover(result, now)
             else:
@@ -110,7 +97,7 @@ class _Judge:
                 faulty |= found.severity is Severity.FAULTY
                 self._note(line, rule.kind, found)
             health.take_changes()  # or they would pile up
-        if not results and (why := self._shapes.why_skipped(record, driver)):
+        if not results and (why := why_skipped(record, driver, self._built_in)):
             self._skip(line, why, record.message)
         elif results and not faulty and (record.cut or hides_an_xid(record.message)):
             self._skip(line, CUT, record.message)
@@ -140,6 +127,14 @@ class _Judge:
         if dump.is_cut or dump.left_out:
             missing = f"it leaves out {counted(dump.left_out, 'GPU')}" if dump.left_out else "it stops within a GPU"
             self._skip(line, "the rest of nvidia-smi's text, which is missing", missing)
+
+    def _group(self, subject: str) -> Health:
+        """The engine of a device's group. A fleet is split up, since each fault is compared with all of its group."""
+        if subject not in self._group_of:
+            if len(self._group_of) % _GROUP == 0:
+                self._groups.append(Health(self._catalog, State(), wait_out_windows=False))
+            self._group_of[subject] = self._groups[-1]
+        return self._group_of[subject]
 
     def _note(self, line: int, kind: str, found: Finding) -> None:
         if match := self.matches.get(key := (found.reason.name, found.subject, found.severity, found.action)):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from smid.captures.logs.reader import SavedLog
 from smid.captures.scrub.capture import scrub
-from smid.captures.scrub.fields import HARMLESS, REPLACED
+from smid.captures.scrub.fields import HARMLESS
 from smid.captures.snapshots import dump_capture, load_capture
 from smid.daemon.once import judge_capture
 from smid.demo.host import GPUS, NICS
@@ -33,6 +33,14 @@ from smid.model.snapshot import (
 )
 from tests.health.bench import Bench, catalog
 
+# Equal texts get equal stand-ins, so these can still be compared with each other.
+REPLACED = {
+    *("Machine.hostname", "Machine.boot_id", "Machine.identity", "Baseline.identity", "Fabric.cluster_uuid"),
+    *("Gpu.uuid", "Gpu.mig_uuids", "Gpu.serial", "Npu.serial", "Part.uuid", "Part.serial", "Nic.guid", "Nic.netdevs"),
+    *("Use.holder", "Process.name", "Start.boot"),
+    *("Unknown.cause", "Nvidia.detail", "Sensor.detail"),
+    *("Judgement.unknown", "Finding.detail", "Reason.summary", "Reason.advice"),
+}
 PATTERNS = {"nfs": r"nfs: server \S+ not responding", "eth": r"eth\w+: down", "arp": r"arp: (\w\w:){5}\w\w moved"}
 SITE = {"patterns": [{"name": name, "match": match} for name, match in PATTERNS.items()]}
 
@@ -77,7 +85,7 @@ def full(kind, text, field=""):
 
 
 def test_every_field_of_text_is_listed_as_harmless_or_as_replaced():
-    """A new field goes in one of the two lists in smid/captures/scrub/fields.py."""
+    """A new field goes in `_SHAPES` of smid/captures/scrub/fields.py, or in `REPLACED` above."""
     fields = {"Capture.format"}
     full(inspect.type_info(Capture), lambda field: fields.add(field) or "")
     assert fields - {"LogRecord.message"} == HARMLESS.keys() | REPLACED

@@ -1,7 +1,7 @@
 """What a scrubbed capture keeps of each field of text. Numbers, flags and smid's own enums name nobody, and stay.
 
 A field is `Class.field`, and the keys of a mapping are `Class.field.key`. One that is not listed gets a stand-in, and
-a test asks for it to be put in `_SHAPES` or in `REPLACED`.
+a test asks for it to be put in `_SHAPES` or in the test's own list of those that are replaced.
 """
 
 import re
@@ -51,15 +51,6 @@ _SHAPES = {
     "Kubelet.healthz Kubelet.api_path": "ok|connection refused|timed out",
 }
 HARMLESS = {field: re.compile(shape, re.ASCII) for fields, shape in _SHAPES.items() for field in fields.split()}
-
-# Equal texts get equal stand-ins, so these can still be compared with each other.
-REPLACED = {
-    *("Machine.hostname", "Machine.boot_id", "Machine.identity", "Baseline.identity", "Fabric.cluster_uuid"),
-    *("Gpu.uuid", "Gpu.mig_uuids", "Gpu.serial", "Npu.serial", "Part.uuid", "Part.serial", "Nic.guid", "Nic.netdevs"),
-    *("Use.holder", "Process.name", "Start.boot"),
-    *("Unknown.cause", "Nvidia.detail", "Sensor.detail"),
-    *("Judgement.unknown", "Finding.detail", "Reason.summary", "Reason.advice"),
-}
 
 # What stays beside the stand-in, since a check or a reader goes by it.
 HARMLESS_PART = {
