@@ -19,7 +19,7 @@ from ..model.settings import Expected, Seconds, Settings, decode_setting
 from ..model.snapshot import Snapshot
 from ..model.text import printable
 from ..support.child import ChildError, call_in_child
-from .probes import failure, probed_check
+from .probes import Probe, failure, probed_check
 
 _MOST_FINDINGS = 100
 _DESCRIBE_TIMEOUT = 10
@@ -77,20 +77,20 @@ def plugin_reasons(point: EntryPoint, settings: Settings) -> tuple[Reason, ...]:
     return reply.reasons
 
 
-class Plugin:
-    def __init__(self, point: EntryPoint, settings: Settings, timeout: float) -> None:
-        self._question = _question(point, settings)
-        self._timeout = timeout
+def plugin_probe(point: EntryPoint, settings: Settings, own: PluginSettings) -> Probe:
+    """Runs the check in a child, and brings `counters` up to date."""
+    asked = _question(point, settings)
 
-    def run(self, snapshot: Snapshot, baseline: Baseline, counters: Counters, clock: float) -> Judgement:
-        """Run the check in a child, and bring `counters` up to date."""
-        question = replace(self._question, snapshot=snapshot, baseline=baseline, counters=counters, clock=clock)
+    def run(snapshot: Snapshot, baseline: Baseline, counters: Counters, clock: float) -> Judgement:
+        question = replace(asked, snapshot=snapshot, baseline=baseline, counters=counters, clock=clock)
         try:
-            reply = call_in_child(answer, question, CheckAnswer, self._timeout)
+            reply = call_in_child(answer, question, CheckAnswer, own.timeout)
         except ChildError as error:
             return failure(str(error))
         counters.subjects = reply.counters.subjects
         return reply.judgement
+
+    return Probe(run, own.interval, own.timeout)
 
 
 def answer(question: CheckQuestion) -> CheckAnswer:

@@ -1,7 +1,6 @@
 """Finds the checks: smid's own and other packages' by their entry points, and the site's in its settings."""
 
 from collections.abc import Iterable
-from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 
 import msgspec
@@ -11,10 +10,10 @@ from ..health.check import Check, CheckSettings
 from ..model.errors import SmidError
 from ..model.settings import Settings, decode_setting
 from ..support.settings_file import in_plain_words
-from .checks import Plugin, PluginSettings, plugin_check, plugin_reasons
+from .checks import PluginSettings, plugin_check, plugin_probe, plugin_reasons
 from .patterns import pattern_check
 from .probes import Probe
-from .scripts import run_script, script_check
+from .scripts import script_check, script_probe
 
 # The order in which an operator reads them. Entry points have none.
 _ORDER = "gpu xid ecc thermal nvlink nic modules pcie numa services kubelet host npu".split()  # noqa: SIM905
@@ -54,15 +53,8 @@ def _settings_of(check: Check, settings: Settings, plugins: dict[str, EntryPoint
 
 def probes_of(catalog: Catalog) -> dict[str, Probe]:
     """Each plug-in and script in force."""
-    probes = {}
     checks = {check.name: catalog.settings_of(check) for check in catalog.checks}
-    for point in (
-        registered("smid.checks")[1] if any(isinstance(own, PluginSettings) for own in checks.values()) else ()
-    ):
-        if isinstance(own := checks.get(point.name), PluginSettings):
-            probes[point.name] = Probe(Plugin(point, catalog.settings, own.timeout).run, own.interval, own.timeout)
-    for script in catalog.settings.scripts:
-        if script.name in checks:
-            run = partial(lambda script, *_: run_script(script), script)
-            probes[script.name] = Probe(run, script.interval, script.timeout)
-    return probes
+    plugins = {name: own for name, own in checks.items() if isinstance(own, PluginSettings)}
+    points = [point for point in registered("smid.checks")[1] if point.name in plugins] if plugins else []
+    probes = {point.name: plugin_probe(point, catalog.settings, plugins[point.name]) for point in points}
+    return probes | {script.name: script_probe(script) for script in catalog.settings.scripts if script.name in checks}

@@ -24,10 +24,6 @@ def failure(cause: str) -> Judgement:
     return Judgement(unknown={"": printable(cause, 200)}, failed=True)
 
 
-def not_run(name: str) -> Judgement:
-    return Judgement(unknown={"": "it has not run yet"}, first_look={name})
-
-
 def probed_check(
     name: str,
     reasons: tuple[Reason, ...],

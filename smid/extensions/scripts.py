@@ -4,13 +4,17 @@ from ..health.check import Check
 from ..model.findings import Action, Judgement, Reason, Severity
 from ..model.settings import SiteScript
 from ..support.commands import CommandError, missing_file, run_command
-from .probes import failure, probed_check
+from .probes import Probe, failure, probed_check
 
 _SCRIPT_OUTPUT = 65536
 
 
 def script_check(script: SiteScript) -> Check:
     return probed_check(script.name, _script_reasons(script), lambda seen: script.interval + script.timeout)
+
+
+def script_probe(script: SiteScript) -> Probe:
+    return Probe(lambda *_: _run(script), script.interval, script.timeout)
 
 
 def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
@@ -21,7 +25,7 @@ def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
     )
 
 
-def run_script(script: SiteScript) -> Judgement:
+def _run(script: SiteScript) -> Judgement:
     """Run a script. Status 0 is good, 1 a warning and 2 critical, unless the site says; any other is a failure."""
     if file := missing_file(script.command):
         return failure(f"{file} is missing, or may not be run")

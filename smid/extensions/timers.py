@@ -9,9 +9,10 @@ from typing import Any
 
 from ..model.baseline import Baseline
 from ..model.counters import Counters
+from ..model.findings import Judgement
 from ..model.snapshot import Snapshot
 from ..model.state import State
-from .probes import Probe, failure, not_run
+from .probes import Probe, failure
 
 _OVERDUE = 5  # seconds past its timeout, at which a probe is stuck where it cannot be ended
 
@@ -29,7 +30,7 @@ class ProbeTimers:
         on_counters: Callable[[str, Counters], None],
         on_change: Callable[[], None],
     ) -> None:
-        self.results = {name: not_run(name) for name in probes}
+        self.results = {name: Judgement(unknown={"": "it has not run yet"}, first_look={name}) for name in probes}
         self._probes, self._clock = probes, clock
         self._on_counters, self._on_change = on_counters, on_change
         self._due = set(probes)
