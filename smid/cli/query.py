@@ -25,15 +25,10 @@ def query_gpus(snapshot: Snapshot, verdicts: Mapping[str, str], fields: str, for
     columns = [_field(name.strip()) for name in fields.split(",")]
     devices = _devices(snapshot, verdicts)
     lines = [] if "noheader" in options else [", ".join(column.heading for column in columns)]
-    for device in devices if ids is None else _select(ids, devices):
+    for device in devices if ids is None else select(ids, snapshot, verdicts):
         row = Row(snapshot, devices[device], verdicts.get(device, "unknown"), len(devices))
         lines.append(", ".join(_cell(column, row, "nounits" not in options) for column in columns))
     return "\n".join(lines)
-
-
-def select(ids: str, snapshot: Snapshot, known: Iterable[str] = ()) -> list[str]:
-    """The devices that `-i` names, in its order. `known` adds the ids of those that have left the snapshot."""
-    return _select(ids, _devices(snapshot, known))
 
 
 def _field(name: str) -> Field:
@@ -93,7 +88,9 @@ def _as_gpu(npu: Npu) -> Gpu:
     )
 
 
-def _select(ids: str, devices: Mapping[str, Gpu]) -> list[str]:
+def select(ids: str, snapshot: Snapshot, known: Iterable[str] = ()) -> list[str]:
+    """The devices that `-i` names, in its order. `known` adds the ids of those that have left the snapshot."""
+    devices = _devices(snapshot, known)
     chosen: list[str] = []
     for word in (word.strip() for word in ids.split(",")):
         found = [device for device, gpu in devices.items() if word and _is_called(word.lower(), device, gpu)]

@@ -1,7 +1,6 @@
 """The fields of `--query-gpu`, under nvidia-smi's names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -21,14 +20,12 @@ class Row(NamedTuple):
 Read = Callable[[Row], object]
 
 
-@dataclass(frozen=True)
 class Field:
-    name: str
-    help: str
-    read: Read
-    unit: str = ""
-    aliases: tuple[str, ...] = ()
-    absent: str = "[N/A]"
+    """A column. `names` is its name, then its aliases."""
+
+    def __init__(self, names: str, help: str, read: Read, unit: str = "", absent: str = "[N/A]") -> None:
+        self.name, *self.aliases = names.split()
+        self.help, self.read, self.unit, self.absent = help, read, unit, absent
 
     @property
     def heading(self) -> str:
@@ -62,11 +59,6 @@ def _at(path: str, show: Callable[[Any], object] = lambda value: value) -> Read:
         return show(value)
 
     return read
-
-
-def _field(names: str, help: str, read: Read, unit: str = "", absent: str = "[N/A]") -> Field:
-    name, *aliases = names.split()
-    return Field(name, help, read, unit, tuple(aliases), absent)
 
 
 def _yes(value: bool) -> str:
@@ -115,7 +107,7 @@ def _reserved(gpu: Gpu) -> int | None:
 
 def _clock_event(bit: ClockEvent, cause: str) -> Field:
     name = str(bit.name).lower()
-    return _field(
+    return Field(
         f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}",
         f"Whether the clocks are held down by {cause}.",
         _at("gpu.clock_events", lambda mask: "Active" if mask & bit else "Not Active"),
@@ -125,79 +117,79 @@ def _clock_event(bit: ClockEvent, cause: str) -> Field:
 # A table reads best with a field on a line or two.
 # fmt: off
 FIELDS: tuple[Field, ...] = (
-    _field("health", "smid's verdict: healthy, degraded, faulty, unknown or unsupported.", _at("health")),
-    _field("timestamp", "When the reading was taken, in local time.", _at("snapshot.time", _timestamp)),
-    _field("driver_version", "The NVIDIA driver's version.", _at("snapshot.nvidia.driver_version")),
-    _field("kmd_version", "The kernel module's version.", _at("snapshot.nvidia.driver_version")),
-    _field("count", "The number of devices, with those that do not answer.", _at("devices")),
-    _field("index", "The device's number. It can change at a reboot.",
-           _at("gpu.index", lambda index: index if index >= 0 else None)),
-    _field("name gpu_name", "The product's name.", _at("gpu.name")),
-    _field("serial gpu_serial", "The serial number on the board.", _at("gpu.serial")),
-    _field("uuid gpu_uuid", "The GPU's unique id.", _at("gpu.uuid")),
-    _field("vbios_version", "The version of the board's firmware.", _at("gpu.vbios")),
-    _field("pci.bus_id gpu_bus_id", "The PCI address.", _at("gpu.pci", _bus_id)),
-    _field("pci.domain", "The PCI domain, in hex.", _address_part(0)),
-    _field("pci.bus", "The PCI bus, in hex.", _address_part(1)),
-    _field("pci.device", "The PCI device, in hex.", _address_part(2)),
-    _field("pci.device_id", "The PCI device and vendor ids, in hex.", _device_id),
-    _field("pcie.link.gen.current", "The link's generation. It drops when idle.",
-           _at("gpu.pcie.speed", _GENERATIONS.get)),
-    _field("pcie.link.gen.gpucurrent", "The same, by its newer name.", _at("gpu.pcie.speed", _GENERATIONS.get)),
-    _field("pcie.link.gen.max", "The best generation in this slot.", _at("gpu.pcie.max_speed", _GENERATIONS.get)),
-    _field("pcie.link.width.current", "The link's lanes.", _at("gpu.pcie.width")),
-    _field("pcie.link.width.max", "The most lanes in this slot.", _at("gpu.pcie.max_width")),
-    _field("persistence_mode", "Whether the driver keeps an unused GPU set up.", _at("gpu.persistence", _enabled)),
-    _field("mig.mode.current", "Whether the GPU is split by MIG.", _at("gpu.mig", _enabled)),
-    _field("gpu_recovery_action", "What the driver says must be done to recover the GPU.",
-           _at("gpu.recovery_action", lambda action: _RECOVERY_ACTIONS.get(action, action))),
-    _field("fan.speed", "The fan's speed.", _at("gpu.fan"), "%"),
-    _field("pstate", "The performance state, from P0, the fastest.", _at("gpu.pstate", "P{}".format)),
-    _field("clocks_event_reasons.active clocks_throttle_reasons.active", "The mask of what holds the clocks down.",
-           _at("gpu.clock_events", "0x{:016X}".format)),
+    Field("health", "smid's verdict: healthy, degraded, faulty, unknown or unsupported.", _at("health")),
+    Field("timestamp", "When the reading was taken, in local time.", _at("snapshot.time", _timestamp)),
+    Field("driver_version", "The NVIDIA driver's version.", _at("snapshot.nvidia.driver_version")),
+    Field("kmd_version", "The kernel module's version.", _at("snapshot.nvidia.driver_version")),
+    Field("count", "The number of devices, with those that do not answer.", _at("devices")),
+    Field("index", "The device's number. It can change at a reboot.",
+          _at("gpu.index", lambda index: index if index >= 0 else None)),
+    Field("name gpu_name", "The product's name.", _at("gpu.name")),
+    Field("serial gpu_serial", "The serial number on the board.", _at("gpu.serial")),
+    Field("uuid gpu_uuid", "The GPU's unique id.", _at("gpu.uuid")),
+    Field("vbios_version", "The version of the board's firmware.", _at("gpu.vbios")),
+    Field("pci.bus_id gpu_bus_id", "The PCI address.", _at("gpu.pci", _bus_id)),
+    Field("pci.domain", "The PCI domain, in hex.", _address_part(0)),
+    Field("pci.bus", "The PCI bus, in hex.", _address_part(1)),
+    Field("pci.device", "The PCI device, in hex.", _address_part(2)),
+    Field("pci.device_id", "The PCI device and vendor ids, in hex.", _device_id),
+    Field("pcie.link.gen.current", "The link's generation. It drops when idle.",
+          _at("gpu.pcie.speed", _GENERATIONS.get)),
+    Field("pcie.link.gen.gpucurrent", "The same, by its newer name.", _at("gpu.pcie.speed", _GENERATIONS.get)),
+    Field("pcie.link.gen.max", "The best generation in this slot.", _at("gpu.pcie.max_speed", _GENERATIONS.get)),
+    Field("pcie.link.width.current", "The link's lanes.", _at("gpu.pcie.width")),
+    Field("pcie.link.width.max", "The most lanes in this slot.", _at("gpu.pcie.max_width")),
+    Field("persistence_mode", "Whether the driver keeps an unused GPU set up.", _at("gpu.persistence", _enabled)),
+    Field("mig.mode.current", "Whether the GPU is split by MIG.", _at("gpu.mig", _enabled)),
+    Field("gpu_recovery_action", "What the driver says must be done to recover the GPU.",
+          _at("gpu.recovery_action", lambda action: _RECOVERY_ACTIONS.get(action, action))),
+    Field("fan.speed", "The fan's speed.", _at("gpu.fan"), "%"),
+    Field("pstate", "The performance state, from P0, the fastest.", _at("gpu.pstate", "P{}".format)),
+    Field("clocks_event_reasons.active clocks_throttle_reasons.active", "The mask of what holds the clocks down.",
+          _at("gpu.clock_events", "0x{:016X}".format)),
     *(_clock_event(bit, cause) for bit, cause in _CLOCK_EVENTS.items()),
-    _field("memory.total", "All of the memory.", _at("gpu.memory_total", _mib), "MiB"),
-    _field("memory.reserved", "Memory that the driver keeps.", _at("gpu", _reserved), "MiB"),
-    _field("memory.used", "Memory in use.", _at("gpu.memory_used", _mib), "MiB"),
-    _field("memory.free", "Memory that is left.", _at("gpu.memory_free", _mib), "MiB"),
-    _field("utilization.gpu", "The share of time spent computing.", _at("gpu.utilization"), "%"),
-    _field("utilization.memory", "The share of time that memory was busy.", _at("gpu.memory_utilization"), "%"),
-    _field("ecc.mode.current", "Enabled, or N/A where ECC is off or absent.", _at("gpu.ecc", _enabled)),
+    Field("memory.total", "All of the memory.", _at("gpu.memory_total", _mib), "MiB"),
+    Field("memory.reserved", "Memory that the driver keeps.", _at("gpu", _reserved), "MiB"),
+    Field("memory.used", "Memory in use.", _at("gpu.memory_used", _mib), "MiB"),
+    Field("memory.free", "Memory that is left.", _at("gpu.memory_free", _mib), "MiB"),
+    Field("utilization.gpu", "The share of time spent computing.", _at("gpu.utilization"), "%"),
+    Field("utilization.memory", "The share of time that memory was busy.", _at("gpu.memory_utilization"), "%"),
+    Field("ecc.mode.current", "Enabled, or N/A where ECC is off or absent.", _at("gpu.ecc", _enabled)),
     *(
-        _field(f"ecc.errors.{kind}.{period}.total", f"All {kind} errors {since}.", _at(f"gpu.ecc.{period}_{kind}"))
+        Field(f"ecc.errors.{kind}.{period}.total", f"All {kind} errors {since}.", _at(f"gpu.ecc.{period}_{kind}"))
         for kind in ("corrected", "uncorrected")
         for period, since in (("volatile", "since the driver loaded"), ("aggregate", "in the GPU's life"))
     ),
-    _field("ecc.errors.uncorrected.aggregate.sram.thresholdExceeded", "Whether SRAM errors call for a replacement.",
-           _at("gpu.sram_threshold_exceeded", _yes)),
-    _field("retired_pages.single_bit_ecc.count retired_pages.sbe", "Pages given up for single-bit errors.",
-           _at("gpu.retired.single_bit")),
-    _field("retired_pages.double_bit.count retired_pages.dbe", "Pages given up for double-bit errors.",
-           _at("gpu.retired.double_bit")),
-    _field("retired_pages.pending", "Whether a page waits to be retired.", _at("gpu.retired.pending", _yes)),
-    _field("remapped_rows.correctable remapped_rows.sbe", "Rows replaced for correctable errors.",
-           _at("gpu.remap.correctable")),
-    _field("remapped_rows.uncorrectable remapped_rows.dbe", "Rows replaced for uncorrectable errors.",
-           _at("gpu.remap.uncorrectable")),
-    _field("remapped_rows.pending", "Whether a row waits for a reset.", _at("gpu.remap.pending", _yes)),
-    _field("remapped_rows.failure", "Whether a row could not be replaced.", _at("gpu.remap.failed", _yes)),
-    _field("temperature.gpu", "The core's temperature, in °C.", _at("gpu.temperature")),
-    _field("temperature.gpu.tlimit", "°C left below the maximum operating temperature.", _at("gpu.temperature_margin")),
-    _field("temperature.memory", "The memory's temperature, in °C.", _at("gpu.memory_temperature"), absent="N/A"),
-    _field("power.draw", "The board's power draw.", _at("gpu.power"), "W"),
-    _field("power.limit gpu.power.requested_limit", "The power limit in force.", _at("gpu.power_limit"), "W"),
-    _field("enforced.power.limit gpu.power.current_limit", "The power limit in force.", _at("gpu.power_limit"), "W"),
-    _field("clocks.current.sm clocks.sm", "The SM clock.", _at("gpu.sm_clock"), "MHz"),
-    _field("clocks.current.memory clocks.mem", "The memory clock.", _at("gpu.memory_clock"), "MHz"),
-    _field("clocks.max.sm", "The fastest SM clock.", _at("gpu.sm_clock_max"), "MHz"),
-    _field("fabric.state", "How far the GPU is in joining the NVSwitch fabric.",
-           _at("gpu.fabric.state", str.title), absent="N/A"),
-    _field("fabric.status", "Success, or why the GPU could not join.",
-           _at("gpu.fabric", lambda fabric: fabric.error or ("Success" if fabric.state == "completed" else None)),
-           absent="N/A"),
-    _field("fabric.cliqueId", "The GPU's NVLink partition.", _at("gpu.fabric.clique"), absent="N/A"),
-    _field("fabric.clusterUuid", "The GPU's NVLink cluster; all zeros outside a multi-node one.",
-           _at("gpu.fabric", lambda fabric: fabric.cluster_uuid or "00000000-0000-0000-0000-000000000000"),
-           absent="N/A"),
+    Field("ecc.errors.uncorrected.aggregate.sram.thresholdExceeded", "Whether SRAM errors call for a replacement.",
+          _at("gpu.sram_threshold_exceeded", _yes)),
+    Field("retired_pages.single_bit_ecc.count retired_pages.sbe", "Pages given up for single-bit errors.",
+          _at("gpu.retired.single_bit")),
+    Field("retired_pages.double_bit.count retired_pages.dbe", "Pages given up for double-bit errors.",
+          _at("gpu.retired.double_bit")),
+    Field("retired_pages.pending", "Whether a page waits to be retired.", _at("gpu.retired.pending", _yes)),
+    Field("remapped_rows.correctable remapped_rows.sbe", "Rows replaced for correctable errors.",
+          _at("gpu.remap.correctable")),
+    Field("remapped_rows.uncorrectable remapped_rows.dbe", "Rows replaced for uncorrectable errors.",
+          _at("gpu.remap.uncorrectable")),
+    Field("remapped_rows.pending", "Whether a row waits for a reset.", _at("gpu.remap.pending", _yes)),
+    Field("remapped_rows.failure", "Whether a row could not be replaced.", _at("gpu.remap.failed", _yes)),
+    Field("temperature.gpu", "The core's temperature, in °C.", _at("gpu.temperature")),
+    Field("temperature.gpu.tlimit", "°C left below the maximum operating temperature.", _at("gpu.temperature_margin")),
+    Field("temperature.memory", "The memory's temperature, in °C.", _at("gpu.memory_temperature"), absent="N/A"),
+    Field("power.draw", "The board's power draw.", _at("gpu.power"), "W"),
+    Field("power.limit gpu.power.requested_limit", "The power limit in force.", _at("gpu.power_limit"), "W"),
+    Field("enforced.power.limit gpu.power.current_limit", "The power limit in force.", _at("gpu.power_limit"), "W"),
+    Field("clocks.current.sm clocks.sm", "The SM clock.", _at("gpu.sm_clock"), "MHz"),
+    Field("clocks.current.memory clocks.mem", "The memory clock.", _at("gpu.memory_clock"), "MHz"),
+    Field("clocks.max.sm", "The fastest SM clock.", _at("gpu.sm_clock_max"), "MHz"),
+    Field("fabric.state", "How far the GPU is in joining the NVSwitch fabric.",
+          _at("gpu.fabric.state", str.title), absent="N/A"),
+    Field("fabric.status", "Success, or why the GPU could not join.",
+          _at("gpu.fabric", lambda fabric: fabric.error or ("Success" if fabric.state == "completed" else None)),
+          absent="N/A"),
+    Field("fabric.cliqueId", "The GPU's NVLink partition.", _at("gpu.fabric.clique"), absent="N/A"),
+    Field("fabric.clusterUuid", "The GPU's NVLink cluster; all zeros outside a multi-node one.",
+          _at("gpu.fabric", lambda fabric: fabric.cluster_uuid or "00000000-0000-0000-0000-000000000000"),
+          absent="N/A"),
 )
 # fmt: on

@@ -53,10 +53,9 @@ def topo(settings: Settings, as_json: bool, as_tree: bool, source: str | None) -
         return
     body = _tree(devices) if as_tree else _matrix(devices, shutil.get_terminal_size().columns)
     problems = [f"  {device.label}: {problem}" for device in devices for problem in device.problems]
-    for line in (*body, *_section("Link groups:", _groups(devices)), *_section("Broken:", problems)):
+    unread = _section("Not read:", [f"  {gap}" for gap in gaps])
+    for line in (*body, *_section("Link groups:", _groups(devices)), *_section("Broken:", problems), *unread):
         click.echo(printable(line.rstrip()))
-    for line in _section("Not read:", [f"  {gap}" for gap in gaps]):
-        click.echo(printable(line))
 
 
 def _snapshot(settings: Settings, source: str | None) -> tuple[Snapshot, str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ..model.findings import Verdict
 from ..model.gpu import DriverState, Fabric, FabricState, Nvidia
 from ..model.position import NVLINK_DOMAIN, label_value
-from ..model.reading import Reading, Unknown, Unsupported, value_or
+from ..model.reading import Unknown, Unsupported, value_or
 from ..model.snapshot import Sharing, Snapshot
 from ..model.status import GpuStatus
 
@@ -35,13 +35,14 @@ def inventory_labels(snapshot: Snapshot, gpus: list[GpuStatus]) -> dict[str, str
     """The node's labels. One that does not hold is absent, and one that cannot be read just now is `UNREAD`."""
     own = [gpu for gpu in gpus if gpu.verdict is not Verdict.UNSUPPORTED]  # not those of virtual machines
     labels = _accelerators(snapshot, own) | _nvidia(snapshot)
-    # A node of memory alone, such as a Grace Hopper GPU's, is no place to run.
-    labels |= _count(NUMA, snapshot.numa, sum(bool(node.cpus) for node in value_or(snapshot.numa, ())))
+    if not isinstance(snapshot.numa, Unsupported):
+        # A node of memory alone, such as a Grace Hopper GPU's, is no place to run.
+        count = sum(bool(node.cpus) for node in value_or(snapshot.numa, ()))
+        labels[NUMA] = UNREAD if isinstance(snapshot.numa, Unknown) else str(count)
     nics = value_or(snapshot.nics, ())
     # Virtual functions come and go with pods, but in a virtual machine they are all there is.
-    labels[RDMA] = str(sum(not nic.virtual_function for nic in nics) or len(nics))
-    if isinstance(snapshot.nics, Unknown):
-        labels[RDMA] = UNREAD
+    count = sum(not nic.virtual_function for nic in nics) or len(nics)
+    labels[RDMA] = UNREAD if isinstance(snapshot.nics, Unknown) else str(count)
     if isinstance(snapshot.sharing, Unknown):
         labels |= {key: UNREAD for way, key in SHARING.items() if way is not Sharing.MIG}
     return labels | {SHARING[way]: "true" for way in value_or(snapshot.sharing, ())}
@@ -54,10 +55,6 @@ def settle(labels: Mapping[str, str], before: Mapping[str, str]) -> dict[str, st
         unread.update(key for key in before if key.startswith(PROFILE))
     kept = {key: before[key] for key in unread if key in before}
     return kept | {key: value for key, value in labels.items() if value != UNREAD}
-
-
-def _count(key: str, reading: Reading[object], count: int) -> dict[str, str]:
-    return {} if isinstance(reading, Unsupported) else {key: UNREAD if isinstance(reading, Unknown) else str(count)}
 
 
 def _accelerators(snapshot: Snapshot, gpus: list[GpuStatus]) -> dict[str, str]:

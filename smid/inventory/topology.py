@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from ..model.gpu import SWITCH, Fabric, Gpu
 from ..model.pci import Kind
 from ..model.reading import Unknown, value_or
-from ..model.snapshot import Nic, Npu, Snapshot
+from ..model.snapshot import Npu, Snapshot
 
 _SECOND_GENERATION = re.compile(r"910B\d")  # a bare "910B" is a grade of the first
 
@@ -22,13 +22,10 @@ def nvlink_peers(snapshot: Snapshot, gpu: Gpu) -> list[tuple[str | None, bool]]:
     """For each of a GPU's links: where it leads, if that is known, and whether it is up."""
     links = value_or(gpu.nvlinks, ())
     remotes = {link.remote for link in links} - {None}
+    has_switches = bool(snapshot.on_bus(Kind.NVSWITCH)) or isinstance(gpu.fabric, Fabric)
     # A link that is down does not name its other end, nor does any in some captures.
-    switched = SWITCH in remotes or (not remotes and _has_switches(snapshot, gpu))
+    switched = SWITCH in remotes or (not remotes and has_switches)
     return [(link.remote or (SWITCH if switched else None), link.up) for link in links]
-
-
-def _has_switches(snapshot: Snapshot, gpu: Gpu) -> bool:
-    return bool(snapshot.on_bus(Kind.NVSWITCH)) or isinstance(gpu.fabric, Fabric)
 
 
 def _nvlink_islands(snapshot: Snapshot) -> dict[str, Hashable]:
@@ -72,7 +69,7 @@ def numa_nodes(snapshot: Snapshot) -> dict[str, int]:
 def has_local_nic(snapshot: Snapshot) -> dict[str, bool | None]:
     """By device id: whether a working RDMA port shares its NUMA node. None where that cannot be told."""
     numa, nics = numa_nodes(snapshot), value_or(snapshot.nics, ())
-    near = {numa.get(nic.pci or "") for nic in nics if _works(nic)}
+    near = {numa.get(nic.pci or "") for nic in nics if any(port.up for port in value_or(nic.ports, ()))}
     unsure = {numa.get(nic.pci or "") for nic in nics if isinstance(nic.ports, Unknown)} | (near & {None})
 
     def answer(node: int | None) -> bool | None:
@@ -81,7 +78,3 @@ def has_local_nic(snapshot: Snapshot) -> dict[str, bool | None]:
         return node in near or (None if unsure & {node, None} else False)
 
     return {device.id: answer(numa.get(device.pci)) for device in snapshot.accelerators}
-
-
-def _works(nic: Nic) -> bool:
-    return any(port.up for port in value_or(nic.ports, ()))
