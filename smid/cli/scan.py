@@ -33,7 +33,8 @@ def scan(settings: Settings, as_json: bool, files: tuple[str, ...]) -> int:
     It names the lines that look like a fault and that it could not judge; a file with one is never healthy.
     Exits by the worst file: 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """
-    catalog, out, verdicts = load_catalog(settings), console(), []
+    catalog, out = load_catalog(settings), console()
+    verdicts: list[Verdict] = []
     for name in files:
         shown = click.format_filename(name)
         try:

@@ -164,7 +164,7 @@ class GpuReader:
 
     def _below(self, device: Device, threshold: int, temperature: Reading[int]) -> Reading[int]:
         limit = self._constant(device, nv.nvmlDeviceGetTemperatureThreshold, threshold)
-        if not isinstance(limit, Unknown) and limit not in _ABSOLUTE_LIMITS:
+        if not isinstance(limit, Unknown) and value_or(limit, 0) not in _ABSOLUTE_LIMITS:
             return UNSUPPORTED
         return derive(lambda limit, temperature: limit - temperature, limit, temperature)
 
