@@ -14,7 +14,7 @@ def script_check(script: SiteScript) -> Check:
 
 
 def script_probe(script: SiteScript) -> Probe:
-    return Probe(lambda *_: _run(script), script.interval, script.timeout)
+    return Probe(lambda *_: run_script(script), script.interval, script.timeout)
 
 
 def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
@@ -25,7 +25,7 @@ def _script_reasons(script: SiteScript) -> tuple[Reason, Reason]:
     )
 
 
-def _run(script: SiteScript) -> Judgement:
+def run_script(script: SiteScript) -> Judgement:
     """Run a script. Status 0 is good, 1 a warning and 2 critical, unless the site says; any other is a failure."""
     if file := missing_file(script.command):
         return failure(f"{file} is missing, or may not be run")
