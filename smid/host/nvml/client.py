@@ -10,27 +10,15 @@ from msgspec.structs import replace
 from ...model.gpu import DriverState, Nvidia
 from ...model.log import LogRecord
 from ...model.text import span
+from ...support.backoff import Backoff
 from ..root import Root
 from . import driver
 from .child import Child
-from .messages import Answer
+from .messages import NvmlAnswer
 
 PATIENCE = 60.0  # nvmlInit alone can take 20 s on eight GPUs without persistence mode
 _GRACE = 5.0  # from SIGTERM to SIGKILL
 _LEEWAY = 5.0  # by which a read may come later than its interval
-
-
-class _Backoff:
-    def __init__(self, first: float, most: float) -> None:
-        self._first, self._most = first, most
-        self.delay = first
-
-    def take(self) -> float:
-        delay, self.delay = self.delay, min(self.delay * 2, self._most)
-        return delay
-
-    def reset(self) -> None:
-        self.delay = self._first
 
 
 class NvmlReader:
@@ -39,7 +27,7 @@ class NvmlReader:
     def __init__(
         self,
         root: Root,
-        on_event: Callable[[LogRecord], None] | None = None,
+        on_event: Callable[[LogRecord], None] = lambda record: None,
         *,
         patience: float = PATIENCE,
         interval: float = 0,
@@ -54,9 +42,9 @@ class NvmlReader:
         self._failure: Nvidia | None = None  # the answer until `_retry_at`
         self._retry_at = 0.0
         self._stale = False
-        self._after_refusal = _Backoff(1, 30)
-        self._after_death = _Backoff(1, 60)
-        self._after_stale = _Backoff(5, 300)
+        self._after_refusal = Backoff(1, 30)
+        self._after_death = Backoff(1, 60)
+        self._after_stale = Backoff(5, 300)
         self._closes_begun = self._closes_done = 0
 
     @property
@@ -144,7 +132,7 @@ class NvmlReader:
             child.ask()
         return None
 
-    def _accept(self, child: Child, answer: Answer) -> Nvidia:
+    def _accept(self, child: Child, answer: NvmlAnswer) -> Nvidia:
         if answer.nvidia.state is not DriverState.OK:
             return self._give_up(child, answer.nvidia, self._after_refusal)
         self._stale = answer.stale
@@ -155,13 +143,13 @@ class NvmlReader:
             self._after_death.reset()
         return answer.nvidia
 
-    def _give_up(self, child: Child, failure: Nvidia, backoff: _Backoff) -> Nvidia:
+    def _give_up(self, child: Child, failure: Nvidia, backoff: Backoff) -> Nvidia:
         child.end(_GRACE)
         self._failure, self._retry_at = failure, time.monotonic() + backoff.take()
         return failure
 
     def _lingering(self, since: float, now: float) -> Nvidia | None:
-        """A second worker would stick where the first did, so none starts until that one is reaped."""
+        """The answer while the old worker will not end. No second one starts, since it would stick there too."""
         if now - since > _GRACE + 1:
             return Nvidia(
                 state=DriverState.TIMEOUT, detail="the NVML worker is stuck in the driver and cannot be ended"

@@ -14,7 +14,7 @@ from ...model.gpu import DriverState, Nvidia
 from ...model.text import printable
 from ..root import Root
 from .events import INTERRUPT
-from .messages import Answer, Xid
+from .messages import NvmlAnswer, Xid
 from .session import Session
 
 _PR_SET_PDEATHSIG = 1
@@ -47,20 +47,20 @@ class Worker:
         self._busy.acquire()
         self._session.close()
 
-    def _answer(self) -> Answer:
+    def _answer(self) -> NvmlAnswer:
         try:
             return self._session.read()
         except Exception as error:
-            return Answer(Nvidia(state=DriverState.FAILED, detail=printable(f"reading NVML raised {error!r}")))
+            return NvmlAnswer(Nvidia(state=DriverState.FAILED, detail=printable(f"reading NVML raised {error!r}")))
 
-    def _send(self, message: Answer | Xid) -> None:
+    def _send(self, message: NvmlAnswer | Xid) -> None:
         with self._sending, suppress(BrokenPipeError):
             self._replies.write(msgspec.json.encode(message) + b"\n")
             self._replies.flush()
 
 
 def main() -> None:
-    """NVML runs on other threads, so that this one hears SIGTERM even while a call hangs."""
+    """Serve until SIGTERM. NVML runs on other threads, so that this one hears it even while a call hangs."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM, INTERRUPT])
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(INTERRUPT, lambda *_: None)
