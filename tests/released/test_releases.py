@@ -3,11 +3,9 @@
 import json
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import click
 import msgspec
-import pytest
 
 from smid.cli.main import Commands
 from smid.extensions.loading import load_catalog
@@ -15,10 +13,6 @@ from smid.model.status import Status
 from smid.store.database import Store
 from smid.store.reader import Records
 from smid.support.settings_file import load_settings
-
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name
-)
 
 
 def lost(old, new, where=""):
