@@ -1,6 +1,5 @@
 """The public traces, which are kept outside the repository."""
 
-import csv
 import os
 import sys
 from pathlib import Path
@@ -11,8 +10,3 @@ def data_folder() -> Path:
     if not folder or not Path(folder).is_dir():
         sys.exit("set SMID_DATA to the folder of public data")
     return Path(folder)
-
-
-def read_csv(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as stream:
-        return list(csv.DictReader(stream))

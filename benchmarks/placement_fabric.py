@@ -14,12 +14,13 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from benchmarks.placement_data import data_folder, read_csv
+from benchmarks.placement_data import data_folder
 from smid.placement.scoring.costs import take
 from smid.placement.scoring.fleet import Fleet
 from smid.placement.scoring.fragmentation import fragmentation
 from smid.placement.scoring.gangs import NoRoom, place
 from smid.placement.scoring.values import Demand, Hold, Node, Policy, Topology
+from tests.simulation.openb import read_csv
 
 NODES, PER_LEAF, PER_SPINE = 1250, 25, 250
 DAY = 1440  # the trace's times appear to be minutes

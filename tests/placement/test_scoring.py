@@ -2,12 +2,12 @@ import time
 
 import pytest
 
-from benchmarks import placement_openb
 from smid.model.findings import Verdict
 from smid.placement.scoring.explain import opinions
 from smid.placement.scoring.fragmentation import fragmentation
 from smid.placement.scoring.values import Demand, Hold, Pool, Rings
 from tests.placement.support import What, node, vitals
+from tests.simulation import openb
 
 FAULTY = {"health": Verdict.FAULTY}
 
@@ -217,7 +217,8 @@ def test_fragmentation_counts_what_a_whole_node_pod_cannot_use():
     assert found.share == pytest.approx(7.5 / 15.5, abs=1e-4)
 
 
-@pytest.mark.parametrize("mix", placement_openb.TARGETS)
+@pytest.mark.slow
+@pytest.mark.parametrize("mix", openb.TARGETS)
 def test_compact_reaches_its_target_on_openb(data, mix):
-    allocated, _ = placement_openb.run(data, mix, "compact", seed=0)
-    assert allocated >= placement_openb.TARGETS[mix]
+    allocated, _ = openb.run(data, mix, "compact", seed=0)
+    assert allocated >= openb.TARGETS[mix]
