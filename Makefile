@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: setup run test lint test-unit test-guest real-gpu bench clean
+.PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu bench clean
 
 setup: .venv/installed
 
@@ -28,13 +29,23 @@ lint: setup
 	cd build/layers && ../../$(BIN)/lint-imports --no-cache --no-logo
 
 # The tests start smid hundreds of times, so it is compiled once even where Python writes no bytecode.
-test-unit: setup
+compiled: setup
 	$(BIN)/python -m compileall -q smid checks remediations
+
+lab: setup
 	$(BIN)/python -m tests.lab.install
-	$(BIN)/pytest -m 'not guest' --numprocesses 2 --dist loadfile
+
+test-fast: compiled
+	$(BIN)/pytest -q -m 'not (guest or lab or slow)' --no-lab $(PARALLEL)
+
+test-unit: compiled lab
+	$(BIN)/pytest -m 'not guest' --durations 20 $(PARALLEL)
+
+soak: compiled
+	SMID_SOAK=1 $(BIN)/pytest -m soak $(PARALLEL)
 
 test-guest: setup
-	$(BIN)/pytest -m guest
+	$(BIN)/pytest tests/guest --durations 10
 
 # Safe on any host with a GPU: see docs/real-gpu.md.
 real-gpu: setup
@@ -45,8 +56,7 @@ build/nvitop/bin/nvitop:
 	$(PYTHON) -m venv build/nvitop
 	build/nvitop/bin/pip install --quiet nvitop
 
-bench: setup build/nvitop/bin/nvitop
-	$(BIN)/python -m compileall -q smid checks remediations
+bench: compiled build/nvitop/bin/nvitop
 	$(BIN)/python -m benchmarks
 
 clean:

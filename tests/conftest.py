@@ -5,4 +5,5 @@ pytest_plugins = [
     "tests.lab.search",
     "tests.lab.slurm",
     "tests.lab.smid",
+    "tests.lab.tiers",
 ]

@@ -19,6 +19,8 @@ def run(*argv, cwd=None):
     return result.stdout
 
 
+@pytest.mark.lab
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_from_a_wheel_and_from_a_git_url(tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"

@@ -15,6 +15,7 @@ import pytest
 
 from tests.lab.install import need_debian
 from tests.lab.smid import resources
+from tests.lab.tiers import length
 from tests.lab.wait import stays, until
 
 FELL_OFF = "pid=0, GPU has fallen off the bus."
@@ -216,19 +217,21 @@ def test_a_read_that_blocks_holds_up_no_other(smid, name):
     assert smid.events("host-booted") == []
 
 
-def test_a_million_xid_lines_leave_memory_and_the_store_flat(smid):
+@pytest.mark.soak
+def test_a_flood_of_xid_lines_leaves_memory_and_the_store_flat(smid):
+    lines = length(usual=300_000, soak=1_000_000)
     smid.start()
     memory = resources(smid.process.pid)[0]
     line = "4,{0},{0},-;NVRM: Xid (PCI:" + smid.gpus[0][:-2] + "): 13, pid={0}, name=train, Graphics Exception\n"
     with (smid.folder / "host/dev/kmsg").open("a") as log:
-        log.writelines(map(line.format, range(1, 1_000_001)))
-        log.write(f"4,1000001,1000001,-;NVRM: Xid (PCI:{smid.gpus[1][:-2]}): 79, {FELL_OFF}\n")
+        log.writelines(map(line.format, range(1, lines + 1)))
+        log.write(f"4,{lines + 1},{lines + 1},-;NVRM: Xid (PCI:{smid.gpus[1][:-2]}): 79, {FELL_OFF}\n")
     until(lambda: time.sleep(1) or smid.gpus[1] in smid.log.read_text(), 280)
     assert [incident["reason"] for incident in smid.until("faulty")["incidents"]] == ["xid-79"]
     assert resources(smid.process.pid)[0] <= memory + 10
     smid.stop()
     findings = smid.events("finding")
-    assert sum(event["smid"]["count"] for event in findings) == 1_000_000
+    assert sum(event["smid"]["count"] for event in findings) == lines
     assert len(findings) < 10
     shutil.rmtree(smid.folder / "host")
 

@@ -5,10 +5,14 @@ import sys
 import time
 import urllib.request
 
+import pytest
+
 from tests.lab.smid import resources
+from tests.lab.tiers import length
 from tests.lab.wait import free_port, until
 
 HOUR = 3600
+KEPT, FIRST_LOOK, DAYS = length(usual=2, soak=5), length(usual=4, soak=10), length(usual=10, soak=30)
 
 # Only the clocks of decisions and of people move. Deadlines keep to real time, or every read would miss its own.
 LAUNCHER = """#!{python}
@@ -38,12 +42,13 @@ class Calendar:
         return until(lambda: (status := self._smid.status())["time"] >= begins and status)
 
 
+@pytest.mark.soak
 def test_memory_threads_descriptors_and_disk_stay_flat_through_faults_scrapes_and_an_outage(smid, kube):
     calendar, node, port = Calendar(smid), smid.join(kube), free_port()
     smid.tree.add_nic("mlx5_0", "0000:19:00.0")
     smid.configure(
         host={"interval": 0.05},
-        store={"max_age": "5d"},
+        store={"max_age": f"{KEPT}d"},
         metrics={"listen": f"127.0.0.1:{port}"},
         elasticsearch={"url": f"http://127.0.0.1:{free_port()}"},
         scripts=[{"name": "site", "command": ["true"], "interval": 0.5}],
@@ -59,8 +64,7 @@ def test_memory_threads_descriptors_and_disk_stay_flat_through_faults_scrapes_an
         looks = [time.sleep(0.02) or (*resources(smid.process.pid), *resources(worker)) for _ in range(25)]
         return [*map(min, zip(*looks, strict=True)), (smid.folder / "state/smid.db").stat().st_size]
 
-    marks = []
-    for day in range(1, 31):
+    for day in range(1, DAYS + 1):
         smid.nvml.set(day % 8, remap_failed=1)
         until(cordoned)
         smid.nvml.set(day % 8, remap_failed=0)
@@ -70,17 +74,20 @@ def test_memory_threads_descriptors_and_disk_stay_flat_through_faults_scrapes_an
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as metrics:
                 assert b"smid_node_verdict" in metrics.read()
         until(lambda: not cordoned())
-        if day in (10, 30):
-            marks.append(footprint())
+        if day == FIRST_LOOK:
+            memory, threads, files, worker_memory, worker_threads, worker_files, disk = footprint()
 
-    (memory, threads, files, worker_memory, worker_threads, worker_files, disk), last = marks
+    for _ in range(40):  # on a busy machine a file may be in use through every look; a leaked one is never closed
+        last = footprint()
+        if last[1] <= threads and last[2] <= files and last[4:6] == [worker_threads, worker_files]:
+            break
     assert last[0] <= memory + 2
     assert last[3] <= worker_memory + 1
     assert last[1] <= threads
     assert last[2] <= files
     assert last[4:6] == [worker_threads, worker_files]
     assert last[6] <= disk * 1.25
-    assert smid.log.read_text().count("Took the node out of service") == 30
+    assert smid.log.read_text().count("Took the node out of service") == DAYS
     assert "elasticsearch" in smid.status()["problems"]
 
 

@@ -28,7 +28,7 @@ SETTINGS = {
     "reasons": {"container-runtime-down": {"after": 1}, "port-down": {"after": 1}},
 }
 
-# Starting the command takes the guest seconds, so waits ask the socket.
+# Starting the command takes the guest seconds, so waits ask the socket, and events are read from the store.
 _ASK = f"""
 import _socket
 connection = _socket.socket(_socket.AF_UNIX)
@@ -36,6 +36,12 @@ connection.connect("/run/smid/smid.sock")
 connection.sendall({msgspec.json.encode(GetStatus())!r})
 while data := connection.recv(1 << 20):
     open(1, "wb", closefd=False).write(data)
+"""
+_EVENTS = """
+import _sqlite3
+store = _sqlite3.connect("file:/var/lib/smid/smid.db?mode=ro", uri=True, timeout=30)
+for (body,) in store.execute("SELECT CAST(body AS TEXT) FROM events ORDER BY position"):
+    print(body)
 """
 
 
@@ -47,6 +53,7 @@ class Daemon:
         # The unit keeps the fake library from writing its record in /etc.
         self.guest.run(f"ln -s {NVML_CALLS} {DEFAULT_STATE}.calls")
         self.guest.put("/root/ask.py", _ASK)
+        self.guest.put("/root/events.py", _EVENTS)
         self.configure()
         self.smid("install")
         self.until("healthy")
@@ -94,7 +101,8 @@ class Daemon:
         return [(incident["reason"], incident["subject"]) for incident in self.status()["incidents"]]
 
     def events(self) -> list[dict]:
-        return [json.loads(line) for line in self.smid("events --json").splitlines()]
+        lines = self.guest.run("python3 -IS -X utf8 events.py", timeout=PATIENCE).output.splitlines()
+        return [json.loads(line) for line in lines]
 
     def journal(self) -> str:
         return self.guest.run("journalctl --unit smid --output cat").output

@@ -122,7 +122,7 @@ def test_a_gpu_off_the_bus_gets_a_drain_one_reboot_and_a_release(daemon, kube, n
     daemon.xid(0, 79)
     daemon.wait(lambda: kube.finish_evicted(namespace), "the eviction")
     second = guest.wait_for_reboot(first)
-    daemon.wait(lambda: '"testing"' in guest.run("smid status --json", check=False).output, "the site's test")
+    daemon.wait(lambda: "'testing'" in str(daemon.status()), "the site's test")
     assert cordoned(kube, node)
 
     guest.run("touch /run/proceed")

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -34,6 +34,8 @@ DEBIAN = {
     **{name: ["ibsim-utils", "infiniband-diags"] for name in ("ibsim", "ibnetdiscover")},
 }
 
+closed = False  # by pytest's --no-lab
+
 
 class InstallError(Exception):
     pass
@@ -46,8 +48,15 @@ def unavailable(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
+def enter() -> None:
+    """Keeps `make test-fast` from installing or starting anything for a test that lacks the mark `lab`."""
+    if closed:
+        pytest.skip("needs the lab")
+
+
 def need_conda(name: str) -> Path:
     """The prefix that holds CONDA[name], installed if need be."""
+    enter()
     prefix, packages = CACHE / name, CONDA[name]
     stamp = prefix / ".installed"  # written last, so an interrupted or outdated install is redone
     wanted = " ".join(packages)
@@ -63,6 +72,7 @@ def need_conda(name: str) -> Path:
 
 def need_debian(program: str, packages: Sequence[str] = ()) -> Path:
     """The path of `program` (or of a lib*.so), installed if need be from `packages` (by default DEBIAN[program])."""
+    enter()
     if found := _which(program):
         return found
     packages = packages or DEBIAN[program]
@@ -145,13 +155,21 @@ def _no_services() -> Iterator[None]:
             link.unlink()
 
 
+def _install_together() -> None:
+    """One run of apt is quicker than ten. If it fails, `need_debian` says what is missing."""
+    with suppress(InstallError, OSError), _locked("apt"):
+        if packages := {package for program in DEBIAN if not _which(program) for package in DEBIAN[program]}:
+            _apt_install(sorted(packages))
+
+
 def main() -> int:
     """Prints what could not be installed. Only in CI is that an error: elsewhere its tests are skipped."""
     from tests.lab.nvml import need_header  # which imports this module
 
-    needs = [*(partial(need_conda, name) for name in CONDA), *(partial(need_debian, name) for name in DEBIAN)]
+    needs = [*(partial(need_conda, name) for name in CONDA), _install_together]
+    needs += [*(partial(need_debian, name) for name in DEBIAN), need_header]
     missing = False
-    for need in [*needs, need_header]:
+    for need in needs:
         try:
             need()
         except (pytest.skip.Exception, pytest.fail.Exception) as outcome:

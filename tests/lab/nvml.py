@@ -9,7 +9,7 @@ from enum import IntEnum
 from os import utime
 from pathlib import Path
 
-from .install import CACHE, InstallError, _locked, _run, need_debian, unavailable
+from .install import CACHE, InstallError, _locked, _run, enter, need_debian, unavailable
 
 SOURCE = Path(__file__).with_name("nvml_fake.c")
 HEADER_WHEEL = "nvidia-nvml-dev==13.5.79"
@@ -107,6 +107,7 @@ class Code(IntEnum):
 
 def need_header():
     """The folder of NVIDIA's nvml.h, installed if need be."""
+    enter()
     wheel = CACHE / HEADER_WHEEL.replace("==", "-")
     try:
         with _locked("nvml"):

@@ -7,10 +7,12 @@ import pytest
 
 from smid.model.control import Clear, Hold, Pause, Repair, Resume, SetMaintenance
 from smid.repair.remediation import Failed, Refused
+from tests.lab.tiers import length
 from tests.simulation import host as faults
 from tests.simulation.world import World
 
-SEEDS = range(int(os.environ.get("SMID_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("SMID_SEEDS", length(usual=12, soak=40))))
+FAST_SEEDS = 2
 REMEDIES = ("restart-service", "load-module", "reset-gpu", "reload-nvidia", "reload-mellanox", "reboot")
 OF_AN_INCIDENT = {"incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action", "code"}
 OF_AN_INCIDENT |= {"firmware", "workloads"}
@@ -142,7 +144,8 @@ class Mischief:
         self.world.run(6 * 3600)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[] if n < FAST_SEEDS else pytest.mark.slow) for n in SEEDS])
 def test_no_guard_is_broken_and_every_mended_node_comes_back(seed):
     mischief = Mischief(seed)
     mischief.play(60)
