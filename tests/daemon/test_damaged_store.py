@@ -30,6 +30,7 @@ def test_a_node_that_lost_a_gpu_and_then_its_store_stays_out(smid, kube, damage)
     smid.stop()
     DAMAGE[damage](smid.folder / "state/smid.db")
     smid.start("faulty")
+    until(lambda: "cause-forgotten" in {it["reason"] for it in smid.status()["incidents"]})  # it has met its Node
     stays(lambda: cordoned(kube, name), 3)
     reasons = {it["reason"] for it in smid.status()["incidents"]}
     assert reasons == {"cause-forgotten"} | (set() if damage == "folder deleted" else {"gpu-missing"})
