@@ -78,14 +78,14 @@ def reading(utilization, uses):
 
 
 def test_load_is_smoothed():
-    usages = Usages(1800, print)
+    usages = Usages(1800)
     usages.update(reading(100, ()), 0)
     usages.update(reading(0, ()), 10)
     assert usages.by_id["0000:18:00.0"].load("busy") == 85
 
 
 def test_idle_time_survives_a_missed_reading_and_starts_again_with_work_or_a_new_holder():
-    usages = Usages(100, lambda event: None)
+    usages = Usages(100)
     first, second = ((Use(gpu="0000:18:00.0", holder=name),) for name in ("job 1", "job 2"))
     steps = [(0, first), (0, Unknown("slow")), (0, first), (50, first), (0, first), (0, first), (0, second)]
     flagged = []
