@@ -83,7 +83,8 @@ def test_an_error_pending_on_the_socket_does_not_end_the_events(real, monkeypatc
 # umockdev stands in for sysfs and the netlink socket, beneath the real libudev.
 UMOCKDEV = """
 import ctypes, pathlib, threading
-from smid.host import root, stop, udev
+from smid.host import root, udev
+from smid.support import stop
 
 mock = ctypes.CDLL("libumockdev.so.0")
 mock.umockdev_testbed_new.restype = ctypes.c_void_p
