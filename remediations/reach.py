@@ -18,7 +18,7 @@ def in_reach(job: Job) -> Callable[[Workload], bool]:
     if job.step.reach is Reach.GPUS:
         holding = _pods_holding(job, f"{NVIDIA_FILES}|{ACCELERATOR_FILES}")
         return lambda work: work.uses_gpu or work.uid in holding
-    tests = [_uses_nic(job) if _is_nic(job, part) else _uses_accelerator(job, part) for part in job.step.parts]
+    tests = [_uses_nic(job) if _is_nic(job, part) else uses_accelerator(job, part) for part in job.step.parts]
     return lambda work: any(uses(work) for uses in tests)
 
 
@@ -33,7 +33,7 @@ def _uses_nic(job: Job) -> Callable[[Workload], bool]:
     return lambda work: work.uses_rdma or work.uid in holding
 
 
-def _uses_accelerator(job: Job, part: str) -> Callable[[Workload], bool]:
+def uses_accelerator(job: Job, part: str) -> Callable[[Workload], bool]:
     """A pod that asks for a GPU is spared only if it is known to have others, and not this one."""
     gpu = next((gpu for gpu in job.snapshot.gpus if gpu.id == part), None)
     uses = value_or(job.snapshot.uses, ())

@@ -19,7 +19,7 @@ def uncordon(job: Job) -> str:
 
 
 def take_slot(job: Job) -> str:
-    job.cluster.take_repair_slot()
+    job.cluster.take_repair_slot(counted=job.step.test is None)
     return "took a repair slot"
 
 

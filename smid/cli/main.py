@@ -33,6 +33,7 @@ COMMANDS = {
     "Operate": {
         "clear": "operate",
         "repair": "operate",
+        "test": "test",
         "hold": "operate",
         "pause": "operate",
         "resume": "operate",

@@ -97,7 +97,7 @@ def select(ids: str, snapshot: Snapshot, known: Iterable[str] = ()) -> list[str]
         if not found:
             there = listed(device if gpu.index < 0 else gpu.index for device, gpu in devices.items()) or "none"
             raise SmidError(
-                f'no device is "{printable(word, 80)}"; -i takes an index, UUID, bus id or serial (here: {there})'
+                f'no device is "{printable(word, 80)}"; give an index, UUID, bus id or serial (here: {there})'
             )
         chosen += found
     return list(dict.fromkeys(chosen))

@@ -52,7 +52,8 @@ def _of_incident(settings: Settings, id: str) -> Dossier:
     parts = {
         id: part for id, part in records.state().baseline.parts.items() if part.uuid and part.uuid == incident.uuid
     }
-    return Dossier(node=node, parts=parts, incidents=[incident], events=events)
+    tests = {uuid: history for uuid, history in records.state().gpu_tests.items() if uuid == incident.uuid}
+    return Dossier(node=node, parts=parts, incidents=[incident], events=events, tests=tests)
 
 
 def _of_node(settings: Settings) -> Dossier:
@@ -71,4 +72,5 @@ def _of_node(settings: Settings) -> Dossier:
         events=events,
         status=status,
         recording=recording,
+        tests=records.state().gpu_tests,
     )

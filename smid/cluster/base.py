@@ -76,8 +76,8 @@ class Cluster(Protocol):
     def release(self) -> None:
         """Remove smid's marks and give back its slots. A cordon flag stays; if it is smid's, so does its slot."""
 
-    def take_repair_slot(self) -> None:
-        """Take a slot for a disruptive repair, and one of this hour's repairs."""
+    def take_repair_slot(self, counted: bool = True) -> None:
+        """Take a slot for a disruptive repair and, if it is `counted` as a test is not, one of this hour's repairs."""
 
     def give_repair_slot(self) -> None:
         """The hour's count stays spent."""

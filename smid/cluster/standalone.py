@@ -42,7 +42,7 @@ class Standalone:
     def release(self) -> None:
         self._show(NodeView(uid="standalone"))
 
-    def take_repair_slot(self) -> None:
+    def take_repair_slot(self, counted: bool = True) -> None:
         """There is no budget."""
 
     def give_repair_slot(self) -> None:

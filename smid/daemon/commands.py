@@ -16,7 +16,9 @@ from ..model.control import (
     Proposal,
     Repair,
     Resume,
+    RunTest,
     SetMaintenance,
+    StopTest,
 )
 from ..model.errors import SmidError
 from ..model.event import Event
@@ -28,17 +30,18 @@ from ..model.reading import Unknown
 from ..model.repair import Plan, Target
 from ..model.text import listed, printable, span
 from ..repair import ladder
-from ..repair.controls import Controls
+from ..repair.lifecycle import Lifecycle
 from ..repair.remediation import Remediation
 from ..repair.situation import Situation
 
 
 class CommandHandler:
     def __init__(
-        self, health: Health, controls: Controls, remedies: Mapping[str, Remediation], emit: Callable[[Event], None]
+        self, health: Health, lifecycle: Lifecycle, remedies: Mapping[str, Remediation], emit: Callable[[Event], None]
     ) -> None:
         self._health = health
-        self._controls = controls
+        self._controls = lifecycle.controls
+        self._tests = lifecycle.ordered
         self._remedies = remedies
         self._emit = emit
 
@@ -61,7 +64,7 @@ class CommandHandler:
                 controls.hold(why, who)
                 return "The node is yours. If smid has it out of service, it stays out until `smid resume`."
             case Resume():
-                health.withdraw(own_reasons.REASONS, f"{who} resumed smid's work", now)
+                health.withdraw(own_reasons.ENDED_BY_RESUME, f"{who} resumed smid's work", now)
                 controls.resume(who, now.clock)
                 return "Resumed: no pause or hold is left, and the count of repairs starts again."
             case SetMaintenance(seconds=seconds, why=why):
@@ -75,6 +78,12 @@ class CommandHandler:
                 parts = health.accept(now).parts
                 self._emit(Event(EventType.BASELINE_ACCEPTED, f"{who} accepted the hardware as it is.", {"user": who}))
                 return f"Accepted the hardware as it is now: {len(parts)} devices."
+            case RunTest(order):
+                self._tests.by_hand(order, who, situation)
+                return "Testing."
+            case StopTest():
+                self._tests.call_off(f"{who} stopped it", situation)
+                return "Stopped."
             case Drill():
                 return self._drill(who)
             case Repair():

@@ -7,27 +7,29 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from ..health import own_reasons
+from ..health import gpu_tests, own_reasons
 from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.verdicts import status_of, verdict_of
 from ..inventory.usage import Usages
 from ..inventory.vitals import with_vitals
 from ..model.clock import Now
+from ..model.diagnosis import Progress
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.findings import Recovery, Severity, Verdict
 from ..model.incident import Incident
 from ..model.node import NodeView
-from ..model.reading import Reading, Unknown
-from ..model.repair import SITE_TEST, Step
+from ..model.reading import Reading, Unknown, value_or
+from ..model.repair import GPU_TEST, Step
 from ..model.state import State
 from ..model.status import Status
 from ..repair.lifecycle import Lifecycle
 from ..repair.remediation import Remediation
 from ..repair.situation import Situation
 from .commands import CommandHandler
+from .gpu_test_run import GpuTestRun
 from .inputs import (
     Evicted,
     Input,
@@ -40,6 +42,7 @@ from .inputs import (
     SnapshotRead,
     StepFinished,
     StoreState,
+    TestDue,
     Undone,
 )
 from .maintenance import follow_maintenance
@@ -75,7 +78,7 @@ class Decider:
         self.stopping = False  # no further step starts
         self.health = Health(catalog, state)
         self.lifecycle = Lifecycle(catalog.settings, remedies, state)
-        self._commands = CommandHandler(self.health, self.lifecycle.controls, remedies, self._emit)
+        self._commands = CommandHandler(self.health, self.lifecycle, remedies, self._emit)
         self._settings = catalog.settings
         self._effects = Effects()
         self._usages = Usages(catalog.settings.host.idle_after)
@@ -85,6 +88,7 @@ class Decider:
         self._read_at: float | None = None
         self._stale_before = now.clock  # snapshots that began earlier may show a host that has since been repaired
         self._store_problem = ""
+        self._test: GpuTestRun | None = None
         self._verdict: Verdict | None = None
         self._fit = False  # by the last snapshot
         self._lost, self._lost_told = 0, now.clock - _GAP_EVENTS
@@ -101,12 +105,16 @@ class Decider:
         self._take(input, now)
         if event := follow_maintenance(self.state.maintenance, self._node, self._settings.host, now.clock):
             self._emit(event)
+        if self.stopping and self._test and self._test.end:  # no more readings will come
+            self._finish(self._test.end, now)
         self._suspend(now)
         self.health.log.flush(now.clock)
         self._report_gaps(now)
         self._collect()
         situation, effects = self._situation(now), self._effects
         effects.steps = [] if self.stopping else self.lifecycle.decide(situation)
+        if any(step.name == GPU_TEST for step in effects.steps):
+            self._test = GpuTestRun(self.health, now.clock)
         effects.cancel = self.lifecycle.must_cancel(situation)
         effects.save |= bool(effects.steps)
         self._suspend(now)
@@ -129,6 +137,8 @@ class Decider:
                         self.state.cursor.sequence = record.sequence
             case SnapshotRead() if input.started >= self._stale_before:
                 self._observe(input, now)
+                if self._test and self._test.observe(input) and self._test.end:
+                    self._finish(self._test.end, now)
             case LogState(reading):
                 self._log, effects.read_host = reading, True
                 self.health.snapshot = replace(self.health.snapshot, kernel_log=reading)
@@ -144,14 +154,17 @@ class Decider:
                 self.state.this_boot.plugins[name] = counters
             case StoreState(problem):
                 self._store_problem = problem
-            case StepFinished(step, outcome, said):
-                result = self.lifecycle.finished(step, outcome, said, self._situation(now))
-                self._collect()
-                if isinstance(result, Recovery):
-                    self.health.recover(result, now)
-                elif result:
-                    self.health.tested(result.incident, result.failure, now)
-                effects.save, effects.read_host = True, self.state.repair.plan is not None
+            case StepFinished(step) if step.name == GPU_TEST and self._test and self._test.diagnosis:
+                self._test.await_reading(input, now.clock)
+                effects.read_host = True
+            case StepFinished():
+                self._finish(input, now)
+            case Progress(diagnosis=diagnosis) if self._test:
+                self._test.diagnosis = diagnosis
+                if self.lifecycle.ordered.order and not diagnosis:
+                    self.lifecycle.ordered.progress = input
+            case TestDue():
+                self.lifecycle.ordered.by_schedule(self._situation(now))
             case Evicted(names):
                 controls.evicted(names)
             case SaveUndo(undo):
@@ -167,6 +180,23 @@ class Decider:
                 except SmidError as refusal:
                     effects.answer = refusal
         self._collect()
+
+    def _finish(self, end: StepFinished, now: Now) -> None:
+        step, diagnosis = end.step, None
+        if step.name == GPU_TEST and step.test and self._test:
+            diagnosis, self._test = self._test.judged(), None
+            if diagnosis:
+                rungs = self.lifecycle.tests.rungs()
+                gpu_tests.record(diagnosis, step.test.occasion, rungs, self.health.incidents, self.state, now)
+                self._collect()
+        result = self.lifecycle.finished(step, end.outcome, end.said, diagnosis, self._situation(now))
+        self._collect()
+        if isinstance(result, Recovery):
+            self.health.recover(result, now)
+        elif result:
+            self.health.tested(result.incident, result.failure, now)
+        self._effects.save = True
+        self._effects.read_host |= self.state.repair.plan is not None or diagnosis is not None
 
     def _collect(self) -> None:
         """Take over what health and the life cycle have changed."""
@@ -237,6 +267,7 @@ class Decider:
             read_at=self._read_at,
             fit_for_work=self._fit and not doubtful,
             mended=self.health.incidents.mended,
+            busy_gpus={use.gpu for use in value_or(self.health.snapshot.uses, ())},
             maintenance=self.state.maintenance.active,
             store_works=not self._store_problem,
         )
@@ -253,14 +284,17 @@ class Decider:
         waiting = any(clock - found.since < 30 and not found.excuse for found in self.health.waiting.values())
         returning = self._node.ours and not repair.held and self._fit
         verifying = repair.plan is not None and repair.plan.acted is not None
-        return waiting or ((returning or verifying) and repair.running != Step(SITE_TEST))
+        return waiting or self._test is not None or ((returning or verifying) and not repair.testing)
 
     def status(self, now: Now) -> Status:
         situation = self._situation(now)
         problems = {"store": self._store_problem, "scheduler": self._node.problem if situation.node_asked else ""}
+        present = {part.uuid for part in self.state.baseline.parts.values()}
         status = replace(
             status_of(self.health, "daemon"),
             repair=self.lifecycle.status(situation),
+            tests=[history[-1] for uuid, history in self.state.gpu_tests.items() if uuid in present],
+            tested_as=self.state.repair.tested_as if self._settings.test.automatic else None,
             maintenance=self.state.maintenance.active,
             problems={part: problem for part, problem in problems.items() if problem},
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ..model.control import AnyRequest
 from ..model.counters import Counters
+from ..model.diagnosis import Progress
 from ..model.log import LogRecord
 from ..model.node import NodeView
 from ..model.reading import Reading
@@ -66,6 +67,11 @@ class Evicted:
 
 
 @dataclass(frozen=True)
+class TestDue:
+    """The schedule's time has come."""
+
+
+@dataclass(frozen=True)
 class Undone:
     undo: Undo
     problem: str
@@ -95,6 +101,8 @@ Input = (
     | NodeView
     | StepFinished
     | Evicted
+    | Progress
+    | TestDue
     | Undone
     | SaveUndo
     | OperatorCommand

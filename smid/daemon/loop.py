@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from ..health.baseline import is_cloned
 from ..health.catalog import Catalog
 from ..model.clock import Now
-from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, SetMaintenance
+from ..model.control import AnyRequest, GetRecording, GetSnapshot, GetStatus, GetTest, SetMaintenance
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.event_types import EventType
@@ -18,6 +18,7 @@ from ..model.log import Source
 from ..model.repair import CORDON, DRAIN, SITE_TEST, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
+from ..support.cron import Cron
 from .decider import Decider, Effects
 from .inputs import (
     Evicted,
@@ -27,7 +28,7 @@ from .inputs import (
     SaveUndo,
     SnapshotRead,
     StepFinished,
-    StoreState,
+    StoreState, TestDue,
     Tick,
     Undone,
 )
@@ -70,10 +71,13 @@ class Loop:
             remember=self._remember,
             undone=lambda undo, problem: self.post(Undone(undo, problem)),
             evicted=lambda names: self.post(Evicted(names)),
+            report_test=self.post,
             finished=lambda step, outcome, said: self.post(StepFinished(step, outcome, said)),
         )
         self._runner = Runner(self.settings, parts.remedies, parts.host, parts.cluster, reports)
         self._outputs = outputs_of(self.settings, parts.cluster, writer.store, self._decider.counters)
+        schedule = self.settings.test.schedule
+        self._cron = Cron(schedule, lambda: self.post(TestDue())) if schedule else None
         self._unsent = False
         self._last_look = time.monotonic()
         self._handle(SnapshotRead(first, now.clock, complete=False))
@@ -92,21 +96,24 @@ class Loop:
 
     @property
     def repairing(self) -> bool:
-        """Whether a remedy or the site's test has the host in hand, and should not be cut short for a reload."""
+        """Whether a remedy or a test has the host in hand, and should not be cut short for a reload."""
         step = self._decider.state.repair.running
         remedy = self._parts.remedies.get(step.name) if step else None
-        return bool(remedy and (remedy.action or remedy.name == SITE_TEST))
+        return bool(remedy and remedy.action) or self._decider.state.repair.testing
 
     def start(self) -> None:
         for output in self._outputs:
             output.start()
         threading.Thread(target=self._parts.cluster.watch, args=(self.post, self._stop), daemon=True).start()
         self._readers.start(self._decider.state.cursor.sequence)
+        if self._cron:
+            self._cron.start()
 
     def turn(self, longest: float = _TICK) -> None:
         """Take one input, or a tick if none comes."""
         repair = self._decider.state.repair
-        busy = repair.claimed or repair.plan or repair.undo or self._decider.state.incidents or self._writer.problem
+        busy = self._decider.lifecycle.ordered.order or repair.claimed or repair.plan or repair.repair_slot
+        busy = busy or repair.undo or self._decider.state.incidents or self._writer.problem
         try:
             input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
         except queue.Empty:
@@ -191,6 +198,8 @@ class Loop:
             return self._decider.health.snapshot
         if isinstance(request, GetRecording):
             return self._decider.health.flight_recorder.samples
+        if isinstance(request, GetTest):
+            return self._decider.lifecycle.ordered.progress
         self.post(asked := OperatorCommand(request, who))
         try:
             answer = asked.answer.result(_ANSWER_TIMEOUT)
@@ -206,6 +215,8 @@ class Loop:
     def stop(self) -> None:
         self._runner.cancel()
         self._readers.stop()
+        if self._cron:
+            self._cron.stop()
         self._decider.stopping = True
         # What is in the queue was read from a log that may not be readable again.
         deadline = time.monotonic() + _STEP_GRACE

@@ -10,6 +10,9 @@ from ..daemon.wiring import Parts
 from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
 from ..host.local import LocalHost
+from ..model.diagnosis import Diagnosis, GpuDiagnosis, Level, Progress, Result
+from ..model.findings import Verdict
+from ..model.gpu import Remap
 from ..model.pci import Kind
 from ..model.settings import Settings
 from ..model.state import State
@@ -30,7 +33,7 @@ class SimulatedScheduler(Standalone):
 
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         self._pods = []
-        for gpu in self._host.gpus:
+        for gpu in (gpu for gpu in self._host.gpus if gpu.pci in why):
             self._host.change(gpu.index, utilization=0, memory_used=0, power=71.0, temperature=34)
         return [replace(pod, stopping=True) for pod in work]
 
@@ -42,11 +45,24 @@ def simulated_parts(host: SimulatedHost) -> Callable[[Catalog, State], Parts]:
         host.reset(job.target.subject)
         return f"reset {job.target.uuid}"
 
+    def gpu_test(job: Job) -> str:
+        """Loads the repaired GPU, whose neighbours have jobs, and passes it if the reset has mended it."""
+        gpu = next(gpu for gpu in host.gpus if gpu.pci == job.target.subject)
+        host.change(gpu.index, utilization=100, power=671.0)
+        job.sleep(1)
+        host.change(gpu.index, utilization=0, power=71.0)
+        verdict = Verdict.FAULTY if isinstance(gpu.remap, Remap) and gpu.remap.pending else Verdict.HEALTHY
+        results = tuple(Result(name=name, status=verdict) for name in ("memory", "fp32", "tensor-bf16", "sustained"))
+        tested = GpuDiagnosis(pci=gpu.pci, uuid=gpu.uuid, verdict=verdict, tests=results)
+        job.report_test(Progress(1, "", Diagnosis(verdict=verdict, level=Level.QUICK, seconds=1, gpus=(tested,))))
+        return "tested the GPU"
+
     def make(catalog: Catalog, state: State) -> Parts:
         real = load_remediations(catalog.settings)
-        # The steps that only talk to the scheduler are the real ones. Of those that touch a host, one is simulated.
+        # The steps that only talk to the scheduler are the real ones. Of those that touch a host, two are simulated.
         remedies = {name: remedy for name, remedy in real.items() if remedy.action is None}
         remedies["reset-gpu"] = replace(real["reset-gpu"], run=reset_gpu, preflight=None)
+        remedies["gpu-test"] = replace(real["gpu-test"], run=gpu_test)
         return Parts(host, SimulatedScheduler(host), remedies)
 
     return make

@@ -96,5 +96,5 @@ def _play(
 
     chapter("What `smid` showed while the node was cordoned")
     show(worst)
-    chapter("And now: repaired, proven and released")
+    chapter("And now: repaired, tested and released")
     show(until(lambda status: True))

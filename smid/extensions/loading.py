@@ -8,6 +8,9 @@ import msgspec
 from ..health.catalog import Catalog
 from ..health.check import Check, CheckSettings
 from ..model.errors import SmidError
+from ..model.errors import SmidError
+from ..model.text import printable
+from ..support.cron import trigger_of
 from ..model.settings import Settings, decode_setting
 from ..support.settings_file import in_plain_words
 from .checks import PluginSettings, plugin_check, plugin_probe, plugin_reasons
@@ -28,6 +31,11 @@ def registered(group: str) -> tuple[list[EntryPoint], list[EntryPoint]]:
 
 
 def load_catalog(settings: Settings, only: Iterable[str] = ()) -> Catalog:
+    if schedule := settings.test.schedule:
+        try:
+            trigger_of(schedule)
+        except ValueError as error:
+            raise SmidError(f'test.schedule = "{printable(schedule)}" is no cron expression: {error}') from error
     own, plugins = registered("smid.checks")
     checks: list[Check] = sorted((point.load() for point in own), key=lambda check: _ORDER.index(check.name))
     checks += [plugin_check(point, settings) for point in plugins]

@@ -16,7 +16,7 @@ def _whole(reading: Reading[float], unit: int = 1) -> int | None:
     return round(reading / unit) if isinstance(reading, int | float) else None
 
 
-def _sample(time: float, device: Gpu | Npu) -> Sample:
+def sample_of(time: float, device: Gpu | Npu) -> Sample:
     return Sample(
         time=round(time, 1),
         gpu=device.id,
@@ -47,7 +47,7 @@ class FlightRecorder:
             for id in {device.id for device in devices} | {use.gpu for use in snapshot.uses}:
                 self._holders[id] = [use.holder for use in snapshot.uses if use.gpu == id]
         if devices and (not self._frames or clock - self._frames[-1][0] >= _SPACING):
-            self._frames.append((clock, [_sample(snapshot.time, device) for device in devices]))
+            self._frames.append((clock, [sample_of(snapshot.time, device) for device in devices]))
             while clock - self._frames[0][0] > _KEPT:
                 self._frames.popleft()
             self.samples = [sample for _, frame in self._frames for sample in frame]

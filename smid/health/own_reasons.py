@@ -20,4 +20,21 @@ TEST_FAILED = Reason(
     "smid tries the next remedy, if there is one. Once you have mended the node, `smid resume` tests it again.",
     Clears.BOOT,
 )
-REASONS = (FORGOTTEN, TEST_FAILED)
+GPU_TEST_FAILED = Reason(
+    "gpu-test-failed",
+    Severity.FAULTY,
+    Action.RESET_GPU,
+    "The GPU failed smid's own test.",
+    "If it fails again after a reset and a reboot, have it replaced. `smid report` has the evidence.",
+    Clears.RESET,
+)
+GPU_TEST_DEGRADED = Reason(
+    "gpu-test-degraded",
+    Severity.DEGRADED,
+    Action.INSPECT,
+    "The GPU was slow in smid's own test, or showed wear under its load.",
+    "Check its cooling, power and links. A pass of `smid test` ends this.",
+    Clears.PERSON,
+)
+ENDED_BY_RESUME = (FORGOTTEN, TEST_FAILED)
+REASONS = (*ENDED_BY_RESUME, GPU_TEST_FAILED, GPU_TEST_DEGRADED)

@@ -36,7 +36,7 @@ class Round:
         expected, settings = catalog.settings.expect, catalog.settings_of(check)
         seen = Seen(snapshot, self._state.baseline, expected, settings, self._state.this_boot.counters, self._clock)
         seen.starting, seen.scheduled = self._starting, bool(catalog.settings.kubernetes or catalog.settings.slurm)
-        seen.testing = self._state.repair.running == Step(SITE_TEST)
+        seen.testing = self._state.repair.testing
         try:
             findings = [catalog.overridden(finding) for finding in rule.judge(seen)]
         except Exception as error:

@@ -29,7 +29,7 @@ class Seen:
     judgement: Judgement = field(default_factory=Judgement)
     starting: bool = False  # links may be training, after a boot or a driver's rebuild
     scheduled: bool = False  # the settings name a scheduler
-    testing: bool = False  # the site's test is running
+    testing: bool = False  # a test is running
     exhaustive: bool = False  # set by a rule: whatever subject it does not name is no longer its concern
 
     def need(self, reading: Reading[T], subject: str = "") -> T | None:

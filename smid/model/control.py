@@ -2,6 +2,7 @@
 
 import msgspec
 
+from .diagnosis import Order
 from .repair import Target
 
 
@@ -56,6 +57,18 @@ class Repair(Request, frozen=True):
     dry_run: bool = True
 
 
+class RunTest(Request, frozen=True):
+    order: Order
+
+
+class StopTest(Request, frozen=True):
+    pass
+
+
+class GetTest(Request, frozen=True):
+    pass
+
+
 AnyRequest = (
     GetStatus
     | GetSnapshot
@@ -68,8 +81,11 @@ AnyRequest = (
     | SetMaintenance
     | AcceptBaseline
     | Repair
+    | RunTest
+    | StopTest
+    | GetTest
 )
-READS = (GetStatus, GetSnapshot, GetRecording)
+READS = (GetStatus, GetSnapshot, GetRecording, GetTest)
 
 
 class Proposal(msgspec.Struct, frozen=True):

@@ -36,6 +36,8 @@ class EventType(StrEnum):
     VERDICT = "verdict", RECORD, "the node's verdict changes, or is first known", "verdict"
     PART_REPLACED = "part-replaced", RECORD, "a known slot holds another device", "old_uuid old_serial"
     GPU_IDLE = "gpu-idle", RECORD, "a GPU has been held and unused for `host.idle_after`", "workloads"
+    GPU_TESTED = "gpu-tested", RECORD, "a GPU has been [tested](gpu-tests.md)", "verdict level occasion measured"
+    TEST_ENDED = "test-ended", RECORD, "a test by hand, of a new node or by the schedule ends", "verdict level occasion"
 
     NODE_CORDONED = "node-cordoned", ROUTINE, "smid took the node out of service", "isolate_seconds", "it is not faulty"
     NODE_RELEASED = "node-released", RECORD, "it is back in service", "recover_seconds"

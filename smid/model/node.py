@@ -15,6 +15,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True):
     theirs: bool = False  # someone else's cordon or drain is in force
     stacks: bool = False  # smid can set its mark beside that, and must, since any tool may lift a cordon
     leftovers: bool = False  # smid's ownership mark or a budget slot is there, with or without its cordon
+    starting: bool = False  # the start-up taint is there
     switched_off: bool = False  # the cluster-wide switch stops all action
     maintenance: str = ""  # whose maintenance the labels show, as a clause: "the GPU Operator is upgrading the driver"
     position: Position = Position()  # from its labels

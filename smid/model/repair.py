@@ -4,9 +4,12 @@ from enum import StrEnum
 
 import msgspec
 
+from .diagnosis import Order
+
 # The steps around a repair. All but the last are remediations like any other.
 CORDON, UNCORDON, RELEASE = "cordon", "uncordon", "release"
-TAKE_SLOT, GIVE_SLOT, DRAIN, IDLE, SITE_TEST = "take-slot", "give-slot", "drain", "idle", "site-test"
+TAKE_SLOT, GIVE_SLOT, DRAIN, IDLE = "take-slot", "give-slot", "drain", "idle"
+GPU_TEST, SITE_TEST = "gpu-test", "site-test"
 RESTORE = "restore"  # replay what a repair left to undo
 
 
@@ -73,6 +76,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     reach: Reach = Reach.NODE  # of a drain, as are the next two
     parts: tuple[str, ...] = ()
     past_stuck: bool = False  # evicted pods that are stuck on a dead GPU do not block it
+    test: Order | None = None  # that it runs, or takes a slot for
 
 
 class Undo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,7 +113,6 @@ class Plan(msgspec.Struct, kw_only=True, omit_defaults=True):
     reboots: bool = False
     boot: str = ""  # in which the remedy ran
     acted: float | None = None  # the clock when it ended, or else its test did
-    tested: bool = False
     good_since: float | None = None  # the clock when its fault was first seen gone
 
 
@@ -131,6 +134,9 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     flag_seen: bool = False  # anyone's cordon flag stood beside smid's taint at the last look
     lift_asked: float | None = None  # the clock when a person allowed smid to lift its flag
     claimed: bool = False  # smid may have a cordon or a slot to give back
+    owed: set[str] = set()  # the tests that must pass before its release
+    proof: str = ""  # how the last test of its GPUs ended, for that release to say
+    tested_as: str = ""  # the uid under which it was tested as a new node
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person
@@ -138,6 +144,10 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     history_lost_until: float | None = msgspec.field(default=None, name="forgetful_until")  # no attempt until then
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release
+
+    @property
+    def testing(self) -> bool:
+        return self.running is not None and self.running.name in (GPU_TEST, SITE_TEST)
 
     def suspends_checks(self, boot: str) -> str:
         """Why the checks would only see smid's own work: it has the driver in pieces, or the host going down."""

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta, field
 
+from .diagnosis import Level
 from .findings import Action, Severity
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -170,6 +171,16 @@ class RepairSettings(Table, frozen=True):
     command: Command | None = None
 
 
+class GpuTestSettings(Table, frozen=True):
+    automatic: bool = True
+    level: Level = Level.QUICK
+    schedule: Annotated[str, Meta(max_length=200)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.level is Level.BURN_IN:
+            raise ValueError('a burn-in is run by hand; write level = "quick" or "standard"')
+
+
 class KubernetesSettings(Table, frozen=True):
     kubeconfig: Path | None = None
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] = "smid"
@@ -239,6 +250,7 @@ class Settings(Table, frozen=True):
     scripts: tuple[SiteScript, ...] = ()
     budget: Budget = Budget()
     repair: RepairSettings = RepairSettings()
+    test: GpuTestSettings = GpuTestSettings()
     kubernetes: KubernetesSettings | None = None
     slurm: SlurmSettings | None = None
     elasticsearch: ElasticsearchSettings | None = None

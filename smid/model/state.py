@@ -4,6 +4,7 @@ import msgspec
 
 from .baseline import Baseline
 from .counters import Counters
+from .diagnosis import Tested
 from .findings import Finding
 from .incident import Incident
 from .repair import RepairState
@@ -69,6 +70,7 @@ class State(msgspec.Struct):
     maintenance: Maintenance = msgspec.field(default_factory=Maintenance)
     this_boot: ThisBoot = msgspec.field(default_factory=ThisBoot)
     incidents: list[Incident] = []  # the open ones
+    gpu_tests: dict[str, list[Tested]] = {}  # by UUID, oldest first
     out_since: float | None = None  # the clock when the incident opened for which the node is cordoned
     faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed
 

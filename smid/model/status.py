@@ -2,6 +2,7 @@
 
 import msgspec
 
+from .diagnosis import Tested
 from .findings import Verdict
 from .incident import IncidentReport
 from .position import Position
@@ -64,6 +65,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     checks: list[CheckStatus] = []
     incidents: list[IncidentReport] = []
     repair: RepairStatus = RepairStatus()
+    tests: list[Tested] = []  # each GPU's latest
+    tested_as: str | None = None  # the start-up taint stays until this is the node's uid; None if no test is needed
     maintenance: str = ""
     position: Position = Position()
     labels: dict[str, str] = {}  # of its inventory, besides the health label

@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from .. import __version__
+from ..model.diagnosis import Tested
 from ..model.findings import Verdict
 from ..model.settings import MetricsSettings
 from ..model.status import GpuStatus, Status
@@ -83,6 +84,7 @@ class StatusCollector(Collector):
         if status := self._status():
             yield from _node(status)
             yield from _gpus(status.gpus)
+            yield from _tests(status.tests)
         with suppress(StoreError):  # `smid_problem` tells of it
             yield from self._outbox_metrics()
         for name, count in sorted(dict(self._counters).items()):
@@ -148,3 +150,18 @@ def _gpus(gpus: list[GpuStatus]) -> Iterator[Metric]:
     for field, (name, text, per_unit) in _VITALS.items():
         readings = ((key, getattr(gpu, field)) for key, gpu in named)
         yield _gauge(f"gpu_{name}", text, ((key, value / per_unit) for key, value in readings if value is not None))
+
+
+def _tests(tests: list[Tested]) -> Iterator[Metric]:
+    named = [({"gpu": tested.gpu.pci, "pci": tested.gpu.pci, "uuid": tested.gpu.uuid}, tested) for tested in tests]
+    times = ((key, tested.time) for key, tested in named)
+    yield _gauge("gpu_test_timestamp_seconds", "When the GPU was last tested.", times)
+    verdicts = (row for key, tested in named for row in _one_of(key, tested.gpu.verdict, _NODE_VERDICTS))
+    yield _gauge("gpu_test_verdict", "1 for the verdict of the GPU's last test.", verdicts)
+    speeds = (
+        (key | {"test": result.name, "unit": result.unit}, result.measured)
+        for key, tested in named
+        for result in tested.gpu.tests
+        if result.measured is not None
+    )
+    yield _gauge("gpu_test_measured", "What each part of the GPU's last test measured.", speeds)

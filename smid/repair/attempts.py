@@ -190,7 +190,7 @@ class Attempts:
         elif left:
             self.conclude(plan, f"{left[0].reason.name} is still there")
         else:
-            self.conclude(plan, success="cured its fault, but another keeps the site's test from running")
+            self.conclude(plan, success="cured its fault, but another keeps its test from running")
         return ""
 
     def _note_cure(self, plan: Plan, situation: Situation) -> None:

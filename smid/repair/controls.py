@@ -3,7 +3,7 @@
 from ..model.errors import SmidError
 from ..model.event_types import EventType
 from ..model.incident import Incident
-from ..model.repair import DRAIN, Plan, RepairState, Undo
+from ..model.repair import DRAIN, GPU_TEST, SITE_TEST, Plan, RepairState, Undo
 from ..model.text import headline, listed, printable, span
 from .attempts import Attempts
 from .events import RepairEvents
@@ -83,6 +83,8 @@ class Controls:
         return lines
 
     def against_by_hand(self, plan: Plan, situation: Situation) -> str:
+        if self._repair.testing:
+            return "a test is under way"
         if under_way := self._repair.plan:
             return f"{under_way.remedy} is under way"
         if objection := self._guards.against(Act.REPAIR, situation, plan):
@@ -113,6 +115,7 @@ class Controls:
 
     def part_replaced(self) -> None:
         """That is what smid's own hold waits for. The node is still tested before its release."""
+        self._repair.owed |= {GPU_TEST, SITE_TEST}
         if not self._repair.held_by_hand:
             self._repair.held = ""
 

@@ -44,9 +44,11 @@ class Cordon:
 
     # What to ask of the scheduler
 
-    def due(self, situation: Situation) -> Step | None:
+    def due(self, situation: Situation, for_test: Target | None) -> Step | None:
         """The cordon that would bring the node's marks to what they should be now, if they are not."""
         repair, node, step = self._state.repair, situation.node, self._wanted(situation)
+        if step is None and for_test and not (node.out_of_service or node.flagged or repair.held_by_hand):
+            step = Step(CORDON, for_test)
         if step is None or (node.theirs and not node.stacks):
             return None
         wanted = step.isolation
@@ -224,14 +226,16 @@ class Cordon:
 
     def _released(self, situation: Situation) -> None:
         state, repair, node, clock = self._state, self._state.repair, situation.node, situation.now.clock
+        proof, repair.proof = repair.proof and f"; {repair.proof}", ""
         if self._was_ours:
             repair.releases = [*(released for released in repair.releases if clock - released < _FLAP_WINDOW), clock]
         if self._was_ours and (node.flagged or node.theirs):
             message = READY if node.flagged else "The node is ready. Someone else's cordon stays."
+            message = message.replace(".", f"{proof}.", 1)
             self._events.add(EventType.NODE_READY, message, repair.out_for, calm=not node.flagged)
         elif self._was_ours or (repair.out_for and not node.theirs):
             seconds = None if state.out_since is None else round(clock - state.out_since, 3)
-            message = "Put the node back into service." if self._was_ours else "The node is back in service."
+            message = f"Put the node back into service{proof}." if self._was_ours else "The node is back in service."
             self._events.add(EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=seconds)
         if not node.flagged:
             repair.out_for = repair.flagged_as = state.out_since = None

@@ -24,7 +24,9 @@ class Act(Enum):
     BEGIN_REPAIR = auto()  # by smid's own decision
     ATTEMPT = auto()  # ever again, until a person says so
     ATTEMPT_NOW = auto()
-    TEST = auto()
+    TEST = auto()  # before a release
+    TEST_ON_ORDER = auto()
+    TEST_ON_SCHEDULE = auto()
     RELEASE = auto()
 
 
@@ -137,7 +139,7 @@ def _cooldown(case: _Case) -> str:
     return f"the last repair has {span(left)} left to cool down" if left > 0 else ""
 
 
-_ALL_STEPS = {Act.ANYTHING, Act.CORDON, Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.RELEASE}
+_ALL_STEPS = {Act.ANYTHING, Act.CORDON, Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_SCHEDULE, Act.RELEASE}
 
 # The first that objects is the one that a person is told.
 _GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
@@ -146,9 +148,9 @@ _GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
     (_switched_off, _ALL_STEPS),
     (_overruled, {Act.ANSWER_INCIDENT}),
     (_mode, {Act.CORDON, Act.REPAIR}),
-    (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST}),
+    (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_ORDER, Act.TEST_ON_SCHEDULE}),
     (_store_fails, {Act.REPAIR}),
-    (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.RELEASE}),
+    (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.TEST_ON_SCHEDULE, Act.RELEASE}),
     (_cordoned_by_others, {Act.REPAIR, Act.TEST}),
     (_not_taken_out, {Act.REPAIR}),
     (_no_shared_budget, {Act.REPAIR}),

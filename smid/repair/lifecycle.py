@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..model.diagnosis import Diagnosis, Occasion, not_tested
 from ..model.event_types import EventType
-from ..model.findings import Recovery
+from ..model.findings import Recovery, Verdict
 from ..model.repair import (
     CORDON,
     DRAIN,
     GIVE_SLOT,
+    GPU_TEST,
     IDLE,
     RELEASE,
     RESTORE,
@@ -41,6 +43,7 @@ from .cordon import READY, Cordon
 from .dry_run import DryRun
 from .events import RepairEvents
 from .guards import Act, Guards
+from .ordered_tests import OrderedTests, site_diagnosis
 from .pacing import Pacing
 from .planner import Planner
 from .relapses import Relapses
@@ -72,7 +75,8 @@ class Lifecycle:
         self._dry_run = DryRun(settings, state, guards, events)
         self._pacing = Pacing(settings, state.cursor.clock)
         self._planner = Planner(settings, remedies, state, guards, self._attempts, self._dry_run, self._pacing)
-        self._test = Testing(settings, remedies, state, self._attempts, events)
+        self.tests = Testing(settings, remedies, state, self._attempts, events)
+        self.ordered = OrderedTests(settings, state, guards, events)
         self._relapses = Relapses(settings, state, events)
         self.controls = Controls(state.repair, guards, self._attempts, self._planner, events)
         # Each returns what comes next, or None if it has moved the node on to another phase.
@@ -95,17 +99,19 @@ class Lifecycle:
     def phase(self, situation: Situation) -> Phase:
         """It is worked out and never stored, so it cannot disagree with the scheduler after a crash."""
         repair, node, plan = self._repair, situation.node, self._repair.plan
-        if repair.running == Step(SITE_TEST):
+        if repair.testing:
             return Phase.TESTING
         if self._must_take_out(situation) and not (plan and repair.cordon_put_off):
             return Phase.CORDONING
         if plan and plan.acted is not None:
-            if self._test.is_due(plan, self._trusted(situation)):
+            if self.tests.is_due(plan, self._trusted(situation)):
                 return Phase.TESTING
             return Phase.VERIFYING if plan.good_since is None else Phase.SETTLING
         if plan:
             step = plan.steps[0]
             return Phase.PREPARING if step.preflight else _PHASE_OF_STEP.get(step.name, Phase.REPAIRING)
+        if self.ordered.order:
+            return Phase.TESTING
         if repair.held or any(incident.id in repair.stuck for incident in self._cordon.causes(situation)):
             return Phase.HELD
         if not node.ours:
@@ -117,7 +123,7 @@ class Lifecycle:
         fit_since = self._cordon.fit_since
         if fit_since is None or situation.read_at < fit_since + self._cordon.settle_time(situation.now.clock):
             return Phase.SETTLING
-        return Phase.TESTING if self._test.due_before_release else Phase.RELEASING
+        return Phase.TESTING if repair.owed else Phase.RELEASING
 
     # The phases
 
@@ -150,7 +156,7 @@ class Lifecycle:
     def _verifying(self, situation: Situation) -> Next | None:
         if self._plan.steps:
             return self._ask_for_reboot_again(situation)
-        awaits_test = self._test.is_awaited(self._plan, situation)
+        awaits_test = self.tests.is_awaited(self._plan, situation)
         awaited = self._attempts.verify(self._plan, self._trusted(situation), awaits_test)
         return Next(sentence=awaited) if awaited else None
 
@@ -168,8 +174,10 @@ class Lifecycle:
     def _testing(self, situation: Situation) -> Next | None:
         """After a repair, the node is still drained and has its slot. Without one, this is the way to its release."""
         plan, against = self._repair.plan, self._guards.against
+        if self.ordered.order and not plan:
+            return Next(sentence="Running cordon.") if self._repair.cordoning else Next(self.ordered.next_step(situation))
         why = against(Act.TEST, situation, plan) or against(Act.RELEASE, situation)
-        test = Next(sentence=f"The site's test waits: {why}.") if why else Next(Step(SITE_TEST))
+        test = Next(sentence=f"The test waits: {why}.") if why else Next(self.tests.next_step())
         return test if plan else self._between_repairs(situation, test)
 
     def _settling(self, situation: Situation) -> Next | None:
@@ -216,7 +224,7 @@ class Lifecycle:
         return situation if self._pacing.read_afresh(situation) else replace(situation, read_at=None)
 
     def _due_cordon(self, situation: Situation) -> Step | None:
-        step = self._cordon.due(situation)
+        step = self._cordon.due(situation, self.ordered.keeps_off(situation))
         # Just after an outage, a service that depends on the control plane may only be slow to come back.
         return None if step and step.target.kind == "service" and self._pacing.calming(situation) else step
 
@@ -249,7 +257,10 @@ class Lifecycle:
         if not situation.node_asked:
             return []
         step = None if self._repair.running else self._next_step(situation)
-        return [started for started in (self._start_cordon(situation), step) if started]
+        steps = [started for started in (self._start_cordon(situation), step) if started]
+        if steps:  # before they are stored, since a reboot leaves no later chance
+            self._owe_tests(situation)
+        return steps
 
     def _next_step(self, situation: Situation) -> Step | None:
         repair, plan = self._repair, self._repair.plan
@@ -291,7 +302,11 @@ class Lifecycle:
         self._relapses.follow(situation)
         if self._cordon.follow(situation):
             self._attempts.abandon("someone put the node back into service")
-        self._test.follow(situation, faulty=bool(self._cordon.causes(situation)))
+        self.ordered.follow(situation)
+        self._owe_tests(situation)
+
+    def _owe_tests(self, situation: Situation) -> None:
+        self.tests.follow(situation, [signal for cause in self._cordon.causes(situation) for signal in cause.faults])
 
     def _start(self, step: Step, situation: Situation) -> Step | None:
         retry = self._pacing.retry(step.name)
@@ -309,14 +324,18 @@ class Lifecycle:
         step, plan, node = self._repair.running, self._repair.plan, situation.node
         if step is None or not situation.node_asked or step.name in _REQUESTS:
             return False
-        if step.name == SITE_TEST:
+        if _is_ordered(step):
+            return bool(self.ordered.against(situation))
+        if self._repair.testing:
             return bool(self._guards.against(Act.TEST, situation, plan)) or not node.ours
         if self._attempts.is_remedy(step):  # safer finished than cut short by a hiccup of the scheduler
             situation = replace(situation, node=msgspec.structs.replace(node, problem=""))
         return plan is not None and bool(self._planner.against_going_on(plan, situation))
 
-    def finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> Recovery | TestResult | None:
-        """A step has ended. Returns what it has reset, or how it has tested the node."""
+    def finished(
+        self, step: Step, outcome: Outcome, said: str, diagnosis: Diagnosis | None, situation: Situation
+    ) -> Recovery | TestResult | None:
+        """A step has ended. Returns what it has reset, or how the site's test has ended."""
         repair, plan = self._repair, self._repair.plan
         if step.name in _REQUESTS and outcome not in (Outcome.DONE, Outcome.QUEUED):
             outcome = Outcome.WAIT
@@ -335,18 +354,41 @@ class Lifecycle:
             self._pacing.forget(step.name)
         if (step.name, outcome) == (GIVE_SLOT, Outcome.DONE):
             repair.repair_slot = False
+        if _is_ordered(step):
+            self._ordered_step_finished(step, outcome, said, diagnosis, situation)
+            return None
+        if step.name in (GPU_TEST, SITE_TEST) and outcome in (Outcome.CANCELLED, Outcome.WAIT):
+            return None
         if step.name == SITE_TEST:
-            return self._test.finished(outcome, said, situation)
+            return self.tests.site_tested(outcome, said, situation)
+        if step.test:
+            self.tests.gpus_tested(diagnosis or not_tested(step.test.level, said), situation)
+            return None
         recovery = self._attempts.finished(step, outcome, said, situation)
         if plan and plan.remedy == DRAIN and not plan.steps:
             self._planner.give_up(plan, situation)
         return recovery
+
+    def _ordered_step_finished(
+        self, step: Step, outcome: Outcome, said: str, diagnosis: Diagnosis | None, situation: Situation
+    ) -> None:
+        assert step.test is not None
+        if step.name == TAKE_SLOT:
+            self.ordered.has_slot = outcome is Outcome.DONE
+        elif step.name == SITE_TEST:
+            self.ordered.end(site_diagnosis(step.test.level, outcome, said), situation)
+        else:
+            why = self.ordered.against(situation) if outcome is Outcome.CANCELLED else ""
+            self.ordered.end(diagnosis or not_tested(step.test.level, why or said), situation)
 
     def _cordon_finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> None:
         repair = self._repair
         repair.cordoning, repair.cordon_put_off = None, ""
         if outcome is Outcome.DONE:  # if the same is still due, it is not asked for in a tight loop
             self._pacing.back_off(CORDON, "", situation.now.clock)
+            return
+        if (order := self.ordered.order) and step.target == self.ordered.keeps_off(situation):
+            self.ordered.end(not_tested(order.level, f"smid could not keep new work off: {said}"), situation)
             return
         if not situation.node.keeps_off(step.isolation.gpus):
             repair.cordon_put_off = said
@@ -361,6 +403,9 @@ class Lifecycle:
             self._pacing.yield_budget(why, situation.now.clock)
         else:
             self._pacing.back_off(step.name, why, situation.now.clock)
+        if _is_ordered(step):  # nobody need hear of it
+            self._queued.discard(step.name)
+            return
         action = EventType.REPAIR_QUEUED if queued else EventType.REPAIR_WAITING
         topic = f"{action} {step.name}"
         self.events.add_once(topic, action, _waiting(step, why), step.target, calm=can_wait, step=step.name)
@@ -368,7 +413,7 @@ class Lifecycle:
     def untested_incident(self, situation: Situation) -> str:
         """The incident that must stay open until its repair has passed the site's test, if any."""
         plan = self._repair.plan
-        return plan.target.incident if plan and self._test.is_awaited(plan, situation) else ""
+        return plan.target.incident if plan and self.tests.is_awaited(plan, situation) else ""
 
     def status(self, situation: Situation) -> RepairStatus:
         repair, node = self._repair, situation.node
@@ -382,6 +427,10 @@ class Lifecycle:
             held_by_hand=repair.held_by_hand,
             paused=repair.paused_until is not None or node.switched_off,
         )
+
+
+def _is_ordered(step: Step) -> bool:
+    return step.test is not None and step.test.occasion is not Occasion.RELEASE
 
 
 def _waiting(step: Step, why: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..cluster.base import Cluster
 from ..host.root import Root
+from ..model.diagnosis import Progress
 from ..model.findings import Action
 from ..model.repair import Outcome, Reach, Step, Target, Undo
 from ..model.settings import Settings
@@ -58,6 +59,7 @@ class Job:
     cancel: threading.Event  # a person stepped in, or the deadline passed
     step: Step = field(default=Step(""))
     evicted: Callable[[list[str]], None] = lambda names: None  # records them
+    report_test: Callable[[Progress], None] = lambda progress: None
 
     def sleep(self, seconds: float = 0) -> None:
         """Wait, and stop here if the step was cancelled. Call it before each change, too."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
 from ..host.base import AnyHost
+from ..model.diagnosis import Progress
 from ..model.repair import CORDON, DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
@@ -28,6 +29,7 @@ class Reports:
     remember: Callable[[Undo], bool]  # returns once it is stored; False if it could not be
     undone: Callable[[Undo, str], None]  # with what went wrong, if anything
     evicted: Callable[[list[str]], None]
+    report_test: Callable[[Progress], None]
     finished: Callable[[Step, Outcome, str], None]
 
 
@@ -55,6 +57,7 @@ class Runner:
     def _deadline(self, step: Step) -> float:
         repair = self._settings.repair
         extra = {DRAIN: repair.job_grace + repair.drain_timeout, SITE_TEST: repair.test_timeout}.get(step.name, 0)
+        extra += (step.test and step.test.seconds) or 0
         return extra + (self._remedies[step.name].deadline if step.name in self._remedies else _OVERTIME)
 
     def _supervise(self, step: Step, snapshot: Snapshot, undo: list[Undo], cancel: threading.Event) -> None:
@@ -90,6 +93,7 @@ class Runner:
             cancel=cancel,
             step=step,
             evicted=self._reports.evicted,
+            report_test=self._reports.report_test,
         )
         result = (Outcome.DONE, "") if step.name == RESTORE else self._attempt(step, job)
         if undo:  # it has stopped something, so it counts as an attempt, or it could do that for ever

@@ -18,6 +18,7 @@ class Situation:
     read_at: float | None  # the clock when the last complete snapshot began; None before the first
     fit_for_work: bool  # by that snapshot, and nothing faulty is waiting out a window
     mended: Set[Key]  # signals that only wait for their repair's test. They leave the node fit for work.
+    busy_gpus: Set[str]  # those that a job has
     maintenance: str
     store_works: bool
 

@@ -1,14 +1,24 @@
-"""The site's test. A repair's incident stays open until it passes, and no node is released without it."""
+"""The tests that a node owes before its release: smid's own of its GPUs, then the site's.
+
+A repair's incident stays open until they have passed.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..health.own_reasons import TEST_FAILED
+from ..health.gpu_tests import past_of
+from ..health.own_reasons import FORGOTTEN, GPU_TEST_FAILED, TEST_FAILED
+from ..model.diagnosis import Diagnosis, Level, Order
 from ..model.event_types import EventType
-from ..model.findings import Action, Finding
-from ..model.repair import SITE_TEST, Outcome, Plan
+from ..model.findings import Action, Finding, Verdict
+from ..model.gpu import DRIVER
+from ..model.incident import Signal
+from ..model.pci import Kind
+from ..model.repair import GPU_TEST, SITE_TEST, Outcome, Plan, Step, Target
 from ..model.settings import Settings
 from ..model.state import State
+from ..model.text import counted
+from . import ladder
 from .attempts import Attempts
 from .events import RepairEvents
 from .remediation import Remediation
@@ -16,7 +26,7 @@ from .situation import Situation
 
 
 class TestResult(NamedTuple):
-    """For health to record."""
+    """How the site's test ended, for health to record."""
 
     incident: str
     failure: Finding | None
@@ -31,28 +41,56 @@ class Testing:
         attempts: Attempts,
         events: RepairEvents,
     ) -> None:
-        self._is_set = settings.repair.test is not None
+        self._settings = settings
         self._remedies = remedies
+        self._state = state
         self._repair = state.repair
         self._attempts = attempts
         self._events = events
-        self._passed = False  # since the last fault, repair, hold or maintenance
 
-    def follow(self, situation: Situation, faulty: bool) -> None:
-        if plan := self._repair.plan:
-            self._passed = plan.tested
-        elif faulty or situation.maintenance or self._repair.held_by_hand:
-            self._passed = False
+    # What is owed
+
+    def follow(self, situation: Situation, faults: list[Signal]) -> None:
+        """`faults` are those that keep the node out. A debt outlives its cause, and goes with a pass or a release."""
+        repair, plan = self._repair, self._repair.plan
+        faults = [signal for signal in faults if signal.key not in situation.mended]
+        repairing = plan is not None and repair.running is not None and self._attempts.is_remedy(repair.running)
+        if not repair.claimed:
+            repair.owed, repair.proof = set(), ""
+            return
+        if faults or repairing or repair.held_by_hand or situation.maintenance:
+            repair.owed.add(SITE_TEST)
+        disrupting = plan is not None and repairing and ladder.is_disruptive(plan, self._remedies)
+        if disrupting or repair.held_by_hand or any(map(self._is_of_gpus, faults)):
+            repair.owed.add(GPU_TEST)
+        if self._settings.repair.test is None:
+            repair.owed.discard(SITE_TEST)
+        if not (self._settings.test.automatic and self._state.baseline.of_kind(Kind.GPU)):
+            repair.owed.discard(GPU_TEST)
+
+    def _is_of_gpus(self, signal: Signal) -> bool:
+        kind = ladder.kind_of(signal.subject, self._state.baseline, self._settings)
+        return kind in (Kind.GPU, Kind.NVSWITCH) or signal.subject == DRIVER or signal.reason == FORGOTTEN
+
+    def next_step(self) -> Step:
+        repair = self._repair
+        if GPU_TEST not in repair.owed:
+            return Step(SITE_TEST)
+        # A quick pass says little of what only a longer test found.
+        last = (history[-1] for history in self._state.gpu_tests.values())
+        deep = any(tested.gpu.verdict is Verdict.FAULTY and tested.level is not Level.QUICK for tested in last)
+        order = Order(level=Level.STANDARD if deep else self._settings.test.level, past=past_of(self._state))
+        return Step(GPU_TEST, self._target or Target(), test=order)
 
     @property
-    def due_before_release(self) -> bool:
-        return self._is_set and not self._passed
+    def _target(self) -> Target | None:
+        return self._repair.plan.target if self._repair.plan else self._repair.out_for
 
     def is_awaited(self, plan: Plan, situation: Situation) -> bool:
         """Whether the plan's remedy has begun, and its result is still to be tested. That needs smid's cordon."""
         node = situation.node
         cordoned = self._repair.claimed if node.problem else node.ours
-        return self._is_set and cordoned and bool(plan.boot) and not plan.tested
+        return bool(self._repair.owed) and cordoned and bool(plan.boot)
 
     def is_due(self, plan: Plan, situation: Situation) -> bool:
         """Whether the repair's fault is gone, and nothing else would fail the test."""
@@ -60,17 +98,36 @@ class Testing:
             return False
         return situation.fit_for_work or (self._attempts.is_overdue(plan, situation) and not situation.has_faults)
 
-    def finished(self, outcome: Outcome, said: str, situation: Situation) -> TestResult | None:
-        if outcome in (Outcome.CANCELLED, Outcome.WAIT):
-            return None
-        # Jobs that are still there would fail it, and may run for days, so the node then goes back untested.
-        plan, self._passed = self._repair.plan, outcome in (Outcome.DONE, Outcome.SKIPPED)
-        target = plan.target if plan else self._repair.out_for
+    def rungs(self) -> dict[str, Action]:
+        """The action by which a part has just been repaired."""
+        plan = self._repair.plan
+        remedy = self._remedies.get(plan.remedy) if plan else None
+        return {plan.target.subject: remedy.action} if plan and remedy and remedy.action else {}
+
+    # How they end
+
+    def gpus_tested(self, diagnosis: Diagnosis, situation: Situation) -> None:
+        """A failure is health's to record, as a finding on that GPU."""
+        repair, plan, target = self._repair, self._repair.plan, self._target
+        failed = {gpu.pci: gpu for gpu in diagnosis.gpus if gpu.verdict is Verdict.FAULTY}
+        repair.proof = _proof(diagnosis)
+        outcome = {Verdict.FAULTY: Outcome.FAILED, Verdict.UNKNOWN: Outcome.SKIPPED}.get(diagnosis.verdict, Outcome.DONE)
+        message = f"gpu-test: {repair.proof}."
+        self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=GPU_TEST, outcome=outcome)
+        if not failed:
+            self._paid(GPU_TEST, situation)
+        elif plan and (gpu := failed.get(plan.target.subject)):
+            self._attempts.conclude(plan, f"{GPU_TEST_FAILED.name}: {gpu.summary.rstrip('.')}")
+        elif plan:
+            self._attempts.conclude(plan, success="cured its fault, but another part failed the test")
+
+    def site_tested(self, outcome: Outcome, said: str, situation: Situation) -> TestResult | None:
+        plan, target = self._repair.plan, self._target
         message = f"site-test: {'not tested, since ' if outcome is Outcome.SKIPPED else ''}{said}"
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=SITE_TEST, outcome=outcome)
-        if self._passed:
-            if plan:  # it is verified once more, since the test's load may have brought the fault back
-                plan.tested, plan.acted = True, situation.now.clock
+        # Jobs that are still there would fail it, and may run for days, so the node then goes back untested.
+        if outcome in (Outcome.DONE, Outcome.SKIPPED):
+            self._paid(SITE_TEST, situation)
             return TestResult("", None)
         failure = f"the site's test failed: {said}"
         if plan is None:
@@ -83,3 +140,18 @@ class Testing:
         if action is None:
             self._attempts.hold(failure, target)
         return TestResult(plan.target.incident, TEST_FAILED.on(plan.target.subject, said, action=action or Action.NONE))
+
+    def _paid(self, test: str, situation: Situation) -> None:
+        self._repair.owed.discard(test)
+        if plan := self._repair.plan:  # it is verified once more, since the load may have brought the fault back
+            plan.acted = situation.now.clock
+
+
+def _proof(diagnosis: Diagnosis) -> str:
+    """What may be said of the GPUs, as a clause."""
+    why = diagnosis.summary.rstrip(".")
+    if diagnosis.verdict is Verdict.HEALTHY:
+        return f"{counted(len(diagnosis.gpus), 'GPU')} passed the {diagnosis.level} test"
+    if diagnosis.verdict is Verdict.UNKNOWN:
+        return f"not tested: {why}"
+    return f"the {diagnosis.level} test found it {diagnosis.verdict}: {why}"

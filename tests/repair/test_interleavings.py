@@ -5,7 +5,9 @@ import random
 
 import pytest
 
-from smid.model.control import Clear, Hold, Pause, Repair, Resume, SetMaintenance
+from smid.daemon import inputs
+from smid.model.diagnosis import Occasion, Order
+from smid.model.control import Clear, Hold, Pause, Repair, Resume, RunTest, SetMaintenance
 from smid.repair.remediation import Failed, Refused
 from tests.lab.tiers import length
 from tests.simulation import host as faults
@@ -61,7 +63,7 @@ class Mischief:
         for _ in range(moves):
             node = rng.choice(self.nodes)
             if rng.random() < 0.6:  # aim at the middle of a step
-                step = rng.choice([*REMEDIES, "cordon", "take-slot", "drain", "give-slot", "release", "uncordon"])
+                step = rng.choice([*REMEDIES, "cordon", "take-slot", "drain", "gpu-test", "give-slot", "release", "uncordon"])
                 world.run(rng.uniform(0, 400), until=lambda step=step: self.running(step))
                 node = self.running(step) or node
                 world.run(rng.choice([0.2, 0.7, 10]))
@@ -120,7 +122,9 @@ class Mischief:
         seconds = rng.choice([5, 100, 400])
         by_hand = Repair("reset-gpu", faults.GPUS[0], dry_run=False), Repair("reboot", dry_run=False)
         orders = [Pause(seconds), SetMaintenance(seconds), Hold(""), Resume(), Resume(), rng.choice(by_hand)]
-        node.ask(rng.choice(orders + incidents[:1]))
+        node.ask(rng.choice([*orders, *incidents[:1], RunTest(Order(occasion=Occasion.BY_HAND))]))
+        if rng.random() < 0.2:
+            node.post(inputs.TestDue())
 
     def work(self, node):
         rng = self.random

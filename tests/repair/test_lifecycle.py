@@ -35,7 +35,7 @@ def test_a_reset_goes_through_every_phase(fleet):
     _, node = fleet(repair=TEST)
     node.suffer(faults.DOUBLE_BIT)
     assert " ".join(phases(node, HOUR)) == (
-        "cordoning preparing awaiting-slot draining repairing verifying testing verifying settling releasing in-service"
+        "cordoning preparing awaiting-slot draining repairing verifying testing verifying testing verifying settling releasing in-service"
     )
     assert node.steps.deeds == ["cordon", "drain", "reset-gpu", "site-test", "release"]
 

@@ -18,6 +18,7 @@ def run(work, deadline=60, store_works=True):
         remember=lambda _: store_works,
         undone=lambda undo, _: undone.append(undo.what),
         evicted=lambda _: None,
+        report_test=lambda _: None,
         finished=lambda _, *end: ends.put(end),
     )
     runner = Runner(Settings(), {"it": Remediation("it", work, deadline)}, host, Standalone(host.root), reports)

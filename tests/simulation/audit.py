@@ -9,7 +9,7 @@ import msgspec
 
 from smid.daemon.decider import Effects
 from smid.daemon.inputs import Input, OperatorCommand, StepFinished
-from smid.model.control import Clear, Hold, Pause, Repair, Resume, SetMaintenance
+from smid.model.control import Clear, Hold, Pause, Repair, Resume, RunTest, SetMaintenance
 from smid.model.errors import SmidError
 from smid.model.repair import CORDON, DRAIN, RELEASE, SITE_TEST, TAKE_SLOT, UNCORDON, Outcome, Step
 from smid.model.settings import Mode
@@ -116,10 +116,10 @@ class Audit:
                 case Resume():
                     account.may_lift = True
                     account.paused_until, account.held, account.overruled, account.repairs = 0, False, set(), []
-                case Repair(dry_run=False):
+                case Repair(dry_run=False) | RunTest():
                     account.by_hand = True
         assert node.decider
-        account.by_hand &= node.decider.state.repair.plan is not None
+        account.by_hand &= bool(node.decider.state.repair.plan or node.decider.lifecycle.ordered.order)
         if isinstance(input, StepFinished) and input.outcome is Outcome.QUEUED and account.queued_since is None:
             account.queued_since = time
         if account.queued_since is not None and not node.decider.lifecycle.waiting_for_budget:

@@ -161,7 +161,7 @@ class Scheduler:
             CORDON: partial(cluster.cordon, step.target.summary, step.isolation),
             UNCORDON: cluster.uncordon,
             RELEASE: cluster.release,
-            TAKE_SLOT: cluster.take_repair_slot,
+            TAKE_SLOT: partial(cluster.take_repair_slot, counted=step.test is None),
             GIVE_SLOT: cluster.give_repair_slot,
         }
         try:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from smid.cluster.base import ClusterError, OverBudget
 from smid.daemon.inputs import SaveUndo, StepFinished, Undone
-from smid.model.repair import CORDON, DRAIN, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
+from smid.model.diagnosis import Diagnosis, GpuDiagnosis, Order, Progress, Result, not_tested
+from smid.model.findings import Verdict, rank
+from smid.model.repair import CORDON, DRAIN, GPU_TEST, IDLE, RESTORE, SITE_TEST, Outcome, Step, Undo
 from smid.repair.remediation import Cancelled, Refused, Skipped, Stop, Wait
 from tests.simulation.host import GPU_LOST, OFF_THE_BUS
 
@@ -27,6 +29,7 @@ class Steps:
         self.trouble: dict[str, type[Stop]] = {}  # how a step ends on this host, if not well
         self.impossible: set[str] = set()  # remedies that their preflight skips
         self.deeds: list[str] = []  # every change that smid made
+        self.tests: list[Order] = []  # of the GPUs
         self._node = node
 
     def run(self, step: Step) -> Running:
@@ -63,6 +66,8 @@ class Steps:
         elif step.name == IDLE:
             if node.record.busy:
                 raise Wait("the node is in use")
+        elif step.name == GPU_TEST:
+            yield from self._gpu_test(step.test)
         elif step.name == SITE_TEST:
             if node.record.busy:
                 raise Skipped("it would run beside a job")
@@ -74,6 +79,27 @@ class Steps:
             node.world.scheduler.request(node, step)
             if node.record.ours != before:
                 self.deeds.append(step.name)
+
+    def _gpu_test(self, order: Order) -> Work:
+        node = self._node
+        if node.record.busy or GPU_TEST in self.impossible:
+            node.post(Progress(1, "", not_tested(order.level, "a job" if node.record.busy else "libcuda is missing")))
+            return
+        self.tests.append(order)
+        yield from self._sleep(_REMEDY)
+        gpus = tuple(self._diagnose(gpu.pci, gpu.uuid) for gpu in node.decider.health.snapshot.gpus)
+        worst = max(gpus, key=lambda gpu: rank(gpu.verdict), default=None)
+        found = worst and Diagnosis(verdict=worst.verdict, level=order.level, seconds=30, summary=worst.summary, gpus=gpus)
+        node.post(Progress(1, "", found or not_tested(order.level, "no GPU answers")))
+
+    def _diagnose(self, pci: str, uuid: str) -> GpuDiagnosis:
+        verdict, summary, names = Verdict.HEALTHY, "", {fault.name for fault in self._node.host.faults}
+        if f"miscounts {pci}" in names:
+            verdict, summary = Verdict.FAULTY, "SM 3 gave a wrong sum"
+        elif f"slow {pci}" in names:
+            verdict, summary = Verdict.DEGRADED, "it copies at half the speed"
+        result = Result(name="copy", status=verdict, summary=summary, measured=50.0)
+        return GpuDiagnosis(pci=pci, uuid=uuid, verdict=verdict, summary=summary, tests=(result,))
 
     def _preflight(self, step: Step) -> None:
         name, subject, faults = step.name, step.target.subject, self._node.host.faults

@@ -67,9 +67,12 @@ class Slots:
             self._look(node)
             self._take(CORDON, node, limit)
 
-    def take_repair(self, node: Object) -> None:
+    def take_repair(self, node: Object, counted: bool) -> None:
         with self._explained():
             self._look(node)
+            if not counted:
+                self._take(REPAIR, node, self._limit(self._budget.repairing, node))
+                return
             had = self.held(node, (REPAIR,))
             if not had:
                 self._free_hourly(node)  # raises, so that a waiting node writes nothing

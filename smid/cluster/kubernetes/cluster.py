@@ -37,7 +37,7 @@ class KubernetesCluster:
         self._api = api or Api(self._settings.kubeconfig)
         leases = Leases(self._api, self._settings.namespace, settings.budget.group_label)
         self._slots = Slots(leases, settings.budget)
-        self._cache = NodeCache(self.name, self._slots)
+        self._cache = NodeCache(self.name, self._slots, self.startup_taint)
         self._node_counter = NodeCounter(leases, self._slots, self._cache, settings.budget)
         self.clients = KubernetesClients(self._api, self.name, self._fresh_node)
         self._dra = Dra(self._api, self.name)
@@ -119,9 +119,9 @@ class KubernetesCluster:
             # A node that waits for its uncordon counts, or a rule that comes and goes could cordon every node.
             self._slots.give(node, *([REPAIR] if marks.flagged(node) else [REPAIR, CORDON]))
 
-    def take_repair_slot(self) -> None:
+    def take_repair_slot(self, counted: bool = True) -> None:
         with self._cache.changing(), self._budgeted():
-            self._slots.take_repair(self._fetch())
+            self._slots.take_repair(self._fetch(), counted)
 
     def give_repair_slot(self) -> None:
         with self._cache.changing():

@@ -17,8 +17,9 @@ _FORBIDDEN_RETRY = 60.0
 
 
 class NodeCache:
-    def __init__(self, name: str, slots: Slots) -> None:
+    def __init__(self, name: str, slots: Slots, startup_taint: str) -> None:
         self.name = name
+        self._startup_taint = startup_taint
         self.node: Object | None = None  # kept after its deletion, as what the server last said
         self.missing = False
         self.switched_off = False
@@ -79,6 +80,7 @@ class NodeCache:
             theirs=marks.theirs(node),
             stacks=not marks.tainted_by_hand(node),
             leftovers=marks.marked(node) or bool(self._slots.held(node)),
+            starting=any(taint["key"] == self._startup_taint for taint in node["spec"].get("taints", ())),
             switched_off=self.switched_off,
             maintenance=marks.maintenance(node),
             position=position_of(marks.labels_of(node)),

@@ -86,11 +86,11 @@ class SlurmCluster:
             state = "UNDRAIN" if node.state & {"REBOOT_REQUESTED", "REBOOT_ISSUED"} else "RESUME"
             self._control.update(node, Marks(repairs=node.marks.repairs), *[f"State={state}"] * node.ours)
 
-    def take_repair_slot(self) -> None:
+    def take_repair_slot(self, counted: bool = True) -> None:
         with self._changing() as node:
             if not node.marks.repairing:
                 node = self._claim("repair", self._repair_room)
-                repairs = (*node.marks.repairs, int(time.time()))
+                repairs = (*node.marks.repairs, int(time.time())) if counted else node.marks.repairs
                 self._control.update(node, replace(node.marks, wants="", repairing=True, repairs=repairs))
 
     def give_repair_slot(self) -> None:

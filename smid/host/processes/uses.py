@@ -97,11 +97,13 @@ class UseReader:
                 return ""
         except OSError:
             pass  # only root may look at others' files, so NVML's word must do
+        status = self._proc.status(pid)
+        if status.parent is not None and status.parent == self._proc.own_pid():  # a test's worker is no job
+            return ""
         owner = owner_of(self._proc.text(pid, "cgroup"))
         if owner.startswith(("pod ", "job ")):
             return owner
-        uid = self._proc.status(pid).uid
-        return "" if uid is None else f"user {self._user(str(uid))}"
+        return "" if status.uid is None else f"user {self._user(str(status.uid))}"
 
     def _user(self, uid: str) -> str:
         """A user's name from the host's own file: a directory service may hang, and a container has other users."""

@@ -13,7 +13,7 @@ def _keywords(*names: str) -> dict[str, Any]:
 
 _OWN_FIELDS = {
     **_keywords("incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action"),
-    **_keywords("verdict", "step", "outcome", "mode"),
+    **_keywords("verdict", "step", "outcome", "mode", "level", "occasion"),
     **_keywords("driver", "firmware", "workloads", "evicted", "repaired", "signal", "leaf", "spine", "nvlink_domain"),
     **_keywords("steps", "boot", "tried", "user", "old_uuid", "old_serial"),
     **{name: {"type": "float"} for name in ("detect_seconds", "isolate_seconds", "recover_seconds", "lasted_seconds")},

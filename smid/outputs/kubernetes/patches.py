@@ -50,4 +50,5 @@ def device_cordon(node: Object, status: Status) -> Object | None:
 def startup_taint(node: Object, status: Status, key: str) -> Object | None:
     taints = node["spec"].get("taints", [])
     others = [taint for taint in taints if taint["key"] != key]
-    return {"metadata": {}, "spec": {"taints": others}} if others != taints and status.verdict in _WORKING else None
+    admitted = status.verdict in _WORKING and status.tested_as in (None, node["metadata"]["uid"])
+    return {"metadata": {}, "spec": {"taints": others}} if others != taints and admitted else None

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
+from .... import __version__
 from ....model.text import printable
 
 Content = Element | str | None
@@ -82,6 +83,10 @@ def word(text: str) -> Element:
 def utc(wall: float) -> str:
     """A time in UTC, since the page is read in other time zones than the node's."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(wall))
+
+
+def footer() -> Element:
+    return tag("footer", f"Written by smid {__version__} at {utc(time.time())} UTC. All times are UTC.")
 
 
 def document(title: str, *body: Content) -> str:

@@ -9,10 +9,12 @@ import msgspec
 
 from .... import __version__
 from ....model.baseline import Part
+from ....model.diagnosis import Tested
 from ....model.incident import Incident, Sample, Signal
 from ....model.status import Status
 from ....model.text import counted, headline, span
-from .html import Content, document, facts, rows, tag, utc, word
+from .acceptance import test_history
+from .html import Content, document, facts, footer, rows, tag, utc, word
 from .plots import plots
 
 _TOLD_IN_FULL = 10
@@ -28,6 +30,7 @@ class Dossier(msgspec.Struct, frozen=True, kw_only=True):
     events: list[dict[str, Any]]  # oldest first
     status: Status | None = None  # None without a daemon
     recording: list[Sample] = []
+    tests: dict[str, list[Tested]] = {}  # by UUID
 
 
 def incident_page(dossier: Dossier) -> str:
@@ -42,9 +45,10 @@ def incident_page(dossier: Dossier) -> str:
         *_evidence(incident),
         tag("h2", "Vitals around the fault"),
         *plots(incident.recording, {report.subject}, incident.opened),
+        *test_history(dossier.tests.values()),
         tag("h2", "Timeline"),
         _timeline(dossier.events, incident.opened),
-        _footer(),
+        footer(),
     )
 
 
@@ -73,9 +77,10 @@ def node_page(dossier: Dossier) -> str:
         *plots(dossier.recording, {incident.lead.subject for incident in still_open}),
         *([tag("h2", "Incidents"), *_incident_list(incidents)] if incidents else []),
         *(part for incident in told for part in _incident_section(incident, dossier.parts)),
+        *test_history(dossier.tests.values()),
         tag("h2", "Latest events"),
         _timeline(dossier.events),
-        _footer(),
+        footer(),
     )
 
 
@@ -176,7 +181,3 @@ def _incident_list(incidents: list[Incident]) -> list[Element]:
 def _incident_section(incident: Incident, parts: dict[str, Part]) -> list[Element]:
     title = headline(incident.lead.subject, incident.lead.reason.name)
     return [tag("h2", title), _incident_facts(incident, parts), _times(incident), *_evidence(incident)]
-
-
-def _footer() -> Element:
-    return tag("footer", f"Written by smid {__version__} at {utc(time.time())} UTC. All times are UTC.")
