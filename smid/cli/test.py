@@ -157,7 +157,9 @@ def _alone(
 
     def new_faults() -> list[tuple[str, str]]:
         found = (incident for incident in look_now(settings)[0].incidents if incident.severity is Severity.FAULTY)
-        return [(new.subject, f"{new.reason}: {new.summary}") for new in found if (new.subject, new.reason) not in known]
+        return [
+            (new.subject, f"{new.reason}: {new.summary}") for new in found if (new.subject, new.reason) not in known
+        ]
 
     order = replace(_of_gpus(order, gpus, snapshot), past=past_of(Records(settings.state_dir).state()))
     lone = LoneTest(settings, snapshot, new_faults)

@@ -15,7 +15,7 @@ from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.log import Source
-from ..model.repair import CORDON, DRAIN, SITE_TEST, Outcome, Step, Undo
+from ..model.repair import CORDON, DRAIN, Outcome, Step, Undo
 from ..model.state import State
 from ..repair.runner import Reports, Runner
 from ..support.cron import Cron
@@ -28,7 +28,8 @@ from .inputs import (
     SaveUndo,
     SnapshotRead,
     StepFinished,
-    StoreState, TestDue,
+    StoreState,
+    TestDue,
     Tick,
     Undone,
 )
@@ -112,8 +113,8 @@ class Loop:
     def turn(self, longest: float = _TICK) -> None:
         """Take one input, or a tick if none comes."""
         repair = self._decider.state.repair
-        busy = self._decider.lifecycle.ordered.order or repair.claimed or repair.plan or repair.repair_slot
-        busy = busy or repair.undo or self._decider.state.incidents or self._writer.problem
+        in_hand = repair.claimed or repair.plan or repair.repair_slot or repair.undo
+        busy = in_hand or self._decider.lifecycle.ordered.order or self._decider.state.incidents or self._writer.problem
         try:
             input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
         except queue.Empty:

@@ -8,10 +8,9 @@ import msgspec
 from ..health.catalog import Catalog
 from ..health.check import Check, CheckSettings
 from ..model.errors import SmidError
-from ..model.errors import SmidError
+from ..model.settings import Settings, decode_setting
 from ..model.text import printable
 from ..support.cron import trigger_of
-from ..model.settings import Settings, decode_setting
 from ..support.settings_file import in_plain_words
 from .checks import PluginSettings, plugin_check, plugin_probe, plugin_reasons
 from .patterns import pattern_check

@@ -67,9 +67,13 @@ class UnderLoad:
             corrected = after.ecc.volatile_corrected - before.ecc.volatile_corrected
             uncorrected = after.ecc.volatile_uncorrected - before.ecc.volatile_uncorrected
             if uncorrected > 0 or _remapped(after) > _remapped(before):
-                yield Result(name="ecc", status=Verdict.FAULTY, summary="its memory had uncorrectable errors under load")
+                yield Result(
+                    name="ecc", status=Verdict.FAULTY, summary="its memory had uncorrectable errors under load"
+                )
             elif corrected >= _FEW_CORRECTED:
-                yield Result(name="ecc", status=Verdict.DEGRADED, summary=f"ECC corrected {corrected:,} errors under load")
+                yield Result(
+                    name="ecc", status=Verdict.DEGRADED, summary=f"ECC corrected {corrected:,} errors under load"
+                )
             else:
                 yield Result(name="ecc", status=Verdict.HEALTHY)
         if after and self._watts[id]:

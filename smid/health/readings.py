@@ -4,7 +4,6 @@ import logging
 
 from ..model.findings import Finding, Judgement
 from ..model.incident import Key, Signal
-from ..model.repair import SITE_TEST, Step
 from ..model.snapshot import Snapshot
 from ..model.state import State
 from ..model.text import printable

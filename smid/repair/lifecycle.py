@@ -15,7 +15,7 @@ import msgspec
 
 from ..model.diagnosis import Diagnosis, Occasion, not_tested
 from ..model.event_types import EventType
-from ..model.findings import Recovery, Verdict
+from ..model.findings import Recovery
 from ..model.repair import (
     CORDON,
     DRAIN,
@@ -175,7 +175,9 @@ class Lifecycle:
         """After a repair, the node is still drained and has its slot. Without one, this is the way to its release."""
         plan, against = self._repair.plan, self._guards.against
         if self.ordered.order and not plan:
-            return Next(sentence="Running cordon.") if self._repair.cordoning else Next(self.ordered.next_step(situation))
+            return (
+                Next(sentence="Running cordon.") if self._repair.cordoning else Next(self.ordered.next_step(situation))
+            )
         why = against(Act.TEST, situation, plan) or against(Act.RELEASE, situation)
         test = Next(sentence=f"The test waits: {why}.") if why else Next(self.tests.next_step())
         return test if plan else self._between_repairs(situation, test)

@@ -1,5 +1,7 @@
 """The tests that no release calls for: by hand, on a new node, and on an idle one by the schedule."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from ..health.gpu_tests import past_of
@@ -49,7 +51,9 @@ class OrderedTests:
 
     def by_schedule(self, situation: Situation) -> None:
         if not (self.order or self._against_scheduled(situation)):
-            self._begin(Order(occasion=Occasion.SCHEDULE, level=self._settings.test.level), "a scheduled test", situation)
+            self._begin(
+                Order(occasion=Occasion.SCHEDULE, level=self._settings.test.level), "a scheduled test", situation
+            )
 
     def call_off(self, why: str, situation: Situation) -> None:
         if self.order and self.order.occasion is not Occasion.NEW_NODE:
@@ -63,7 +67,11 @@ class OrderedTests:
         free = not (self.order or repair.plan or repair.testing or node.ours)
         if new and free and situation.fit_for_work and not self._guards.against(Act.TEST_ON_ORDER, situation):
             if self._state.baseline.of_kind(Kind.GPU):
-                self._begin(Order(occasion=Occasion.NEW_NODE, level=self._settings.test.level), "the test of a new node", situation)
+                self._begin(
+                    Order(occasion=Occasion.NEW_NODE, level=self._settings.test.level),
+                    "the test of a new node",
+                    situation,
+                )
             else:
                 repair.tested_as = node.uid
 
@@ -110,7 +118,7 @@ class OrderedTests:
             self._state.repair.tested_as = situation.node.uid
         found = "not tested" if diagnosis.verdict is Verdict.UNKNOWN else diagnosis.verdict
         message = f"The result of {self._target.summary} is: {': '.join(filter(None, [found, diagnosis.summary]))}"
-        fields = {"verdict": diagnosis.verdict, "level": diagnosis.level, "occasion": order.occasion}
+        fields: dict[str, Any] = {"verdict": diagnosis.verdict, "level": diagnosis.level, "occasion": order.occasion}
         self._events.add(EventType.TEST_ENDED, f"{message.rstrip('.')}.", None, **fields)
 
     def _begin(self, order: Order, summary: str, situation: Situation) -> None:

@@ -111,7 +111,9 @@ class Testing:
         repair, plan, target = self._repair, self._repair.plan, self._target
         failed = {gpu.pci: gpu for gpu in diagnosis.gpus if gpu.verdict is Verdict.FAULTY}
         repair.proof = _proof(diagnosis)
-        outcome = {Verdict.FAULTY: Outcome.FAILED, Verdict.UNKNOWN: Outcome.SKIPPED}.get(diagnosis.verdict, Outcome.DONE)
+        outcome = {Verdict.FAULTY: Outcome.FAILED, Verdict.UNKNOWN: Outcome.SKIPPED}.get(
+            diagnosis.verdict, Outcome.DONE
+        )
         message = f"gpu-test: {repair.proof}."
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=GPU_TEST, outcome=outcome)
         if not failed:

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from smid.daemon import inputs
-from smid.model.diagnosis import Occasion, Order
 from smid.model.control import Clear, Hold, Pause, Repair, Resume, RunTest, SetMaintenance
+from smid.model.diagnosis import Occasion, Order
 from smid.repair.remediation import Failed, Refused
 from tests.lab.tiers import length
 from tests.simulation import host as faults
@@ -63,7 +63,9 @@ class Mischief:
         for _ in range(moves):
             node = rng.choice(self.nodes)
             if rng.random() < 0.6:  # aim at the middle of a step
-                step = rng.choice([*REMEDIES, "cordon", "take-slot", "drain", "gpu-test", "give-slot", "release", "uncordon"])
+                step = rng.choice(
+                    [*REMEDIES, "cordon", "take-slot", "drain", "gpu-test", "give-slot", "release", "uncordon"]
+                )
                 world.run(rng.uniform(0, 400), until=lambda step=step: self.running(step))
                 node = self.running(step) or node
                 world.run(rng.choice([0.2, 0.7, 10]))

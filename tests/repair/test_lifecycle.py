@@ -26,7 +26,7 @@ def good_news(node):
         event.action
         for event in events
         if event.action in ("incident-closed", "node-released")
-        or event.fields.get("verdict") == "healthy"
+        or (event.action == "verdict" and event.fields["verdict"] == "healthy")
         or (event.action == "repair-verified" and not event.alert)
     ]
 

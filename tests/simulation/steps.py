@@ -89,7 +89,9 @@ class Steps:
         yield from self._sleep(_REMEDY)
         gpus = tuple(self._diagnose(gpu.pci, gpu.uuid) for gpu in node.decider.health.snapshot.gpus)
         worst = max(gpus, key=lambda gpu: rank(gpu.verdict), default=None)
-        found = worst and Diagnosis(verdict=worst.verdict, level=order.level, seconds=30, summary=worst.summary, gpus=gpus)
+        found = worst and Diagnosis(
+            verdict=worst.verdict, level=order.level, seconds=30, summary=worst.summary, gpus=gpus
+        )
         node.post(Progress(1, "", found or not_tested(order.level, "no GPU answers")))
 
     def _diagnose(self, pci: str, uuid: str) -> GpuDiagnosis:

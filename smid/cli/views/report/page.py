@@ -1,13 +1,11 @@
 """What the report of an incident, and of a node, says."""
 
-import time
 from datetime import datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
 import msgspec
 
-from .... import __version__
 from ....model.baseline import Part
 from ....model.diagnosis import Tested
 from ....model.incident import Incident, Sample, Signal
