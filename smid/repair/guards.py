@@ -149,7 +149,7 @@ _GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
     (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST}),
     (_store_fails, {Act.REPAIR}),
     (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.RELEASE}),
-    (_cordoned_by_others, {Act.REPAIR, Act.TEST}),
+    (_cordoned_by_others, {Act.REPAIR}),
     (_not_taken_out, {Act.REPAIR}),
     (_no_shared_budget, {Act.REPAIR}),
     (_held, {Act.BEGIN_REPAIR}),
