@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from smid.captures.logs.reader import SavedLog
-from smid.extensions import scripts
+from smid.extensions import patterns
 from smid.health import matcher
 from smid.health.check import Context
 from smid.health.matcher import Matcher
@@ -181,8 +181,8 @@ def test_no_text_of_a_users_changes_what_a_message_means(tmp_path):
         ((matcher, "drivers_words"), "{file}: {name}: potentially", "xid-79"),
         ((matcher, "drivers_words"), "API mismatch", "nvrm-fell-off-bus"),
         ((matcher, "drivers_words"), "forcibly killing", "memory-page-poisoned"),
-        ((scripts, "masked"), "Killed process", "site-4"),
-        ((scripts, "masked"), "segfault at 0 ip 000055d0", "site-0"),
+        ((patterns, "masked"), "Killed process", "site-4"),
+        ((patterns, "masked"), "segfault at 0 ip 000055d0", "site-0"),
     ],
 )
 def test_forgeries_are_found_without_the_guard(monkeypatch, tmp_path, guard, words, reason):
