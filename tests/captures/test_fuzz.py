@@ -158,6 +158,7 @@ def saved_host():
     return dump_capture(Capture(snapshot=snapshot, log=[LogRecord(MESSAGES[1], 7, 1.5)])).decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_damaged_log_is_scanned_and_printed(catalog, rng, form, caplog):
     line, found = FORMS[form], 0
@@ -196,6 +197,7 @@ def test_a_damaged_snapshot_is_judged_or_refused(catalog, rng):
     assert_each_is_judged_or_refused_in_a_line(catalog, (mutate(rng, saved) for _ in range(60)))
 
 
+@pytest.mark.slow
 def test_a_snapshot_of_absurd_values_is_judged_or_refused(catalog, rng):
     def absurd(saved):
         tree = json.loads(saved)

@@ -51,6 +51,7 @@ def test_a_real_infiniband_tree_raises_nothing(data, tmp_path):
     assert (bench.verdict, bench.check("nic").status, bench.said("incident-opened")) == ("healthy", "healthy", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["h100", "b200", "gb200"])
 @pytest.mark.parametrize(
     ("path", "text", "reason"),

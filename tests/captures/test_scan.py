@@ -1,6 +1,8 @@
 import io
 import json
 
+import pytest
+
 from smid.captures.scan import scan_log
 from tests.health.bench import catalog
 
@@ -43,6 +45,7 @@ def test_a_file_that_is_no_log_is_not_called_healthy():
     assert [scan(text).verdict for text in ("", "a shopping list\n")] == ["unknown", "unknown"]
 
 
+@pytest.mark.slow
 def test_a_log_with_endless_different_findings_is_cut_short_and_says_so():
     result = scan("".join(XID.format(1, 1000 + code) for code in range(10_050)))
     assert (result.verdict, len(result.matches)) == ("unknown", 10_000)

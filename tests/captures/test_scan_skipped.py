@@ -33,6 +33,7 @@ def reasons(result):
     return [(match.reason, match.severity, match.action) for match in result.matches]
 
 
+@pytest.mark.slow
 def test_every_field_input_gets_its_answer(data):
     folder = data / "field-inputs"
     rows = [json.loads(line) for line in (folder / "index.jsonl").read_text().splitlines()]
@@ -198,6 +199,7 @@ def test_a_line_that_was_not_read_outweighs_a_degraded_finding_and_its_echo_does
     assert [scan(down + rest).verdict for rest in rests] == ["degraded", "unknown", "faulty"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", TOLD_BY_TEXT)
 def test_a_grave_line_cut_anywhere_is_never_healthy(message):
     for end in range(message.index("Xid") + 3, len(message)):
@@ -205,6 +207,7 @@ def test_a_grave_line_cut_anywhere_is_never_healthy(message):
         assert result.verdict in ("unknown", "faulty"), message[:end]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", TOLD_BY_TEXT)
 def test_a_line_wrapped_at_any_width_reads_the_same(message):
     line = f"[ 1.0] {message}"

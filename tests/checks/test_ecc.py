@@ -58,6 +58,7 @@ def test_corrected_errors_are_judged_by_their_rate():
     assert correct(Bench(checks={"ecc": {"degraded_per_minute": 5000}}), 200).found == []
 
 
+@pytest.mark.slow
 def test_a_storm_past_32_bits_is_not_cured_by_quiet():
     bench = correct(Bench(), 177_000).look(7200).reboot().mend().look(600)
     assert bench.found == [("ecc-correctable-storm", GPUS[2], "faulty")]

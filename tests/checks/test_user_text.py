@@ -171,6 +171,7 @@ def test_every_rule_is_aimed_at(rule):
     assert any(any(rule.judge(fault, Context(None, HANG))) for fault in FAULTS)
 
 
+@pytest.mark.slow
 def test_no_text_of_a_users_changes_what_a_message_means(tmp_path):
     assert forged(tmp_path) == {}
 

@@ -45,6 +45,7 @@ def fleet(*options):
     return subprocess.run([PROGRAM, "fleet", *options], capture_output=True, text=True, timeout=120, check=False)
 
 
+@pytest.mark.lab
 def test_it_counts_every_page_and_each_kind_of_trouble(cluster):
     found = json.loads(fleet(f"--kubeconfig={cluster.kubeconfig}", "--json").stdout)
     assert found["verdicts"] == {"faulty": 2, "healthy": 258}
@@ -52,6 +53,7 @@ def test_it_counts_every_page_and_each_kind_of_trouble(cluster):
     assert [node["name"] for node in found["nodes"][:4]] == [LONG, "mending", "quiet", "wasted"]
 
 
+@pytest.mark.lab
 def test_at_80_columns_it_shows_the_trouble_and_folds_the_rest(cluster, tmp_path):
     with terminal(tmp_path, [PROGRAM, "fleet", f"--kubeconfig={cluster.kubeconfig}"]) as window:
         screen = window.shows("exit 0")
@@ -61,6 +63,7 @@ def test_at_80_columns_it_shows_the_trouble_and_folds_the_rest(cluster, tmp_path
     assert "fine-254" in fleet(f"--kubeconfig={cluster.kubeconfig}", "--all").stdout
 
 
+@pytest.mark.lab
 def test_the_wrong_namespace_is_pointed_out(cluster):
     assert "holds no heartbeat" in fleet(f"--kubeconfig={cluster.kubeconfig}", "--namespace=default").stdout
 

@@ -50,6 +50,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.lab
 def test_an_incidents_page_tells_its_story_and_needs_nothing_else(broken):
     smid, incident = broken
     page = Page(smid.do("report", incident["id"], "-o", "-"))
@@ -60,6 +61,7 @@ def test_an_incidents_page_tells_its_story_and_needs_nothing_else(broken):
     assert not re.search(r"url\(|@import", page.text)
 
 
+@pytest.mark.lab
 def test_a_nodes_page_lists_its_parts_and_incidents_with_or_without_a_daemon(broken, tmp_path):
     smid, incident = broken
     assert smid.run("report", cwd=tmp_path).stdout == "Wrote smid-gpu-17.html\n"
@@ -91,6 +93,7 @@ def test_a_line_breaks_where_its_gpu_or_the_daemon_was_silent():
     assert re.sub("[^ML]", "", line.get("d")) == "MLMLM"
 
 
+@pytest.mark.lab
 def test_a_browser_draws_the_page_within_its_width_and_runs_none_of_the_log(broken, tmp_path):
     smid, incident = broken
     smid.do("report", incident["id"], "-o", tmp_path / "page.html")

@@ -117,12 +117,14 @@ def confined(release):
     return node, release.start_pod("smid", node)[1]
 
 
+@pytest.mark.lab
 def test_the_chart_passes_lint_and_names_this_version():
     done = helm("lint", "--strict", CHART)
     assert done.returncode == 0, done.stdout
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
+@pytest.mark.lab
 def test_the_charts_permissions_are_those_of_the_plain_manifests():
     def by_name(objects):
         return {(it["kind"], it["metadata"]["name"]): it for it in objects if re.search("Role|Account", it["kind"])}
@@ -132,6 +134,7 @@ def test_the_charts_permissions_are_those_of_the_plain_manifests():
     assert by_name(rendered("--no-hooks")) == by_name(plain)
 
 
+@pytest.mark.lab
 def test_by_default_it_observes_and_a_sites_settings_reach_the_daemon(tmp_path):
     objects = rendered("--set-literal", f"settings={SETTINGS}")
     (text,) = (it["data"]["smid.toml"] for it in objects if it["kind"] == "ConfigMap" and "mode" in str(it["data"]))
@@ -143,6 +146,7 @@ def test_by_default_it_observes_and_a_sites_settings_reach_the_daemon(tmp_path):
     assert {str(settings.host.root), str(settings.state_dir), str(settings.socket.parent)} <= mounts
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("value", "said"),
     [
@@ -158,6 +162,7 @@ def test_a_mistaken_value_stops_the_install(value, said):
     assert done.returncode and said in done.stderr
 
 
+@pytest.mark.lab
 def test_the_api_server_accepts_every_option(release):
     options = "secret=keys,scorer.tlsSecret=tls,scorer.verifyClients=true,daemon.podAnnotations.a=b,image.tag=x"
     objects = rendered("--no-hooks", f"--set={options}", f"--namespace={NAMESPACE}")
@@ -211,6 +216,7 @@ def test_the_daemon_and_the_scorer_work_with_what_the_chart_grants(release, smid
     assert "403" in release.refusal(token, "PATCH", f"/api/v1/nodes/{good}", {})
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     "patch",
     [
@@ -231,6 +237,7 @@ def test_a_daemon_may_write_its_own_marks_but_on_no_other_node(release, confined
 SITE = {"key": "site", "effect": "NoSchedule"}
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("part", "patch", "said"),
     [
@@ -254,6 +261,7 @@ def test_a_daemon_may_not_change_what_others_own_on_its_node(release, confined, 
     assert said in release.refusal(token, "PATCH", f"/api/v1/nodes/{node}{part}", patch, STRATEGIC)
 
 
+@pytest.mark.lab
 def test_a_daemon_may_use_only_its_own_leases_and_events(release, confined):
     node, token = confined
 
@@ -275,6 +283,7 @@ def test_a_daemon_may_use_only_its_own_leases_and_events(release, confined):
         release.kube.request("DELETE", f"{LEASES}/{name}")
 
 
+@pytest.mark.lab
 def test_a_token_bound_to_a_node_confines_a_daemon_that_is_no_pod(release):
     node, other = release.kube.create_node(), release.kube.create_node()
     bound = ["--bound-object-kind=Node", f"--bound-object-name={node}", "--duration=8760h"]

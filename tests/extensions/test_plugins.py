@@ -124,6 +124,7 @@ def test_checks_that_raise_hang_or_flood_degrade_the_node_and_say_why(smid, tmp_
     assert all(cause in summaries[f"{way}-broken"] for way, cause in WAYS.items())
 
 
+@pytest.mark.slow
 def test_a_sites_pattern_names_its_device_and_ignores_a_quotation():
     bench = Bench(**tomllib.loads(EXAMPLES["pattern.toml"])).normal()
     assert bench.log(f"audit: comm={NVME}").found == []

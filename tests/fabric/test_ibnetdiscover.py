@@ -77,6 +77,7 @@ def test_a_bad_dump_is_refused_in_one_line(text, message):
     assert message in refusal("--from", "-", stdin=text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "count"), [(b"#" * 65535 + b"\n", MAX_BYTES // 65536 + 1), (b"\n", MAX_LINES + 1)], ids=["bytes", "lines"]
 )
@@ -127,6 +128,7 @@ def mutated(rng, lines):
     return b"\n".join(lines)
 
 
+@pytest.mark.slow
 def test_a_damaged_dump_gives_a_sound_tree_or_one_clear_line():
     rng, lines, trees = random.Random(5), DUMP.encode().splitlines(), 0
     for _ in range(1500):

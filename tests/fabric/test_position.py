@@ -44,6 +44,7 @@ def test_empty_values_and_the_all_zero_cluster_say_nothing():
     assert position_of(labels) == Position()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(max_size=200) | st.text("aZ0._- ", min_size=55, max_size=80))
 def test_any_text_gives_a_valid_label_value_that_then_stays(text):

@@ -41,6 +41,7 @@ def test_the_blades_of_a_recorded_director_switch_are_tiers(data):
     ]
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize("options", [(), ("--grouping",), ("--full",)])
 def test_a_simulated_fabric_read_by_the_real_ibnetdiscover_comes_back_as_described(tmp_path, options):
     racks = {rack: [f"{rack}{n}" for n in range(1, 6)] for rack in "abcd"}

@@ -82,11 +82,13 @@ def expected():
     return output("--from", "-", "--json", stdin=two_racks().dump())
 
 
+@pytest.mark.lab
 def test_pages_read_with_a_token_give_the_tree_that_a_dump_gives(ufm, expected):
     assert output(*ufm.options, env=TOKEN) == expected
     assert len(ufm.asked) == 6
 
 
+@pytest.mark.lab
 def test_a_password_from_a_file_works_and_so_does_a_ufm_that_does_not_page(ufm, expected, tmp_path):
     (tmp_path / "password").write_text(f"{SECRET}\r\n", "utf-8-sig")
     ufm.canned = 200, json.dumps(ports(two_racks()))
@@ -94,6 +96,7 @@ def test_a_password_from_a_file_works_and_so_does_a_ufm_that_does_not_page(ufm, 
     assert len(ufm.asked) == 1
 
 
+@pytest.mark.lab
 def test_an_older_ufm_that_names_only_the_peer_port_gives_the_same_tree(ufm, expected):
     plan = two_racks()
     older = [
@@ -113,11 +116,13 @@ def test_an_older_ufm_that_names_only_the_peer_port_gives_the_same_tree(ufm, exp
     assert output(*ufm.options, env=TOKEN) == expected
 
 
+@pytest.mark.lab
 def test_a_server_that_is_not_trusted_gets_no_credentials(ufm):
     assert "--ufm-ca" in refusal("--ufm", ufm.url, env=TOKEN)
     assert ufm.asked == []
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("canned", "message"),
     [
@@ -137,6 +142,7 @@ def test_a_bad_reply_ends_the_reading_with_one_line(ufm, canned, message):
     assert (SECRET in said, len(ufm.asked)) == (False, 1)
 
 
+@pytest.mark.lab
 def test_no_mistake_puts_a_secret_in_a_message(ufm):
     said = {
         "refused the credentials": refusal(*ufm.options, env={"SMID_UFM_TOKEN": f"{SECRET}2"}),

@@ -35,6 +35,7 @@ def outcome(settings, lines, one_by_one):
     return signals, [(event.action, event.fields.get("reason"), event.fields.get("count")) for event in bench.events]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_a_batch_comes_to_the_same_as_its_lines_one_by_one(settings):
     chance = random.Random(13)

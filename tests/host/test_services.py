@@ -98,6 +98,7 @@ def test_docker_does_not_hide_the_death_of_containerd(tree):
     assert running(ServiceReader(tree.root)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("details", [*NAMESAKES.values(), {"cgroup": "/user.slice/user-0.slice/session-4.scope"}])
 @pytest.mark.parametrize("program", ["nv-fabricmanager", "nvidia-persistenced", "nvlsm", "containerd"])
 def test_a_namesake_that_comes_and_goes_is_never_missed(tree, program, details):

@@ -1,7 +1,6 @@
 import errno
 import logging
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pyudev
 from smid.host import udev
 from smid.host.root import Root
 from smid.support.stop import Stop
+from tests.lab.install import need_debian
 
 
 @pytest.fixture
@@ -83,7 +83,8 @@ def test_an_error_pending_on_the_socket_does_not_end_the_events(real, monkeypatc
 # umockdev stands in for sysfs and the netlink socket, beneath the real libudev.
 UMOCKDEV = """
 import ctypes, pathlib, threading
-from smid.host import root, stop, udev
+from smid.host import root, udev
+from smid.support import stop
 
 mock = ctypes.CDLL("libumockdev.so.0")
 mock.umockdev_testbed_new.restype = ctypes.c_void_p
@@ -105,7 +106,8 @@ ctypes.CDLL("libgobject-2.0.so.0").g_object_unref(bed)
 """
 
 
-@pytest.mark.skipif(not shutil.which("umockdev-wrapper"), reason="needs umockdev: apt-get install umockdev")
+@pytest.mark.lab
 def test_a_pci_event_arrives_through_the_real_libudev():
-    output = subprocess.check_output(["umockdev-wrapper", sys.executable, "-c", UMOCKDEV], text=True, timeout=60)
+    wrapper = need_debian("umockdev-wrapper")
+    output = subprocess.check_output([wrapper, sys.executable, "-c", UMOCKDEV], text=True, timeout=60)
     assert output == "change 0000:18:00.0\n"

@@ -120,6 +120,7 @@ def need_header():
 
 def build(without=()):
     """The path of a library that lacks the calls in `without`, as an old driver's does."""
+    enter()
     exported = sorted(set(CALLS) - {symbol for call in without for symbol in _symbols(call)})
     script = "{ global: " + "".join(f"{call}; " for call in exported) + "local: *; };"
     digest = hashlib.sha256(f"{HEADER_WHEEL}{script}{SOURCE.read_text()}".encode()).hexdigest()[:16]

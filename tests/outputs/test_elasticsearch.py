@@ -240,6 +240,7 @@ def test_an_event_that_went_to_the_failure_store_counts_as_rejected(guarded, sto
     assert (aside["document"]["event"]["id"], backlog(store)) == (lost, 0)
 
 
+@pytest.mark.lab
 def test_tls_trusts_only_the_given_ca(secured, store, key):
     ids = record(store, "one")
     for ca_file in (None, secured.stranger, key, key.with_name("absent")):
@@ -250,6 +251,7 @@ def test_tls_trusts_only_the_given_ca(secured, store, key):
     assert secured.ids == ids
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(("ca", "failure"), [("stranger", "certificate verify failed"), ("ca", "answered 401")])
 def test_a_webhook_is_reached_only_through_a_trusted_certificate(secured, store, key, ca, failure):
     key.write_text(secured.url)
@@ -259,6 +261,7 @@ def test_a_webhook_is_reached_only_through_a_trusted_certificate(secured, store,
         output.converge(STATUS)
 
 
+@pytest.mark.lab
 def test_a_password_is_sent_and_a_wrong_one_is_never_shown(secured, store, key, caplog):
     ids, encoded = record(store, "one"), base64.b64encode(b"smid:new-secret").decode()
     output = output_of(store, secured.url, username="smid", password_file=key, ca_file=secured.ca)
@@ -292,6 +295,7 @@ def cloud_id(text):
     return f"name:{base64.b64encode(text.encode()).decode()}"
 
 
+@pytest.mark.lab
 def test_a_cloud_id_names_the_server(secured, store, key):
     ids, packed = record(store, "one"), cloud_id(f"0.0.1:{secured.server_port}$127$kibana")  # joined: 127.0.0.1
     output_of(store, "http://127.0.0.1:1", cloud_id=packed, api_key_file=key, ca_file=secured.ca).converge(STATUS)

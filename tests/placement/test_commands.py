@@ -75,6 +75,7 @@ def test_bad_lines_get_an_error_each_and_the_stream_goes_on(cluster):
         assert cause in error["error"] and error["line"] == number
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
@@ -184,6 +185,7 @@ def test_when_unfinished_requests_grow_too_large_the_oldest_makes_way(scorer, st
         assert scorer.post("/filter", REQUEST)["NodeNames"] == ["n1", "n2"]
 
 
+@pytest.mark.lab
 def test_tls_can_require_a_client_certificate(cluster, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = [
@@ -211,6 +213,7 @@ def test_tls_can_require_a_client_certificate(cluster, tmp_path):
     assert "Traceback" not in scorer.log.read_text()
 
 
+@pytest.mark.slow
 def test_an_address_that_is_wrong_or_taken_is_one_line(cluster, scorer):
     for listen, cause in (("9836", "write HOST:PORT"), (f"127.0.0.1:{scorer.port}", "already in use")):
         done = smid("scorer", "--cluster", cluster, "--listen", listen)

@@ -102,6 +102,7 @@ def damaged_bytes(rng, value):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_jobs_go_whole_where_they_fit_and_nowhere_else_by_an_independent_ledger(seed):
     rng = random.Random(seed)
@@ -160,6 +161,7 @@ def test_nothing_is_over_committed_a_refusal_takes_nothing_and_releases_restore(
     assert placed and state(what.fleet) == empty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_a_changing_cluster_leaves_nothing_held_once_its_pods_are_gone(seed):
     rng = random.Random(seed)

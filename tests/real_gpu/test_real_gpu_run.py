@@ -69,6 +69,7 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
+@pytest.mark.lab
 def test_a_host_that_agrees_is_loaded_where_it_is_free_and_leaves_nothing_private(host):
     host.nvml.set(1, pids=[host.tree.add_gpu_process("secret-model", "nvidia1")])
     status, output = host.run()
@@ -85,6 +86,7 @@ def test_a_host_that_agrees_is_loaded_where_it_is_free_and_leaves_nothing_privat
     assert not any(private in left for private in (host.nvml.uuid(0), "1650000000000", "gpu-17", "secret-model"))
 
 
+@pytest.mark.lab
 def test_planted_differences_are_listed_and_drift_is_not(host):
     planted = "0.temperature 36\n1.aggregate_corrected 7\n1.serial 999\n2.power_limit_mw 400000\n"
     (host.nvml.folder / "state.smi").write_text(planted)
@@ -97,6 +99,7 @@ def test_planted_differences_are_listed_and_drift_is_not(host):
     assert not host.loaded()
 
 
+@pytest.mark.lab
 def test_a_faulty_host_is_only_observed(host):
     host.nvml.set(0, remap_failed=1)
     status, output = host.run()
@@ -104,6 +107,7 @@ def test_a_faulty_host_is_only_observed(host):
     assert "idle: the daemon: faulty" in output
 
 
+@pytest.mark.lab
 def test_a_load_that_cannot_run_is_no_success(host):
     host.env["FAKE_CUDA_FAIL"] = "cuModuleLoadData"
     status, output = host.run()
@@ -111,6 +115,7 @@ def test_a_load_that_cannot_run_is_no_success(host):
     assert f"load: failed on {GPUS[0]}: cuModuleLoadData gave CUDA_ERROR_INVALID_VALUE" in output
 
 
+@pytest.mark.lab
 def test_without_nvidia_smi_it_says_so_and_still_leaves_a_snapshot(host):
     host.smi.unlink()
     status, output = host.run()
@@ -118,6 +123,7 @@ def test_without_nvidia_smi_it_says_so_and_still_leaves_a_snapshot(host):
     assert not (host.out / "differences.txt").exists()
 
 
+@pytest.mark.lab
 def test_without_a_gpu_it_says_so(host, tmp_path):
     host.nvml.state.unlink()
     status, output = host.run("--root", Tree(tmp_path / "empty").path)
@@ -125,6 +131,7 @@ def test_without_a_gpu_it_says_so(host, tmp_path):
     assert output.startswith("real-gpu: this host has no NVIDIA GPU, so nothing was compared")
 
 
+@pytest.mark.lab
 def test_gpus_whose_driver_does_not_answer_are_not_called_absent(host):
     host.nvml.state.unlink()
     status, output = host.run()
@@ -132,6 +139,7 @@ def test_gpus_whose_driver_does_not_answer_are_not_called_absent(host):
     assert "cannot read this host's GPUs (the nvidia kernel module is not loaded)" in output
 
 
+@pytest.mark.lab
 def test_ending_the_run_ends_the_load_and_the_daemon(host):
     with host.start("--warm-up", "60") as process:
         until(lambda: len(host.loaded()) == 3, 120)
@@ -142,6 +150,7 @@ def test_ending_the_run_ends_the_load_and_the_daemon(host):
     assert not any(host.temporary.iterdir())
 
 
+@pytest.mark.lab
 def test_a_load_ends_by_itself(host):
     argv = [sys.executable, "-m", "real_gpu.spin", GPUS[0], "2"]
     with subprocess.Popen(argv, cwd=CHECKOUT, env=host.env, stdin=subprocess.PIPE) as process:
