@@ -143,6 +143,7 @@ def test_jobs_go_whole_where_they_fit_and_nowhere_else_by_an_independent_ledger(
                 assert all(used[it["node"], gpu] <= 1000 and gpu < nodes[it["node"]].gpus for gpu in it["gpus"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_nothing_is_over_committed_a_refusal_takes_nothing_and_releases_restore(seed):
     rng = random.Random(seed)
@@ -220,6 +221,7 @@ def test_every_damaged_stream_line_gets_one_answer():
     assert all(len(answer.keys() & {"error", "placed", "released"}) == 1 for answer in answers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", VERBS)
 def test_a_damaged_request_is_refused_or_answered_in_json(path):
     rng, answered = random.Random(0), 0

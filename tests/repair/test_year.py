@@ -1,7 +1,10 @@
+import pytest
+
 from tests.simulation import host as faults
 from tests.simulation.year import DAY, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
 
 
+@pytest.mark.slow
 def test_two_months_of_the_trace_have_no_wrong_move_even_on_a_tight_budget(data):
     spans = [span for span in read_trace(data / TRACE) if span.end < 60 * DAY]
     year = replay(spans, 40, 60, cordoned="1")
