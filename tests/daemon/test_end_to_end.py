@@ -36,7 +36,7 @@ def indexed(search, stream):
     return {hit["_id"]: hit["_source"] for hit in search.documents(stream)}
 
 
-def test_a_fault_becomes_a_cordon_and_an_indexed_event_and_a_new_boot_releases(smid, kube, search):
+def test_a_fault_becomes_a_cordon_and_an_indexed_event_and_a_new_boot_makes_it_ready(smid, kube, search):
     node, stream = smid.join(kube), ship(smid, search.url)
     smid.start()
     until(lambda: label(kube, node) == "healthy")
@@ -71,8 +71,10 @@ def test_a_fault_becomes_a_cordon_and_an_indexed_event_and_a_new_boot_releases(s
     smid.stop()
     smid.tree.reboot()
     smid.start()
-    until(lambda: not cordoned(kube, node) and label(kube, node) == "healthy")
-    assert "smid.io/cordon" not in kube.node(node)["metadata"].get("annotations", {})
+    until(lambda: smid.events("node-ready") and label(kube, node) == "healthy")
+    assert cordoned(kube, node) and "smid.io/faulty" not in str(kube.node(node)["spec"])
+    kube.kubectl("uncordon", node)
+    until(lambda: "smid.io/cordon" not in kube.node(node)["metadata"].get("annotations", {}))
     assert len(smid.events("incident-opened")) == 1
     assert until(lambda: smid.events("node-released"))[0]["smid"]["incident"] == incident["id"]
 
