@@ -12,12 +12,8 @@ import pyudev
 
 from smid.host import udev
 from smid.host.root import Root
-<<<<<<< HEAD
 from smid.support.stop import StopFlag
-=======
-from smid.support.stop import Stop
 from tests.lab.install import need_debian
->>>>>>> tiers
 
 
 @pytest.fixture

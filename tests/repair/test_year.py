@@ -1,9 +1,6 @@
-<<<<<<< HEAD
-from smid.cluster.kubernetes.budget import Slots
-=======
 import pytest
 
->>>>>>> tiers
+from smid.cluster.kubernetes.budget import Slots
 from tests.simulation import host as faults
 from tests.simulation.year import DAY, HOUR, SYMPTOMS, TRACE, Span, failures, figures, read_trace, replay
 
