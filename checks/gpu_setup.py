@@ -98,7 +98,11 @@ def mig_layout(seen: Seen) -> Iterator[Finding]:
             seen.judge(True, gpu.id)
             # A DRA driver makes an instance for each claim.
             if (had := seen.baseline.parts[gpu.id].mig) and not gpu.mig_profiles and not seen.snapshot.dra:
-                yield MIG_LOST.on(gpu, f"it had {listed(had)}")
+                if seen.repaired:  # the repair is not over until `restore-mig` has made them again
+                    detail = f"it had {listed(had)} before its repair"
+                    yield MIG_LOST.on(gpu, detail, severity=Severity.FAULTY, action=Action.RESTART_SERVICE)
+                else:
+                    yield MIG_LOST.on(gpu, f"it had {listed(had)}")
 
 
 @rule(STRAY)

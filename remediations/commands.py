@@ -1,11 +1,15 @@
 """Running commands for a remediation, so that whatever goes wrong ends the step with one clear line."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from smid.model.text import printable
 from smid.repair.remediation import Failed, Job, Skipped
 from smid.support.commands import CommandError, Finished, run_command
+
+T = TypeVar("T")
 
 _TAIL = 400
 _MAX_SITE_OUTPUT = 16 << 20
@@ -34,6 +38,15 @@ def is_active(job: Job, unit: str) -> bool:
     """Whether the unit runs, or is about to."""
     done = ask(job, "systemctl", "is-active", unit)
     return done.status == 0 or "activating" in done.output.split()
+
+
+def linger(job: Job, look: Callable[[], Sequence[T]], seconds: float) -> Sequence[T]:
+    """What is still there when the time is up."""
+    end, pause = time.monotonic() + seconds, 0.25
+    while (left := look()) and time.monotonic() < end:
+        job.sleep(pause)
+        pause = min(pause * 1.5, 5)
+    return left
 
 
 def run_site(job: Job, argv: Sequence[str], timeout: float, **env: str) -> None:

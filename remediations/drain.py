@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from smid.cluster.base import ClusterError, Workload
 from smid.host.processes.holders import gpu_users
-from smid.model.repair import Reach
+from smid.model.repair import Isolation, Reach
 from smid.model.text import listed, span
 from smid.repair.remediation import Job, Refused, Remediation, Skipped, Wait
 from smid.support.backoff import Backoff
 
-from .reach import in_reach
+from .reach import in_reach, reach_of
 
 _OUTAGE = 60  # the scheduler may be away for this long before the drain gives way
 
@@ -22,20 +22,27 @@ def drain(job: Job) -> str:
         # A pod that is stuck on a dead GPU goes only with the reboot.
         return not (work.leaving and job.step.past_stuck)
 
+    if reach_of(job) is not job.step.reach:
+        keep_all_work_off(job)
     if repair.job_grace:
         # Evicting one rank ends a whole training job.
-        _wait_for(job, lambda work: work.uses_gpu and not work.leaving, repair.job_grace, evict=False)
-    if left := _wait_for(job, blocks, repair.drain_timeout, evict=True):
+        _wait_for(job, lambda work: work.uses_gpu and not work.leaving, repair.job_grace, evicts=False)
+    if left := _wait_for(job, blocks, repair.drain_timeout, evicts=True):
         why = f"the node is not drained after {span(repair.drain_timeout)}: {listed(map(_why, left))}"
         if all(work.leaving for work in left):
             raise Skipped(why)
         # Where smid evicts nothing, jobs end in their own time, and it holds no slot meanwhile.
         raise Refused(why) if job.settings.kubernetes else Wait(why)
     whom = {Reach.PARTS: f"the users of {listed(job.step.parts)}", Reach.GPUS: "the node's GPUs"}
-    return f"drained {whom.get(job.step.reach, 'the node')}"
+    return f"drained {whom.get(reach_of(job), 'the node')}"
 
 
-def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evict: bool) -> list[Workload]:
+def keep_all_work_off(job: Job) -> None:
+    """Where the scheduler can withdraw one GPU, the rest of the node is still in service."""
+    job.cluster.cordon(job.target.summary, Isolation(amends=True))
+
+
+def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, evicts: bool) -> list[Workload]:
     """What is left when the time is up."""
     answered = time.monotonic()
     end, backoff = answered + seconds, Backoff(0.25, 30, factor=1.5)
@@ -43,7 +50,7 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
         job.sleep()
         try:
             left = list(filter(counts, filter(in_reach(job), job.cluster.workloads())))
-            left = _evict(job, left) if evict and left else left
+            left = evict(job, left) if evicts and left else left
         except ClusterError:
             if time.monotonic() >= min(end, answered + _OUTAGE):
                 raise
@@ -54,7 +61,7 @@ def _wait_for(job: Job, counts: Callable[[Workload], bool], seconds: float, *, e
         job.sleep(max(0, min(backoff.take(), end - time.monotonic())))
 
 
-def _evict(job: Job, work: list[Workload]) -> list[Workload]:
+def evict(job: Job, work: list[Workload]) -> list[Workload]:
     job.sleep()
     answers = job.cluster.evict(work, job.target.summary)
     if names := [now.name for before, now in zip(work, answers, strict=True) if now.stopping and not before.stopping]:

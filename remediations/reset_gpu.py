@@ -2,7 +2,6 @@
 
 import re
 
-from smid.host.processes.holders import GPU_FILES
 from smid.model.findings import Action
 from smid.model.gpu import BUS_RESET, Gpu, Retired
 from smid.model.reading import value_or
@@ -10,8 +9,11 @@ from smid.model.repair import Reach
 from smid.repair.remediation import Job, Remediation, Skipped
 
 from .bus import need_on_bus
-from .clients import free_gpus, nvidia_smi
+from .clients import free_gpus, need_freeable
 from .commands import change
+from .drm import need_drm_removable, remove_drm
+from .mig import lay_out, layouts
+from .smi import need_smi
 
 
 def preflight(job: Job) -> None:
@@ -20,8 +22,10 @@ def preflight(job: Job) -> None:
         raise Skipped("the GPU is given to a virtual machine")
     if any(_is_tied_to_peers(gpu) for gpu in job.snapshot.gpus if gpu.pci == job.target.subject):
         raise Skipped("before Ampere, a GPU with NVLinks cannot be reset alone")
-    _uuid(job)
-    _smi(job)
+    uuid = _uuid(job)
+    need_smi(job)
+    need_drm_removable(job)
+    need_freeable(job, [uuid])
 
 
 def _is_tied_to_peers(gpu: Gpu) -> bool:
@@ -32,10 +36,12 @@ def _is_tied_to_peers(gpu: Gpu) -> bool:
 def reset(job: Job) -> str:
     uuid = _uuid(job)
     gpu = next((gpu for gpu in job.snapshot.gpus if gpu.uuid == uuid), None)
-    free_gpus(job, GPU_FILES if gpu is None or gpu.minor is None else f"nvidia{gpu.minor}", only=uuid)
+    mig = layouts(job, [uuid])
+    free_gpus(job, [uuid])
+    remove_drm(job)
     how = ("-r", "bus") if gpu and gpu.recovery_action == BUS_RESET else ("--gpu-reset",)
-    change(job, *_smi(job), *how, "-i", uuid, timeout=300)
-    return f"reset {uuid}"
+    change(job, *need_smi(job), *how, "-i", uuid, timeout=300)
+    return ", and put back ".join(filter(None, (f"reset {uuid}", lay_out(job, mig))))
 
 
 def _uuid(job: Job) -> str:
@@ -49,16 +55,10 @@ def _uuid(job: Job) -> str:
     return uuid
 
 
-def _smi(job: Job) -> tuple[str, ...]:
-    if (smi := nvidia_smi(job)) is None:
-        raise Skipped("nvidia-smi is not installed on the host")
-    return smi
-
-
 REMEDIATION = Remediation(
     "reset-gpu",
     reset,
-    deadline=900,
+    deadline=1200,
     action=Action.RESET_GPU,
     kinds=("gpu",),
     disruptive=True,

@@ -37,14 +37,23 @@ class Workload:
     uid: str = ""  # a pod's
 
 
+@dataclass(frozen=True)
+class Client:
+    """A DaemonSet's pod, which no drain moves."""
+
+    pod: Workload
+    labels: frozenset[str] = frozenset()  # the GPU Operator's node labels, by any of which it can be paused
+    fixed: str = ""  # why evicting it is no use, as a clause
+
+
 class Clients(Protocol):
-    """The pods that hold GPUs without being the node's work."""
+    """The pods that may hold GPUs without being the node's work."""
 
     def labels(self) -> dict[str, str]:
         """The node labels that keep the GPU Operator's NVML clients running, with their present values."""
 
-    def pods(self) -> list[str]:
-        """The pods of those clients that are still on the node."""
+    def pods(self) -> list[Client]:
+        """Those that are still on the node."""
 
 
 class Cluster(Protocol):

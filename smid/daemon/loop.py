@@ -166,7 +166,8 @@ class Loop:
         if self._writer.problem and (step.name == DRAIN or (remedy and remedy.action)):
             self.post(StepFinished(step, Outcome.WAIT, "the store cannot be written"))
         else:
-            self._runner.start(step, self._decider.health.snapshot, [] if step.name == CORDON else repair.undo)
+            undo = [] if step.name == CORDON else repair.undo
+            self._runner.start(step, self._decider.health.snapshot, undo, self._decider.state.baseline)
 
     def _remember(self, undo: Undo) -> bool:
         self.post(request := SaveUndo(undo))

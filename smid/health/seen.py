@@ -30,6 +30,7 @@ class Seen:
     starting: bool = False  # links may be training, after a boot or a driver's rebuild
     scheduled: bool = False  # the settings name a scheduler
     testing: bool = False  # the site's test is running
+    repaired: bool = False  # smid has run a disruptive remedy, and has not released the node since
     exhaustive: bool = False  # set by a rule: whatever subject it does not name is no longer its concern
 
     def need(self, reading: Reading[T], subject: str = "") -> T | None:

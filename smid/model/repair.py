@@ -139,6 +139,12 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release
 
+    @property
+    def awaits_release(self) -> bool:
+        """Whether smid has run a disruptive remedy, and has not released the node since."""
+        ran = (attempt.clock for attempt in self.attempts if attempt.disruptive)
+        return self.claimed and any(all(clock > released for released in self.releases) for clock in ran)
+
     def suspends_checks(self, boot: str) -> str:
         """Why the checks would only see smid's own work: it has the driver in pieces, or the host going down."""
         plan = self.plan

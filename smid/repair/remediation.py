@@ -1,7 +1,7 @@
 """What a remediation is made of. Plug-ins import this module."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ..cluster.base import Cluster
@@ -58,6 +58,7 @@ class Job:
     cancel: threading.Event  # a person stepped in, or the deadline passed
     step: Step = field(default=Step(""))
     evicted: Callable[[list[str]], None] = lambda names: None  # records them
+    mig: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by GPU: the profiles that it should have
 
     def sleep(self, seconds: float = 0) -> None:
         """Wait, and stop here if the step was cancelled. Call it before each change, too."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
 from ..host.base import Host
+from ..model.baseline import Baseline
 from ..model.repair import CORDON, DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
 from ..model.snapshot import Snapshot
@@ -41,9 +42,12 @@ class Runner:
         self._cluster = cluster
         self._reports = reports
         self._cancel = threading.Event()
+        self._mig: dict[str, tuple[str, ...]] = {}
 
-    def start(self, step: Step, snapshot: Snapshot, undo: list[Undo]) -> None:
+    def start(self, step: Step, snapshot: Snapshot, undo: list[Undo], baseline: Baseline | None = None) -> None:
         cancel = threading.Event()
+        # Copied here, since the decision loop goes on changing it.
+        self._mig = {part.id: part.mig for part in baseline.parts.values() if part.mig} if baseline else {}
         if step.name != CORDON:  # which runs beside the others, and is never called back
             self._cancel = cancel
         arguments = (step, snapshot, list(undo), cancel)
@@ -90,6 +94,7 @@ class Runner:
             cancel=cancel,
             step=step,
             evicted=self._reports.evicted,
+            mig=self._mig,
         )
         result = (Outcome.DONE, "") if step.name == RESTORE else self._attempt(step, job)
         if undo:  # it has stopped something, so it counts as an attempt, or it could do that for ever

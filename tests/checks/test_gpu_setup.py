@@ -2,6 +2,7 @@ import pytest
 
 from smid.demo.host import GPUS
 from smid.model.reading import UNSUPPORTED
+from smid.model.repair import Attempt, RepairState, Target
 from smid.model.snapshot import Operators
 from tests.health.bench import Bench
 
@@ -41,6 +42,14 @@ def test_a_mig_layout_that_does_not_come_back_after_a_reboot_is_degraded():
     bench = Bench().gpu(1, **LAYOUT).normal().reboot().gpu(1, mig_profiles=()).look(600)
     assert bench.found == [("mig-layout-lost", GPUS[1], "degraded")]
     assert bench.gpu(1, mig_profiles=("7g.80gb",)).look().found == []
+
+
+@pytest.mark.parametrize(("releases", "severity"), [([], "faulty"), ([-1.0], "faulty"), ([1.0], "degraded")])
+def test_a_layout_that_smids_repair_removed_is_a_fault_until_the_release(releases, severity):
+    bench = Bench().gpu(1, **LAYOUT).normal()
+    reboot = Attempt(remedy="reboot", target=Target(), disruptive=True, clock=0.0)
+    bench.state.repair = RepairState(claimed=True, attempts=[reboot], releases=releases)
+    assert bench.reboot().gpu(1, mig_profiles=()).look(600).found == [("mig-layout-lost", GPUS[1], severity)]
 
 
 def test_mig_may_be_turned_off_or_left_to_dra():

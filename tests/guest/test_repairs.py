@@ -64,7 +64,7 @@ def test_a_holder_is_named_and_nothing_is_unloaded(daemon):
     assert f"refused: the device is held by sleep (pid {holder}, unit squatter.service)." in daemon.journal()
     assert (modules(guest), loads(guest)) == (STACK, [1, 1, 1])
     assert daemon.unit("MainPID", "squatter") == holder
-    assert daemon.unit("MainPID", "nvidia-persistenced") not in ("0", persistenced)
+    assert daemon.unit("MainPID", "nvidia-persistenced") == persistenced
     daemon.wait(lambda: daemon.nvml_calls()[-1][1] == "opened", "NVML to be opened again")
     status = daemon.status()
     assert (status["verdict"], status["repair"]["out_of_service"], status["repair"]["held"]) == ("faulty", True, True)

@@ -7,13 +7,13 @@ from smid.cluster.standalone import Standalone
 from smid.host.root import Root
 from smid.model.gpu import DriverState, Gpu, Nvidia
 from smid.model.pci import Kind, PciDevice
-from smid.model.repair import Target
+from smid.model.repair import Step, Target
 from smid.model.settings import RepairSettings, Settings
 from smid.model.snapshot import Snapshot
 from smid.repair.remediation import Job
 from tests.lab.commands import Commands, build_recorder
 
-QUESTIONS = ("systemctl is-active", "modprobe --show-depends", "ip ")
+QUESTIONS = ("systemctl is-active", "modprobe --show-depends", "ip ", "nvidia-smi -L")
 
 
 class Host:
@@ -25,6 +25,8 @@ class Host:
         self.cancel = threading.Event()
         self.nvml_closes = True
         self.nvml_closed = False
+        self.scheduler, self.step, self.mig, self.evicted = {}, Step(""), {}, []
+        self.write("sys/module/nvidia_drm/parameters/modeset", "N\n")
         gpus = (
             Gpu(pci="0000:18:00.0", uuid="GPU-aa", index=0, minor=1, persistence=False),
             Gpu(pci="0000:2a:00.0", uuid="GPU-bb", index=1, minor=0, persistence=False),
@@ -74,20 +76,29 @@ class Host:
     def changes(self):
         return [call for call in self.commands.calls if not call.startswith(QUESTIONS)]
 
+    def preflight(self, remediation, target=None):
+        """As before the drain."""
+        step, self.step = self.step, Step(remediation.name, preflight=True)
+        try:
+            self.run(remediation, target)
+        finally:
+            self.step = step
+
     def run(self, remediation, target=None, **repair):
         def close_nvml():
             self.nvml_closed = True
             return self.nvml_closes
 
         undo = []
-        settings = Settings(node_name="gpu-17", repair=RepairSettings(**repair))
+        settings = Settings(node_name="gpu-17", repair=RepairSettings(**repair), **self.scheduler)
         job = Job(
-            target or self.gpu, settings, self.snapshot, self.root, self.cluster, undo.append, close_nvml, self.cancel
+            *(target or self.gpu, settings, self.snapshot, self.root, self.cluster, undo.append, close_nvml),
+            *(self.cancel, self.step, self.evicted.extend, self.mig),
         )
         try:
             if remediation.preflight:
                 remediation.preflight(job)
-            return remediation.run(job)
+            return "" if self.step.preflight else remediation.run(job)
         finally:
             for each in reversed(undo):
                 if each.command:
@@ -109,6 +120,6 @@ def bare(tmp_path):
 
 @pytest.fixture
 def host(bare, recorder):
-    bare.commands = Commands(recorder, bare.root.path, "systemctl", "modprobe", "nvidia-smi", "ip", "chroot")
+    bare.commands = Commands(recorder, bare.root.path, "systemctl", "modprobe", "nvidia-smi", "ip", "chroot", "rmmod")
     bare.commands.on("systemctl is-active", status=3, output="inactive")
     return bare

@@ -1,37 +1,15 @@
 import pytest
 from msgspec.structs import replace
 
-from smid.cluster.standalone import Standalone
-from smid.model.gpu import UnreadGpu
+from smid.model.gpu import NvLink, Retired, UnreadGpu
 from smid.model.repair import Target
 from smid.remediations.reload_nvidia import REMEDIATION as RELOAD
 from smid.remediations.reset_gpu import REMEDIATION as RESET
-from smid.repair.remediation import Cancelled, Failed, Refused, Skipped
+from smid.repair.remediation import Cancelled, Failed, Refused, Skipped, Wait
 
 POD = "/kubepods.slice/kubepods-pod0f1e2d3c_4b5a_6978_8796_a5b4c3d2e1f0.slice/cri-containerd-ab.scope"
-LABEL = "nvidia.com/gpu.deploy.device-plugin"
+MODESET = "sys/module/nvidia_drm/parameters/modeset"
 both = pytest.mark.parametrize("remedy", [RESET, RELOAD], ids=lambda remedy: remedy.name)
-
-
-class WithOperator(Standalone):
-    """Its device plugin holds a GPU until a while after its label says otherwise."""
-
-    def __init__(self, host):
-        super().__init__(host.root)
-        self.values, self.handle = ["true"], host.root / "proc/70/fd/3"
-        self.pods = iter([["device-plugin"]])
-        host.process(70, "nvidia-device-plugin", "nvidia1", POD)
-
-    def gpu_client_labels(self):
-        return {LABEL: self.values[-1]}
-
-    def set_labels(self, labels):
-        self.values.append(labels[LABEL])
-
-    def gpu_client_pods(self):
-        if not (pods := next(self.pods, [])):
-            self.handle.unlink()
-        return pods
 
 
 def test_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
@@ -78,6 +56,82 @@ def test_a_dgx_has_its_monitors_stopped_for_a_reset(host, unit, program):
     ]
 
 
+def test_a_reset_stops_no_service_that_does_not_hold_its_gpu(host):
+    host.see_driver(gpus=tuple(replace(gpu, persistence=True) for gpu in host.snapshot.gpus))
+    host.service("nvidia-persistenced", 40, "nvidia-persistenced", "nvidia1")
+    host.commands.on("nvidia-smi -i GPU-aa -pm 0", removes="/proc/40/fd/3")
+    host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
+    host.service("nvidia-mps", 44, "nvidia-cuda-mps-server", "nvidia0")
+    host.run(RESET)
+    assert host.changes == [
+        "nvidia-smi -i GPU-aa -pm 0",
+        "nvidia-smi --gpu-reset -i GPU-aa",
+        "nvidia-smi -i GPU-aa -pm 1",
+    ]
+
+
+def test_an_exporter_is_stopped_before_the_dcgm_that_it_needs_and_started_after(host):
+    host.service("nvidia-dcgm", 42, "nv-hostengine", "nvidia1")
+    host.commands.on("systemctl is-active dcgm-exporter.service", output="active")
+    host.run(RESET)
+    assert (host.changes[0], host.changes[-1]) == tuple(
+        f"systemctl {it} dcgm-exporter.service" for it in ("stop", "start")
+    )
+
+
+def test_imex_is_not_stopped_under_work_on_another_gpu(host):
+    host.service("nvidia-imex", 43, "nvidia-imex", "nvidia1")
+    host.process(500, "python", "nvidia0")
+    with pytest.raises(Wait, match="would break process python"):
+        host.run(RESET)
+    assert host.changes == []
+
+
+@pytest.mark.parametrize("retired", [True, False], ids=["volta", "ampere"])
+@pytest.mark.parametrize("linked", [True, False])
+def test_before_ampere_a_gpu_with_nvlinks_is_not_reset_alone(host, retired, linked):
+    pages = {"retired": Retired(single_bit=0, double_bit=0, pending=False)} if retired else {}
+    host.see_driver(gpus=(replace(host.snapshot.gpus[0], nvlinks=(NvLink(index=0, up=linked),), **pages),))
+    if retired and linked:
+        with pytest.raises(Skipped, match="before Ampere"):
+            host.preflight(RESET)
+    else:
+        assert host.run(RESET) == "reset GPU-aa"
+
+
+def test_gkes_nvidia_smi_is_found(host):
+    folder = host.root / "home/kubernetes/bin/nvidia/bin"
+    folder.mkdir(parents=True)
+    (host.root / "usr/bin/nvidia-smi").rename(folder / "nvidia-smi")
+    host.run(RESET)
+    assert host.changes == ["nvidia-smi --gpu-reset -i GPU-aa"]
+
+
+def test_nvidia_drm_is_unloaded_for_a_reset_and_loaded_again_when_that_fails(host):
+    host.write(MODESET, "Y\n")
+    host.commands.on("nvidia-smi --gpu-reset", status=255)
+    with pytest.raises(Failed):
+        host.run(RESET)
+    assert host.changes == ["rmmod nvidia_drm", "nvidia-smi --gpu-reset -i GPU-aa", "modprobe nvidia_drm"]
+
+
+def test_a_driver_containers_nvidia_drm_is_loaded_from_there(host):
+    host.write(MODESET, "Y\n")
+    host.see_driver(containerized=True)
+    host.run(RESET)
+    assert host.changes[-1] == "chroot /run/nvidia/driver modprobe nvidia_drm"
+
+
+def test_an_nvidia_drm_that_cannot_go_and_come_back_rules_out_a_reset(host):
+    host.write(MODESET, "Y\n")
+    host.commands.on("modprobe --show-depends nvidia_drm", status=1)
+    with pytest.raises(Skipped, match="could not be loaded again"):
+        host.preflight(RESET)
+    host.modules(2, nvidia_drm=())
+    with pytest.raises(Skipped, match="in use"):
+        host.preflight(RESET)
+
+
 def test_a_jobs_name_cannot_turn_a_reset_into_a_reboot(host):
     target = replace(host.gpu, reason="xid-109", summary="xid-109: The GPU timed out (fell-off xid 79, pid 7)")
     assert host.run(RESET, target) == "reset GPU-aa"
@@ -122,6 +176,14 @@ def test_a_holder_is_named_before_anything_is_unloaded(host):
     host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
     host.process(900, "train", "nvidia-uvm", POD)
     with pytest.raises(Refused, match=r"held by train \(pid 900, pod 0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0\)$"):
+        host.run(RELOAD)
+    assert host.changes == []
+
+
+def test_a_service_that_does_not_let_go_is_started_again_and_the_ladder_climbs(host):
+    host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
+    host.commands.on("systemctl stop")
+    with pytest.raises(Skipped, match="held by nvidia-imex"):
         host.run(RELOAD)
     assert host.changes == ["systemctl stop nvidia-imex.service", "systemctl start nvidia-imex.service"]
 
@@ -170,13 +232,6 @@ def test_another_gpu_that_is_lost_rules_out_a_reload(host):
 def test_a_gpu_off_the_bus_is_left_for_a_reboot(host, remedy, change):
     with pytest.raises(Skipped, match="off the bus"):
         host.run(remedy, replace(host.gpu, **change))
-
-
-@both
-def test_the_operators_pods_are_paused_awaited_and_brought_back(host, remedy):
-    host.cluster = WithOperator(host)
-    host.run(remedy)
-    assert host.cluster.values == ["true", "paused-for-smid", "true"]
 
 
 @both

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from ..base import Client, Workload
 from . import drain
 from .api import Api, Object
-from .marks import DEPLOY, labels_of
+from .marks import DEPLOY, TAINT, annotations_of, labels_of
 
 # What NVIDIA's k8s-driver-manager pauses before it unloads the driver.
 GPU_CLIENT_LABELS = frozenset(
@@ -18,6 +19,11 @@ GPU_CLIENT_LABELS = frozenset(
         "dcgm-exporter",
         "mig-manager",
         "nvsm",
+        "client",
+        "dra-driver",
+        "dra-validator",
+        "dcgm-dra",
+        "dcgm-exporter-dra",
     )
 )
 
@@ -32,7 +38,29 @@ class KubernetesClients:
         labels = labels_of(self._fetch_node())
         return {label: value for label, value in labels.items() if label in GPU_CLIENT_LABELS and value == "true"}
 
-    def pods(self) -> list[str]:
-        pods = drain.running(self._api, self._node).items
-        selected = (pod for pod in pods if GPU_CLIENT_LABELS.intersection(pod["spec"].get("nodeSelector", ())))
-        return [drain.name_of(pod) for pod in selected]
+    def pods(self) -> list[Client]:
+        return [_client(pod) for pod in drain.running(self._api, self._node).items if _of_daemon_set(pod)]
+
+
+def _of_daemon_set(pod: Object) -> bool:
+    owners = pod["metadata"].get("ownerReferences", ())
+    return any(owner.get("controller") and owner["kind"] == "DaemonSet" for owner in owners)
+
+
+def _client(pod: Object) -> Client:
+    metadata, selector = pod["metadata"], pod["spec"].get("nodeSelector", {})
+    fixed = ""
+    if any(label.startswith(DEPLOY) for label in selector):  # the driver's own pod is one of these
+        fixed = "belongs to the GPU Operator"
+    elif any(map(_tolerates_smid, pod["spec"].get("tolerations", ()))):
+        fixed = "tolerates smid's taint, so it would be back at once"
+    elif annotations_of(pod).get("smid.io/do-not-evict", "false") != "false":
+        fixed = "has a do-not-evict annotation"
+    work = Workload(drain.name_of(pod), stopping="deletionTimestamp" in metadata, uid=metadata["uid"])
+    return Client(work, GPU_CLIENT_LABELS.intersection(selector), fixed)
+
+
+def _tolerates_smid(toleration: Object) -> bool:
+    """The taint has no value. A toleration with no key, or no effect, matches every one."""
+    matches = toleration.get("operator") == "Exists" or not toleration.get("value")
+    return matches and toleration.get("key", TAINT) == TAINT and toleration.get("effect", "NoSchedule") == "NoSchedule"

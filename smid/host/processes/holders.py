@@ -19,19 +19,20 @@ _DISK_OR_NETWORK = ("0x01", "0x02")  # PCI classes
 
 _NAME_LENGTH = 15  # the kernel keeps no more of a process's name
 FABRIC_MANAGER = "nv-fabricmanager"[:_NAME_LENGTH]
-DAEMONS = {FABRIC_MANAGER} | {
+PERSISTENCED = "nvidia-persistenced"[:_NAME_LENGTH]
+DRA_PLUGINS = {name[:_NAME_LENGTH] for name in ("gpu-kubelet-plugin", "compute-domain-kubelet-plugin")}
+# Jobs on every GPU depend on these. The first name is that of MPS's server too.
+SHARED_DAEMONS = {name[:_NAME_LENGTH] for name in ("nvidia-cuda-mps-control", "nvidia-imex")}
+DAEMONS = {FABRIC_MANAGER, PERSISTENCED, *DRA_PLUGINS, *SHARED_DAEMONS} | {
     name[:_NAME_LENGTH]
     for name in (
         "dcgm-exporter",
         "gpu-feature-discovery",
-        "gpu-kubelet-plugin",
         "nv-hostengine",
-        "nvidia-cuda-mps-control",
         "nvidia-device-plugin",
+        "nvidia-gpu-device-plugin",  # GKE's
         "nvidia-gridd",
-        "nvidia-imex",
         "nvidia-mig-manager",
-        "nvidia-persistenced",
         "nvidia-powerd",
         "nvidia-topologyd",
         "nvsm_core",
