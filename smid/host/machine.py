@@ -1,14 +1,14 @@
-"""Which machine this is, and which boot of it."""
+"""Which machine this is, which boot of it, and which Kubernetes operators manage it."""
 
 import hashlib
 import re
 from contextlib import suppress
 from functools import lru_cache
 
-from ..model.snapshot import Machine
+from ..model.snapshot import Machine, Operators
 from ..model.text import printable
 from .root import Root
-from .sysfs import peek
+from .sysfs import exists, peek
 
 _DMI = "sys/class/dmi/id"
 _IDENTITIES = {"machine-id": "etc/machine-id", "product_uuid": f"{_DMI}/product_uuid"}
@@ -25,23 +25,19 @@ def read_boot_id(root: Root) -> str:
 
 
 def read_machine(root: Root) -> Machine:
+    uptime = re.match(r"\d{1,12}(\.\d+)?", peek(f"{root.path}/proc/uptime"))
     return Machine(
         hostname=printable(peek(f"{root.path}/proc/sys/kernel/hostname") or peek(f"{root.path}/etc/hostname")),
         boot_id=read_boot_id(root),
-        uptime=_uptime(root),
+        uptime=float(uptime[0]) if uptime else None,
         kernel=printable(peek(f"{root.path}/proc/sys/kernel/osrelease")),
         identity=_identity(root),
         virtual=_is_virtual(root),
     )
 
 
-def _uptime(root: Root) -> float | None:
-    match = re.match(r"\d{1,12}(\.\d+)?", peek(f"{root.path}/proc/uptime"))
-    return float(match[0]) if match else None
-
-
 def _identity(root: Root) -> dict[str, str]:
-    """Digests, because snapshots are shared and a machine id is meant to stay private."""
+    """The machine's ids as digests, because snapshots are shared and a machine id is meant to stay private."""
     texts = {name: peek(f"{root.path}/{path}").lower() for name, path in _IDENTITIES.items()}
     return {
         name: hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -60,3 +56,10 @@ def _is_virtual(root: Root) -> bool:
             return True
     # Arm has no such flag, and hosts that pass a GPU through often hide it.
     return bool(_HYPERVISORS.search(firmware) or peek(f"{root.path}/sys/hypervisor/type"))
+
+
+def read_operators(root: Root) -> Operators:
+    return Operators(
+        rdma_container=exists(f"{root.path}/run/mellanox/drivers"),
+        dra=exists(f"{root.path}/var/lib/kubelet/plugins/gpu.nvidia.com"),
+    )

@@ -72,7 +72,7 @@ class PciReader:
         return devices if isinstance(devices, Unknown) else ()
 
     def _with_switch_bridges(self, devices: tuple[PciDevice, ...]) -> tuple[PciDevice, ...]:
-        """HGX B200 and B300 have no NVSwitch on the bus. The functions of a ConnectX bridge stand for them."""
+        """Count the functions of a ConnectX bridge as NVSwitches, since HGX B200 and B300 have none on the bus."""
         kinds = {device.kind for device in devices}
         if Kind.NVSWITCH in kinds or Kind.GPU not in kinds:
             return devices
@@ -189,7 +189,7 @@ def _width(text: str) -> int | None:
 
 @reading
 def _aer(folder: str) -> Reading[Aer]:
-    tables = [sysfs.read_or(f"{folder}/{name}", "") for name in _AER_FILES]
+    tables = [sysfs.read_or(f"{folder}/{name}") for name in _AER_FILES]
     if not any(tables):
         return UNSUPPORTED
     # The last line of each is its total.

@@ -14,19 +14,19 @@ import msgspec
 
 from ...model.log import LogRecord, Source
 from ..root import Root
-from .messages import Answer, Xid
+from .messages import NvmlAnswer, Xid
 
 _log = logging.getLogger(__name__)
-_decoder: msgspec.json.Decoder[Answer | Xid] = msgspec.json.Decoder(Answer | Xid)
+_decoder: msgspec.json.Decoder[NvmlAnswer | Xid] = msgspec.json.Decoder(NvmlAnswer | Xid)
 
 
 class Child:
     """Starts with one request sent. Use it only while holding `changed`, which is notified of all that it does."""
 
-    def __init__(self, root: Root, changed: threading.Condition, on_event: Callable[[LogRecord], None] | None) -> None:
+    def __init__(self, root: Root, changed: threading.Condition, on_event: Callable[[LogRecord], None]) -> None:
         self.started_at = time.monotonic()
         self.asked_at: float | None = self.started_at  # None while no request is open
-        self.answer: Answer | None = None
+        self.answer: NvmlAnswer | None = None
         self.answered_at = 0.0
         self.answers = 0
         self.ending_at: float | None = None
@@ -61,7 +61,7 @@ class Child:
             self._process.send_signal(number)
 
     def _accompany(self, root: Root) -> None:
-        """Linux tells the worker when the thread that started it ends, so this one stays until it is reaped."""
+        """Start the worker and stay until it is reaped, since Linux tells it when the thread that started it ends."""
         # -P keeps the current folder off the module path.
         argv = [sys.executable, "-P", "-m", f"{__package__}.worker", str(root.path), str(os.getpid())]
         pipe = subprocess.PIPE
@@ -101,8 +101,7 @@ class Child:
 
     def _forward(self, xid: Xid) -> None:
         try:
-            if self._on_event:
-                self._on_event(LogRecord(f"NVRM: Xid (PCI:{xid.pci}): {xid.code}", source=Source.NVML))
+            self._on_event(LogRecord(f"NVRM: Xid (PCI:{xid.pci}): {xid.code}", source=Source.NVML))
         except Exception:
             _log.exception("Xid %d from NVML was dropped", xid.code)
 

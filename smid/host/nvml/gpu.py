@@ -9,13 +9,12 @@ import pynvml as nv
 from ...model.gpu import Ecc, Gpu, GpuError, NvLink, Remap, Retired
 from ...model.heat import memory_margin
 from ...model.pci import SPEEDS, Link
-from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported, value_or
+from ...model.reading import GAPS, UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
-from .calls import Device, call_directly, derive, missing
+from .calls import Device, call_directly, derive, optional
 from .fabric import read_fabric
 from .load import Gpm, PcieCounters
-from .nvlink import LinkErrors, Remotes, read_links
-from .tenants import read_instances, read_pids
+from .nvlink import LinkErrors, read_links
 
 _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
@@ -29,6 +28,9 @@ _FIELDS = (
 # Some T.Limit GPUs answer the call for an absolute threshold with an offset near 0.
 _ABSOLUTE_LIMITS = range(50, 131)
 _LIMIT_OFFSETS = range(-30, 31)
+_MOST_INSTANCES = 64
+_MOST_PIDS = 256
+_SMALLEST_CONTEXT = 8 << 20  # bytes; an unused GPU shows a few mebibytes as used
 
 
 class GpuReader:
@@ -40,7 +42,7 @@ class GpuReader:
         self._constants: dict[object, Any] = {}
         self._link_errors = LinkErrors()
         self._instances: list[tuple[str, str]] = []
-        self._remotes = Remotes()
+        self._remotes: dict[int, str | None] = {}
         self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
     def read(self, device: Device, index: int, inforom_corrupted: bool | None) -> Gpu:
@@ -142,7 +144,7 @@ class GpuReader:
         core_offset: Reading[int],
         memory_offset: Reading[int],
     ) -> tuple[Reading[int], Reading[int]]:
-        """Older GPUs state each maximum in degrees. T.Limit GPUs count down, and state where on that scale each is."""
+        """Degrees left. Older GPUs state each maximum; T.Limit GPUs count down, and state each on that scale."""
         counts_down = any(
             isinstance(offset, int) and offset in _LIMIT_OFFSETS for offset in (core_offset, memory_offset)
         )
@@ -162,14 +164,14 @@ class GpuReader:
 
     def _below(self, device: Device, threshold: int, temperature: Reading[int]) -> Reading[int]:
         limit = self._constant(device, nv.nvmlDeviceGetTemperatureThreshold, threshold)
-        if not isinstance(limit, Unknown) and (missing(limit) or limit not in _ABSOLUTE_LIMITS):
+        if not isinstance(limit, Unknown) and value_or(limit, 0) not in _ABSOLUTE_LIMITS:
             return UNSUPPORTED
         return derive(lambda limit, temperature: limit - temperature, limit, temperature)
 
 
 def _best(*readings: Reading[int]) -> Reading[int]:
     """The first value. Without one, unknown outweighs unsupported."""
-    return min(readings, key=lambda reading: (missing(reading), isinstance(reading, Unsupported)))
+    return min(readings, key=lambda reading: (isinstance(reading, GAPS), isinstance(reading, Unsupported)))
 
 
 def _watts(milliwatts: int) -> float:
@@ -178,7 +180,7 @@ def _watts(milliwatts: int) -> float:
 
 def _ecc(device: Device) -> Reading[Ecc]:
     mode = device.get(nv.nvmlDeviceGetEccMode)
-    if not missing(mode) and not mode[0]:
+    if not isinstance(mode, GAPS) and not mode[0]:
         return UNSUPPORTED
     totals = {
         f"{period}_{kind}": device.get(nv.nvmlDeviceGetTotalEccErrors, error_type, counter_type)
@@ -199,7 +201,7 @@ def _remap(rows: tuple[int, int, int, int]) -> Remap:
 
 def _retired(device: Device) -> Reading[Retired]:
     pending = device.get(nv.nvmlDeviceGetRetiredPagesPendingStatus)
-    if isinstance(pending, Unsupported | Unknown):
+    if isinstance(pending, GAPS):
         return pending
 
     def count(cause: int) -> object:
@@ -243,3 +245,29 @@ def _pcie(device: Device) -> Reading[Link]:
     return derive(
         link, device.get(nv.nvmlDeviceGetCurrPcieLinkGeneration), device.get(nv.nvmlDeviceGetCurrPcieLinkWidth)
     )
+
+
+def read_instances(handle: object) -> Reading[list[tuple[str, str]]]:
+    """The profile and UUID of each MIG instance."""
+    instances = []
+    try:
+        for index in range(min(nv.nvmlDeviceGetMaxMigDeviceCount(handle), _MOST_INSTANCES)):
+            try:
+                instance = nv.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+            except nv.NVMLError_NotFound:
+                continue
+            profile = nv.nvmlDeviceGetName(instance).partition(" MIG ")[2]  # NVIDIA H100 80GB HBM3 MIG 3g.40gb
+            instances.append((printable(profile), printable(nv.nvmlDeviceGetUUID(instance))))
+    except (nv.NVMLError, UnicodeDecodeError):
+        return UNSUPPORTED
+    return instances
+
+
+def read_pids(handle: object, memory_used: Reading[int]) -> Reading[tuple[int, ...]]:
+    # By their versioned names: the plain ones raise an error of another class on an old driver.
+    processes = optional(nv.nvmlDeviceGetComputeRunningProcesses_v3, handle)
+    if processes is None:
+        return UNSUPPORTED
+    if not isinstance(memory_used, int) or memory_used >= _SMALLEST_CONTEXT:
+        processes += optional(nv.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
+    return tuple(sorted({process.pid for process in processes})[:_MOST_PIDS])
