@@ -17,19 +17,20 @@ _VFIO_FILES = r"vfio/(?:\d+|devices/vfio\d+)"
 _DISK_OR_NETWORK = ("0x01", "0x02")  # PCI classes
 
 FABRIC_MANAGER = "nv-fabricmanager"[:NAME_LENGTH]
-DAEMONS = {FABRIC_MANAGER} | {
+PERSISTENCED = "nvidia-persistenced"[:NAME_LENGTH]
+DRA_PLUGINS = {name[:NAME_LENGTH] for name in ("gpu-kubelet-plugin", "compute-domain-kubelet-plugin")}
+# Jobs on every GPU depend on these. The first name is that of MPS's server too.
+SHARED_DAEMONS = {name[:NAME_LENGTH] for name in ("nvidia-cuda-mps-control", "nvidia-imex")}
+DAEMONS = {FABRIC_MANAGER, PERSISTENCED, *DRA_PLUGINS, *SHARED_DAEMONS} | {
     name[:NAME_LENGTH]
     for name in (
         "dcgm-exporter",
         "gpu-feature-discovery",
-        "gpu-kubelet-plugin",
         "nv-hostengine",
-        "nvidia-cuda-mps-control",
         "nvidia-device-plugin",
+        "nvidia-gpu-device-plugin",  # GKE's
         "nvidia-gridd",
-        "nvidia-imex",
         "nvidia-mig-manager",
-        "nvidia-persistenced",
         "nvidia-powerd",
         "nvidia-topologyd",
         "nvsm_core",
