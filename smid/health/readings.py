@@ -37,7 +37,7 @@ class Round:
         seen = Seen(snapshot, self._state.baseline, expected, settings, self._state.this_boot.counters, self._clock)
         seen.starting, seen.scheduled = self._starting, bool(catalog.settings.kubernetes or catalog.settings.slurm)
         seen.testing = self._state.repair.running == Step(SITE_TEST)
-        seen.repaired = self._state.repair.awaits_release
+        seen.repaired = self._state.repair.disrupted
         try:
             findings = [catalog.overridden(finding) for finding in rule.judge(seen)]
         except Exception as error:

@@ -131,6 +131,7 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     flag_seen: bool = False  # anyone's cordon flag stood beside smid's taint at the last look
     lift_asked: float | None = None  # the clock when a person allowed smid to lift its flag
     claimed: bool = False  # smid may have a cordon or a slot to give back
+    disrupted: bool = False  # smid has run a disruptive remedy, and has not released the node since
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person
@@ -138,12 +139,6 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     history_lost_until: float | None = msgspec.field(default=None, name="forgetful_until")  # no attempt until then
     paused_until: float | None = None
     releases: list[float] = []  # the clock at each recent release
-
-    @property
-    def awaits_release(self) -> bool:
-        """Whether smid has run a disruptive remedy, and has not released the node since."""
-        ran = (attempt.clock for attempt in self.attempts if attempt.disruptive)
-        return self.claimed and any(all(clock > released for released in self.releases) for clock in ran)
 
     def suspends_checks(self, boot: str) -> str:
         """Why the checks would only see smid's own work: it has the driver in pieces, or the host going down."""

@@ -73,6 +73,7 @@ class Attempts:
         if repair.plan and repair.plan.acted is None and self.is_remedy(step):
             repair.plan.boot = situation.now.boot
             disruptive = ladder.is_disruptive(repair.plan, self._remedies)
+            repair.disrupted |= disruptive
             repair.attempts.append(
                 Attempt(remedy=step.name, target=step.target, disruptive=disruptive, clock=situation.now.clock)
             )

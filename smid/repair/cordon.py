@@ -205,7 +205,8 @@ class Cordon:
             if outcome is Outcome.DONE and not step.isolation.amends:
                 self._cordoned(step.target, situation)
         elif step.name == RELEASE and outcome is Outcome.DONE:
-            repair.claimed, repair.repair_slot, repair.flag_seen = node.flagged, False, False
+            repair.claimed = node.flagged
+            repair.repair_slot = repair.flag_seen = repair.disrupted = False
             self._released(situation)
 
     def _cordoned(self, target: Target, situation: Situation) -> None:
