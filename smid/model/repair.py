@@ -134,6 +134,7 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     flag_seen: bool = False  # anyone's cordon flag stood beside smid's taint at the last look
     lift_asked: float | None = None  # the clock when a person allowed smid to lift its flag
     claimed: bool = False  # smid may have a cordon or a slot to give back
+    disrupted: bool = False  # smid has run a disruptive remedy, and has not released the node since
     owed: set[str] = set()  # the tests that must pass before its release
     proof: str = ""  # how the last test of its GPUs ended, for that release to say
     tested_as: str = ""  # the uid under which it was tested as a new node

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..cluster.base import Cluster, ClusterError, OverBudget
 from ..host.base import AnyHost
+from ..model.baseline import Baseline
 from ..model.diagnosis import Progress
 from ..model.repair import CORDON, DRAIN, RESTORE, SITE_TEST, Outcome, Step, Undo
 from ..model.settings import Settings
@@ -43,9 +44,12 @@ class Runner:
         self._cluster = cluster
         self._reports = reports
         self._cancel = threading.Event()
+        self._mig: dict[str, tuple[str, ...]] = {}
 
-    def start(self, step: Step, snapshot: Snapshot, undo: list[Undo]) -> None:
+    def start(self, step: Step, snapshot: Snapshot, undo: list[Undo], baseline: Baseline | None = None) -> None:
         cancel = threading.Event()
+        # Copied here, since the decision loop goes on changing it.
+        self._mig = {part.id: part.mig for part in baseline.parts.values() if part.mig} if baseline else {}
         if step.name != CORDON:  # which runs beside the others, and is never called back
             self._cancel = cancel
         arguments = (step, snapshot, list(undo), cancel)
@@ -93,6 +97,7 @@ class Runner:
             cancel=cancel,
             step=step,
             evicted=self._reports.evicted,
+            mig=self._mig,
             report_test=self._reports.report_test,
         )
         result = (Outcome.DONE, "") if step.name == RESTORE else self._attempt(step, job)
