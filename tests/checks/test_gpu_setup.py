@@ -2,7 +2,7 @@ import pytest
 
 from smid.demo.host import GPUS
 from smid.model.reading import UNSUPPORTED
-from smid.model.repair import Attempt, RepairState, Target
+from smid.model.repair import RepairState
 from smid.model.snapshot import Operators
 from tests.health.bench import Bench
 
@@ -44,11 +44,10 @@ def test_a_mig_layout_that_does_not_come_back_after_a_reboot_is_degraded():
     assert bench.gpu(1, mig_profiles=("7g.80gb",)).look().found == []
 
 
-@pytest.mark.parametrize(("releases", "severity"), [([], "faulty"), ([-1.0], "faulty"), ([1.0], "degraded")])
-def test_a_layout_that_smids_repair_removed_is_a_fault_until_the_release(releases, severity):
+@pytest.mark.parametrize(("disrupted", "severity"), [(True, "faulty"), (False, "degraded")])
+def test_a_layout_that_smids_repair_removed_is_a_fault_until_the_release(disrupted, severity):
     bench = Bench().gpu(1, **LAYOUT).normal()
-    reboot = Attempt(remedy="reboot", target=Target(), disruptive=True, clock=0.0)
-    bench.state.repair = RepairState(claimed=True, attempts=[reboot], releases=releases)
+    bench.state.repair = RepairState(claimed=True, disrupted=disrupted)
     assert bench.reboot().gpu(1, mig_profiles=()).look(600).found == [("mig-layout-lost", GPUS[1], severity)]
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import click
 import msgspec
 
-from smid.cli.main import Commands
+from smid.cli.main import LazyGroup
 from smid.extensions.loading import load_catalog
 from smid.model.status import Status
 from smid.store.database import Store
@@ -64,5 +64,5 @@ def test_its_settings_are_all_taken(release):
 
 def test_its_commands_and_flags_are_all_there(release):
     for name, *flags in map(str.split, (release / "flags.txt").read_text().splitlines()):
-        command = Commands().get_command(click.Context(Commands()), name)
+        command = LazyGroup().get_command(click.Context(LazyGroup()), name)
         assert set(flags) <= {flag for option in command.params for flag in option.opts + option.secondary_opts}
