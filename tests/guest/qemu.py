@@ -13,11 +13,14 @@ from tests.lab.install import need_debian
 HOST_BRIDGES = (0x10, 0x80)
 GPUS = tuple(f"0000:{bus + 3:02x}:00.0" for bus in HOST_BRIDGES)
 KVM = ["-accel", "kvm", "-cpu", "host"]
-EMULATION = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
+# With a thread each, one emulated processor spins whenever a busy machine keeps the other waiting.
+EMULATION = ["-accel", "tcg,thread=single", "-cpu", "Nehalem"]
 BARE = ["-machine", "q35", "-nodefaults", "-display", "none", "-nic", "none"]
 KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 mitigations=off nokaslr cryptomgr.notests no_timer_check"
     " systemd.default_timeout_start_sec=240"
+    # Page faults, cleared pages and moved code are what an emulator is slowest at.
+    " norandmaps numa_balancing=disable init_on_alloc=0 transparent_hugepage=never nowatchdog"
     # An emulated TSC never goes back, so by that clock a restored guest would leap ahead and set off its watchdogs.
     " tsc=unstable"
 )

@@ -105,25 +105,22 @@ def test_the_rdma_port_follows_its_link(guest):
     until(lambda: state() == "4: ACTIVE")
 
 
-def test_the_host_port_is_reachable_before_and_after_a_reboot(guest, host_port):
+def test_the_host_port_outlives_a_crash_and_restore_undoes_it(guest, host_port):
+    """One test, since a boot is the slowest thing that the guest does. test_repairs.py has an orderly reboot."""
     guest.forward(host_port)
     guest.put("/root/clients.py", CLIENTS)
     assert guest.run(f"python3 clients.py {host_port}").output.split() == ["True"] * 30
 
-    old = guest.boot_id
-    guest.run("systemctl reboot")
-    assert guest.wait_for_reboot(old) == guest.run("cat /proc/sys/kernel/random/boot_id").output != old
+    first = guest.boot_id
+    guest.run("touch /root/mark && sync")
+    with pytest.raises(Rebooted):
+        guest.run("echo b > /proc/sysrq-trigger", timeout=240)
+    assert guest.wait_for_reboot(first) == guest.run("cat /proc/sys/kernel/random/boot_id").output != first
 
     assert guest.run(f"python3 clients.py {host_port}").output.split() == ["True"] * 30
     assert guest.run("ls /sys/bus/pci/drivers/nvidia | grep :").output.split() == list(GPUS)
     assert guest.run("ip route").output == ""
 
-
-def test_restore_undoes_a_crash_and_sets_the_clock(guest):
-    first = guest.boot_id
-    guest.run("touch /root/mark && sync")
-    with pytest.raises(Rebooted):
-        guest.run("echo b > /proc/sysrq-trigger", timeout=240)
     guest.restore("clean")
     assert guest.boot_id == first
     assert guest.run("test -e /root/mark", check=False).status == 1
