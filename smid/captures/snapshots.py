@@ -2,10 +2,8 @@
 
 import gzip
 import io
-import json
 import re
 import zlib
-from itertools import accumulate
 from typing import BinaryIO
 
 import msgspec
@@ -13,6 +11,8 @@ import msgspec
 from ..model.capture import FORMAT, VERSION, Capture
 from ..model.errors import SmidError
 from ..model.text import printable
+from ..support.json_depth import deeper_than
+from ..support.streams import text_of
 from .logs.reader import BUG_REPORT, plain
 from .smi.text import Dump, dumps_in
 from .smi.xml import MAX_DEPTH, ROOT_TAG, parse_smi_xml
@@ -43,7 +43,7 @@ def load_capture(stream: BinaryIO, name: str) -> Capture:
         data = _read(stream)
         if data.startswith(_GZIP):
             data = _read(gzip.GzipFile(fileobj=io.BytesIO(data)))
-        text = data.decode(json.detect_encoding(data), errors="replace")
+        text = text_of(data, "replace")
         return _parse(text.replace("\N{NO-BREAK SPACE}", " ").rstrip().removesuffix("```"))  # as a paste has
     except SmidError as error:
         raise SmidError(printable(f"{name}: {error}")) from error
@@ -88,11 +88,9 @@ def _only_one(dumps: list[Dump]) -> Dump:
 
 
 def _parse_json(text: str) -> Capture:
-    bare = _JSON_STRING.sub("", text)
-    if _TOO_LARGE.search(bare):
+    if _TOO_LARGE.search(_JSON_STRING.sub("", text)):
         raise SmidError("holds a number that no reading can be; save it again with `smid snapshot`")
-    brackets = re.sub(r"[^][{}]+", "", bare)
-    if any(depth > MAX_DEPTH for depth in accumulate(1 if bracket in "[{" else -1 for bracket in brackets)):
+    if deeper_than(text.encode(errors="replace"), MAX_DEPTH):
         raise SmidError(f"nested deeper than the limit of {MAX_DEPTH} levels; {_FIX}")
     try:
         header = msgspec.json.decode(text, type=_Header)

@@ -1,21 +1,27 @@
 """Others' checks run beside smid. Their results join the snapshot, and a stand-in rule reads them from there."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..health.check import Check, CheckSettings, Rule
 from ..health.seen import Seen
+from ..model.baseline import Baseline
+from ..model.counters import Counters
 from ..model.findings import Action, Finding, Judgement, Reason, Severity
+from ..model.snapshot import Snapshot
 from ..model.text import printable
+
+
+class Probe(NamedTuple):
+    run: Callable[[Snapshot, Baseline, Counters, float], Judgement]
+    interval: float
+    timeout: float
 
 
 def failure(cause: str) -> Judgement:
     return Judgement(unknown={"": printable(cause, 200)}, failed=True)
-
-
-def not_run(name: str) -> Judgement:
-    return Judgement(unknown={"": "it has not run yet"}, first_look={name})
 
 
 def probed_check(
@@ -24,7 +30,7 @@ def probed_check(
     period: Callable[[Seen], float],
     settings: type[CheckSettings] = CheckSettings,
 ) -> Check:
-    """`period` gives the longest that may pass from one result to the next."""
+    """A check that reports a probe's results. `period` gives the longest that may pass from one to the next."""
     broken = Reason(
         f"{name}-broken",
         Severity.DEGRADED,

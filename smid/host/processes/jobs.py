@@ -3,25 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from .. import sysfs
 from ..root import Root
+from .proc import Proc, job_in
 
-# From 26.05, a job's cgroup has no number but a SLUID: `s`, and 13 digits of Crockford's base 32.
-_CGROUP = re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})(?=/|$)|/job_(\d+)", re.MULTILINE)
 _STEP_TITLE = re.compile(r"slurmstepd: \[(\d{1,10})\.")
 _NUMBER = re.compile(r"(?:^|\0)SLURM_JOB_ID=(\d{1,10})(?=\0|$)")
 # Slurm's device filter is an eBPF program, which cannot be read back. The environment that it gives a job can.
 _GPUS = re.compile(r"(?:^|\0)SLURM_(?:JOB|STEP)_GPUS=(\d{1,4}(?:,\d{1,4})*)(?=\0|$)")
 _TASKS = ("step_*/user/*/cgroup.procs", "step_*/cgroup.procs")
 _PROCESSES_TRIED = 8
-
-
-def job_in(cgroup: str) -> str | None:
-    """The number or the SLUID of the job that a cgroup's path names."""
-    found = _CGROUP.search(cgroup)
-    return found[1] or found[2] if found else None
 
 
 @dataclass(frozen=True)
@@ -32,7 +26,7 @@ class _Job:
 
 class Jobs:
     def __init__(self, root: Root) -> None:
-        self._root = root
+        self._root, self._proc = root, Proc(root)
         self._known: dict[str, _Job] = {}
 
     def allocations(self) -> dict[str, set[int]]:
@@ -57,13 +51,10 @@ class Jobs:
         return [Path(parent, name) for parent in parents for name in sysfs.names(parent) if "." not in name]
 
     def _number(self, folder: Path) -> str | None:
-        """Slurm's own process first, since a job can change its environment."""
-        for title in self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"):
-            if found := _STEP_TITLE.match(title):
-                return found[1]
-        return next(
-            (found[1] for text in self._texts(folder, _TASKS, "environ") if (found := _NUMBER.search(text))), None
-        )
+        """A job's number. Slurm's own process is asked first, since a job can change its environment."""
+        titles = map(_STEP_TITLE.match, self._texts(folder, ("step_*/slurm/cgroup.procs",), "cmdline"))
+        variables = map(_NUMBER.search, self._texts(folder, _TASKS, "environ"))
+        return next((found[1] for found in chain(titles, variables) if found), None)
 
     def _gpus(self, folder: Path) -> set[int]:
         lists = (found for text in self._texts(folder, _TASKS, "environ") for found in _GPUS.findall(text))
@@ -74,4 +65,4 @@ class Jobs:
         for pattern in patterns:
             for members in folder.glob(pattern):
                 for pid in sysfs.peek(str(members)).split()[:_PROCESSES_TRIED]:
-                    yield sysfs.peek(f"{self._root.path}/proc/{pid}/{file}")
+                    yield self._proc.text(pid, file)

@@ -1,16 +1,13 @@
-"""A Node and its heartbeat Lease, as placement sees them. A label that makes no sense counts as absent."""
+"""A Node, as placement sees it. A label that makes no sense counts as absent."""
 
 from contextlib import suppress
-from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 
-from ...model import vitals
 from ...model.findings import Verdict
 from ...model.position import position_of
-from ..scoring.rings import CHIPS
-from ..scoring.values import MOST_GPUS, WHOLE, Node, Pool, Rings
+from ..scoring.devices import CHIPS
+from ..scoring.values import MOST_GPUS, WHOLE, NodeInfo, Pool, Rings
 from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 
 OWNER = "smid.io/owner"
@@ -56,23 +53,7 @@ class _HamiGpu(msgspec.Struct):
     health: bool = False
 
 
-class _LeaseSpec(msgspec.Struct, frozen=True, rename="camel"):
-    holder_identity: str | None = None
-    renew_time: datetime | None = None
-
-
-class KubeLease(msgspec.Struct):
-    metadata: Metadata
-    spec: _LeaseSpec = _LeaseSpec()
-
-
-class Beat(NamedTuple):
-    node: str
-    heard: float | None
-    vitals: vitals.Vitals | None
-
-
-def read_node(found: KubeNode) -> Node:
+def read_node(found: KubeNode) -> NodeInfo:
     labels, notes = found.metadata.labels or {}, found.metadata.annotations or {}
     model, position = next((labels[key] for key in _MODEL if labels.get(key)), ""), position_of(labels)
     capacity = counts(found.status.capacity or found.status.allocatable)
@@ -89,7 +70,7 @@ def read_node(found: KubeNode) -> Node:
     if health is Verdict.UNKNOWN and not gpus and not mig_slices(capacity):
         health = None  # what smid says of a host with no accelerator
     ready = all(condition.status == "True" for condition in found.status.conditions or () if condition.type == "Ready")
-    return Node(
+    return NodeInfo(
         name=found.metadata.name,
         gpus=min(gpus, MOST_GPUS),
         cpu_milli=offered.get("cpu", 0),
@@ -127,17 +108,3 @@ def _hami(text: str) -> list[_HamiGpu]:
         return []
     older = [fields for entry in text.split(":") if len(fields := entry.split(",")) >= 7]
     return [_HamiGpu(fields[0], whole_number(fields[2]) or 0, fields[6] == "true") for fields in older]
-
-
-def read_beat(lease: KubeLease) -> Beat | None:
-    """None for a Lease that is no heartbeat. Vitals that cannot be read leave a heartbeat all the same."""
-    if not lease.metadata.name.startswith("node-"):
-        return None
-    found = None
-    with suppress(msgspec.DecodeError, RecursionError):
-        found = msgspec.json.decode((lease.metadata.annotations or {}).get(vitals.ANNOTATION, ""), type=vitals.Vitals)
-    return Beat(
-        lease.spec.holder_identity or lease.metadata.name.removeprefix("node-"),
-        lease.spec.renew_time.timestamp() if lease.spec.renew_time else None,
-        found if found and found.version <= vitals.VERSION else None,
-    )

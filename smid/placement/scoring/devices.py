@@ -2,17 +2,27 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 
 from ...model.findings import Verdict
 from ...model.vitals import GpuVitals
-from .rings import choose_chips
-from .values import WHOLE, Demand, Hold, Node, Policy, Seats
+from .values import WHOLE, Demand, NodeInfo, PodHold, Policy, Rings, Seats
 
 _WARM = 70  # °C; data-centre GPUs idle far below it and slow down at about 85
 _UNDESCRIBED = GpuVitals()
+CHIPS = {Rings.TWO_OF_FOUR: 8, Rings.TWO_OF_EIGHT: 16, Rings.PAIRS: 16}
+COUNTS = {
+    Rings.TWO_OF_FOUR: frozenset({1, 2, 4, 8}),
+    Rings.TWO_OF_EIGHT: frozenset({*range(1, 9), 10, 12, 14, 16}),
+    Rings.PAIRS: frozenset({1, *range(2, 17, 2)}),
+}
+# By the chips asked for, the free chips that a ring of four had best have: an even rest is worth more than an odd one.
+_PREFERRED = {1: (1, 3, 2, 4), 2: (2, 4, 3), 4: (4,)}
+
+Choice = tuple[int, tuple[int, ...]]
 
 
-def described(node: Node) -> Sequence[GpuVitals]:
+def described(node: NodeInfo) -> Sequence[GpuVitals]:
     """The vitals of each GPU, or nothing where the node hands out other things than its GPUs, such as MIG slices."""
     gpus = node.vitals.gpus if node.vitals else ()
     if len(gpus) != node.gpus:
@@ -21,7 +31,7 @@ def described(node: Node) -> Sequence[GpuVitals]:
     return [by_uuid.get(uuid, _UNDESCRIBED) for uuid in node.uuids] or gpus
 
 
-def unusable(node: Node) -> set[int]:
+def unusable(node: NodeInfo) -> set[int]:
     """A faulty node is judged as a whole, so that its GPUs come back with it when the verdicts are in doubt."""
     out = set(node.barred)
     if node.health is not Verdict.FAULTY:
@@ -48,18 +58,20 @@ def nearness(gpus: Sequence[GpuVitals]) -> tuple[int, int, int]:
     return max(links.values(), default=0), max(numas.values(), default=0), sum(bool(gpu.nic) for gpu in gpus)
 
 
-def amount(node: Node, demand: Demand) -> int:
+def amount(node: NodeInfo, demand: Demand) -> int:
     """What the pod takes from each of its GPUs here."""
     if not demand.shared:
         return WHOLE // node.replicas
     return max(demand.share, _of_memory(node, demand.gpu_mib))
 
 
-def _of_memory(node: Node, mib: int) -> int:
+def _of_memory(node: NodeInfo, mib: int) -> int:
     return min(-(-mib * WHOLE // (node.gpu_mib or mib)), WHOLE + 1) if mib else 0
 
 
-def choose(node: Node, room: Sequence[int], demand: Demand, waste: Callable[[int, int], float] | None = None) -> Seats:
+def choose(
+    node: NodeInfo, room: Sequence[int], demand: Demand, waste: Callable[[int, int], float] | None = None
+) -> Seats:
     """The best seats. A pod that is there already gets the roomiest ones even if it does not fit."""
     count, need = demand.gpus, amount(node, demand)
     if not count or not node.gpus:
@@ -111,7 +123,7 @@ def _together(gpus: Sequence[GpuVitals], free: list[int], count: int, policy: Po
     return free[:count]
 
 
-def reported(node: Node, hold: Hold) -> Seats:
+def reported(node: NodeInfo, hold: PodHold) -> Seats:
     """The GPUs that the pod really has, where HAMi, the Ascend plugin or the node's vitals say so."""
     if hold.chips and max(hold.chips) < node.gpus:
         return tuple((at, WHOLE) for at in hold.chips)
@@ -122,3 +134,28 @@ def reported(node: Node, hold: Hold) -> Seats:
         )
     held = [at for at, gpu in enumerate(described(node)) if hold.holder in gpu.holders] if hold.holder else []
     return tuple((at, amount(node, hold.demand)) for at in held) if len(held) == hold.demand.gpus else ()
+
+
+@lru_cache(maxsize=16384)
+def choose_chips(rings: Rings, free: int, count: int) -> Choice | None:
+    """Choose Ascend chips that a pod may have together, by the rules of Huawei's Volcano plug-in (mind-cluster).
+
+    Returns how far the choice is from the ideal, and the chips. `free` has a bit for each free chip.
+    """
+    if count not in COUNTS[rings]:
+        return None
+    chips = [chip for chip in range(CHIPS[rings]) if free >> chip & 1]
+    if rings is Rings.PAIRS:
+        lone = [chip for chip in chips if chip ^ 1 not in chips]
+        paired = [chip for chip in chips if chip not in lone]
+        if count == 1 and lone:
+            return 0, (lone[0],)
+        return (count % 2, tuple(paired[:count])) if len(paired) >= count else None
+    size = CHIPS[rings] // 2
+    first, second = [chip for chip in chips if chip < size], [chip for chip in chips if chip >= size]
+    if count > size:
+        facing = [chip for chip in first if chip + size in second][: count // 2]
+        return (0, (*facing, *(chip + size for chip in facing))) if len(facing) == count // 2 else None
+    order = _PREFERRED[count] if size == 4 else range(count, size + 1)
+    choices = [(order.index(len(ring)), tuple(ring[:count])) for ring in (first, second) if len(ring) >= count]
+    return min(choices, default=None)
