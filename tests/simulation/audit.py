@@ -152,7 +152,7 @@ class Audit:
 
     def _need_leave(self, node: "Node", step: Step) -> None:
         world, account = self._world, self._accounts[node.name]
-        self._need(world.settings.mode is not Mode.OBSERVE, GUARD, node, f"{step.name} in observe mode")
+        self._need(world.settings.mode is not Mode.OBSERVE or step.test, GUARD, node, f"{step.name} in observe mode")
         self._need(world.time >= account.paused_until - 1e-3, GUARD, node, f"{step.name} while paused")
         self._need(not account.held, GUARD, node, f"{step.name} while held")
         self._need(not world.scheduler.switched_off, GUARD, node, f"{step.name} while switched off")

@@ -127,7 +127,7 @@ class Node:
 
     def set_store(self, *, works: bool) -> None:
         self.store_works = works
-        if works and self._store_problem:  # as the recorder's retry would find
+        if works and self._store_problem and self.decider:  # as the recorder's retry would find
             self._save()
             self.post(Tick())
 
