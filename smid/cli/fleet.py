@@ -17,6 +17,7 @@ from .views.render import facts, table, word
 
 _SUMMARY = {
     "out_of_service": "out of service",
+    "withdrawn": "with GPUs withdrawn",
     "repairing": "under repair",
     "waiting_for_budget": "waiting for budget",
     "silent": "silent",
@@ -101,6 +102,7 @@ def _notes(node: FleetNode) -> list[str]:
         f"last heard {span(node.heard)} ago" if node.silent and node.heard else "",
         node.why,
         node.doing or ("waiting for budget" if node.waiting_for_budget else ""),
+        f"{counted(len(node.withdrawn), 'GPU')} withdrawn" if node.withdrawn else "",
         "taken out by someone else" if node.out_of_service == "others" else "",
         f"{node.faults} faults in 30 days" if node.repeat_offender else "",
         f"{counted(node.idle_gpus, 'GPU')} idle for {span(node.idle_seconds)}: {holders}" if node.idle_gpus else "",

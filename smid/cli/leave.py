@@ -27,8 +27,9 @@ from .fleet_options import with_cluster
 def leave(settings: Settings, everywhere: bool, force: bool) -> None:
     """Take smid's marks off this node, before removing smid.
 
-    Its labels, conditions, annotations, taint and Leases go. A node that is out for a fault or a hold stays cordoned
-    or drained, for you to put back. What people set stays. Stop the daemon first.
+    Its labels, conditions, annotations, taints and Leases go. A node that is out for a fault or a hold, or has a GPU
+    withdrawn, is left cordoned or drained, for you to put back. What people set stays.
+    Stop the daemon first.
     """
     done = _leave_everywhere(settings, force) if everywhere else leave_cluster(settings)
     for line in done or ["There was nothing of smid's to remove."]:

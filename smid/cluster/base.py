@@ -35,6 +35,7 @@ class Workload:
     stopping: bool = False  # it has been asked to leave
     uses_rdma: bool = False
     uid: str = ""  # a pod's
+    gpus: frozenset[str] = frozenset()  # the UUIDs of all its GPUs, where the scheduler knows them
 
 
 class Clients(Protocol):

@@ -22,6 +22,7 @@ class FleetNode(msgspec.Struct, kw_only=True):
     healthy_gpus: int | None = None
     leaf: str | None = None
     out_of_service: str | None = None  # by `smid` or by `others`
+    withdrawn: list[str] = []  # the UUIDs of GPUs that smid has taken out, while the rest take work
     repairing: bool = False
     waiting_for_budget: bool = False
     silent: bool = False
@@ -62,13 +63,15 @@ def read_kubernetes(settings: KubernetesSettings, progress: Progress) -> list[Fl
         for found, _ in each(api, NODES, advance):
             labels, conditions = marks.labels_of(found), marks.own_conditions(found)
             verdict = _VERDICTS.get(labels.get("smid.io/health", ""))
+            by_smid = marks.closed(found) or marks.flagged(found)
             nodes[found["metadata"]["name"]] = FleetNode(
                 name=found["metadata"]["name"],
                 verdict=verdict,
                 gpus=_count(labels.get("smid.io/gpu.count", "")),
                 healthy_gpus=_count(labels.get("smid.io/gpu.healthy", "")),
                 leaf=position_of(labels).leaf,
-                out_of_service="smid" if marks.ours(found) else "others" if marks.theirs(found) else None,
+                out_of_service="smid" if by_smid else "others" if marks.theirs(found) else None,
+                withdrawn=list(marks.withdrawn(found)),
                 silent=verdict is not None,  # until its heartbeat is found
                 why="; ".join(
                     condition.get("message", "") for condition in conditions if condition["status"] != "True"

@@ -24,6 +24,9 @@ JSON = "application/json"
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 CONTROLLERS = ["disruption", "serviceaccount", "nodelifecycle", "taint-eviction-controller", "garbagecollector"]
+DEVICE_TAINTS = "--feature-gates=DRADeviceTaints=true"
+DRA = "/apis/resource.k8s.io/v1"
+RULES = "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
 OWNER_APIS = {"DaemonSet": "apps/v1", "ReplicaSet": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1"}
 
 
@@ -117,6 +120,30 @@ class Kube:
             node = self.request("PATCH", f"{path}/status", {"status": patch["status"]}, STRATEGIC)
         return node
 
+    def publish_gpus(self, node: str, uuids: Iterable[str], **attributes: str) -> None:
+        """As NVIDIA's DRA driver does, in place of a device plugin."""
+        gone = {"nvidia.com/gpu": None}
+        self.patch_node(node, {"status": {"capacity": gone, "allocatable": gone}})
+        devices = [
+            {"name": f"gpu-{k}", "attributes": {key: {"string": it} for key, it in ({"uuid": uuid} | attributes).items()}}
+            for k, uuid in enumerate(uuids)
+        ]
+        pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": devices}
+        kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}
+        path = f"{DRA}/resourceslices/{node}?fieldManager=driver"
+        self.request("PATCH", path, kind | {"metadata": {"name": node}, "spec": spec}, "application/apply-patch+yaml")
+
+    def device_rules(self, node: str) -> dict[str, Object]:
+        """The DeviceTaintRules on a node's pool, by device."""
+        rules = (rule for rule in self.get(RULES)["items"] if rule["spec"]["deviceSelector"]["pool"] == node)
+        return {rule["spec"]["deviceSelector"]["device"]: rule for rule in rules}
+
+    def bound_token(self, namespace: str, account: str, node: str) -> str:
+        spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}}
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+        return self.request("POST", path, {"spec": spec})["status"]["token"]
+
     def delete_node(self, name: str) -> None:
         self.request("DELETE", f"/api/v1/nodes/{name}")
 
@@ -193,7 +220,7 @@ def _etcd(programs: Path, folder: Path, port: int) -> Server:
     return Server(argv, folder / "etcd.log")
 
 
-def _api_server(kube: Kube, folder: Path, etcd_port: int) -> Server:
+def _api_server(kube: Kube, folder: Path, etcd_port: int, device_taints: bool) -> Server:
     key, tokens = folder / "accounts.key", folder / "tokens.csv"
     subprocess.run([kube.programs / "openssl", "genrsa", "-out", key, "2048"], capture_output=True, check=True)
     tokens.write_text(f"{kube.token},admin,admin,system:masters\n")
@@ -215,6 +242,8 @@ def _api_server(kube: Kube, folder: Path, etcd_port: int) -> Server:
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
     ]
+    if device_taints:
+        argv += [DEVICE_TAINTS, "--runtime-config=resource.k8s.io/v1alpha3=true"]
     return Server(argv, folder / "kube-apiserver.log")
 
 
@@ -236,7 +265,7 @@ def _controller_manager(kube: Kube, folder: Path, controllers: Iterable[str]) ->
 
 
 @contextmanager
-def control_plane(*more_controllers: str) -> Iterator[Kube]:
+def control_plane(*more_controllers: str, device_taints: bool = False) -> Iterator[Kube]:
     """One's own, for tests that change the whole cluster or count its nodes."""
     programs = need_conda("kubernetes") / "bin"
     with ExitStack() as stack:
@@ -244,7 +273,7 @@ def control_plane(*more_controllers: str) -> Iterator[Kube]:
         kube, etcd_port = Kube(programs, folder, stack), free_port()
         etcd = stack.enter_context(_etcd(programs, folder, etcd_port))
         etcd.wait_ready(lambda: rest.call(etcd_port, "GET", "/health"))
-        api_server = stack.enter_context(_api_server(kube, folder, etcd_port))
+        api_server = stack.enter_context(_api_server(kube, folder, etcd_port, device_taints))
         api_server.wait_ready(lambda: kube.get("/readyz"))
         controllers = stack.enter_context(_controller_manager(kube, folder, more_controllers))
         controllers.wait_ready(lambda: kube.get("/api/v1/namespaces/default/serviceaccounts/default"))

@@ -45,5 +45,5 @@ scorer:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
 
-# After `helm uninstall`, a Job takes smid's labels, conditions, cordons and Leases out of the cluster.
+# After `helm uninstall`, a Job takes smid's labels, conditions, taints and Leases away. A faulty node stays cordoned.
 cleanup: true

@@ -1,5 +1,6 @@
 """Kubernetes behind the `Cluster` protocol."""
 
+import logging
 import math
 import threading
 import time
@@ -23,6 +24,9 @@ from .dra import Dra
 from .leases import Leases, leases_path
 from .node_cache import NodeCache, NodeFollower, SwitchFollower
 from .node_counter import NodeCounter
+from .withdrawal import RuleFollower, Withdrawal
+
+log = logging.getLogger(__name__)
 
 _LEASE_DURATION = 40  # the kubelet's default
 _REPORT_INTERVAL = 20.0
@@ -41,12 +45,15 @@ class KubernetesCluster:
         self._node_counter = NodeCounter(leases, self._slots, self._cache, settings.budget)
         self.clients = KubernetesClients(self._api, self.name, self._fresh_node)
         self._dra = Dra(self._api, self.name)
+        self._withdrawal = Withdrawal(self._api, self.name, self._dra, self._update)
+        self._rule_follower = RuleFollower(self._api, self._cache, self._withdrawal)
+        self._cache.listeners.append(self._rule_follower.start_or_stop)
         self._lease_age: Reading[float] = UNSUPPORTED
         self._reported = -math.inf
 
     def watch(self, post: Callable[[NodeView], None], stop: threading.Event) -> None:
         self._cache.post_to(post)
-        node = NodeFollower(self._api, self._cache, self._slots)
+        node = NodeFollower(self._api, self._cache, self._slots, self._withdrawal.prepare)
         switch = SwitchFollower(self._api, self._cache, self._settings.namespace)
         # Each may be blocked on the server when `stop` comes, and then ends by its own timeout.
         for name, job in (("node", node.follow), ("switch", switch.follow), ("counter", self._node_counter.run)):
@@ -54,6 +61,8 @@ class KubernetesCluster:
         stop.wait()
         self._node_counter.wake()
         self._cache.post_to(None)
+        with self._cache.changing():
+            self._rule_follower.start_or_stop()
 
     def refresh(self) -> None:
         """The API server tells `watch` of each change as it happens."""
@@ -89,15 +98,20 @@ class KubernetesCluster:
                 no_slot = excused or marks.CORDONED
             elif excused == marks.CORDONED or not ours:
                 self._slots.take_cordon(node, isolation.suspected)
+            if self._withdrawal.withdraw(node, isolation.gpus, printable(why)):
+                return marks.withdraw(node, isolation.gpus, printable(why), no_slot=no_slot)
             return marks.take_out(node, printable(why), flag=isolation.for_person, no_slot=no_slot)
 
         with self._cache.changing(), self._budgeted():
+            if self._cache.node:
+                with suppress(ClusterError):  # a person may just have deleted a rule
+                    self._withdrawal.check(self._cache.node)
             try:
                 node = self._update(take_out)
             except OverBudget:
                 # Or a bad rule could empty a cluster behind a rolling upgrade, which cordons each node in turn.
                 if self._cache.node and marks.no_slot(self._cache.node):
-                    self._update(marks.put_back)
+                    self._put_back()
                 raise
             except ApiRefusal as error:
                 # After any other failure the patch may have landed, so the slot must stay.
@@ -115,21 +129,30 @@ class KubernetesCluster:
 
     def release(self) -> None:
         with self._cache.changing():
-            node = self._update(marks.put_back)
+            node = self._put_back()
+            self._unpin(node)
             # A node that waits for its uncordon counts, or a rule that comes and goes could cordon every node.
             self._slots.give(node, *([REPAIR] if marks.flagged(node) else [REPAIR, CORDON]))
 
     def take_repair_slot(self) -> None:
         with self._cache.changing(), self._budgeted():
             self._slots.take_repair(self._fetch())
+            try:
+                self._update(marks.pin)
+            except ApiRefusal as error:
+                if error.status not in (403, 422):
+                    raise
+                log.warning("cannot keep autoscalers off the node, and repairs it all the same: %s", error)
 
     def give_repair_slot(self) -> None:
         with self._cache.changing():
-            self._slots.give(self._cached() or self._fetch(), REPAIR)
+            node = self._cached() or self._fetch()
+            self._unpin(node)
+            self._slots.give(node, REPAIR)
 
     def workloads(self) -> list[Workload]:
         self.node()  # under a wrong name, no pods would read as a drained node
-        return drain.workloads(self._api, self.name)
+        return drain.workloads(self._api, self.name, self._dra)
 
     def evict(self, work: list[Workload], why: str) -> list[Workload]:
         return drain.evict(self._api, self.name, work, why)
@@ -202,6 +225,17 @@ class KubernetesCluster:
                 return node
             cached = None
         raise ApiRefusal(409, f"node {self.name} keeps changing")
+
+    def _put_back(self) -> Object:
+        rules = self._withdrawal.leftovers(self._cached() or self._fetch())
+        node = self._update(marks.put_back)  # first, or after a crash the missing rules would pass for a person's word
+        for rule in rules:
+            self._withdrawal.rules.delete(rule)
+        return node
+
+    def _unpin(self, node: Object) -> None:
+        if marks.unpin(node):
+            self._update(marks.unpin)
 
     def _give_back_unused(self, node: Object) -> None:
         unused = marks.no_slot(node) or not (marks.ours(node) or marks.flagged(node))

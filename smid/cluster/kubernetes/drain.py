@@ -1,5 +1,6 @@
 """The pods on one node, and their eviction."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -9,18 +10,24 @@ from ...model.clock import timestamp
 from ...model.text import printable
 from ..base import ClusterError, Workload
 from .api import Api, ApiRefusal, Listing, Object
+from .dra import Dra
 from .marks import annotations_of
 
-_DO_NOT_EVICT = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict", "smid.io/do-not-evict")
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_DO_NOT_EVICT = (_DO_NOT_DISRUPT, "karpenter.sh/do-not-evict", "smid.io/do-not-evict")
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}  # of Go's durations
+_TERM = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_UNITS)})")
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _ACCELERATORS = ("nvidia.com/gpu", "nvidia.com/mig-", "huawei.com/Ascend")
 _RDMA = ("rdma", "roce", "infiniband", "mellanox", "mlnx", "sriov", "hostdev")  # sites name these resources freely
 _BUSY = "a busy API server"
 
 
-def workloads(api: Api, node: str) -> list[Workload]:
+def workloads(api: Api, node: str, dra: Dra) -> list[Workload]:
     listing = running(api, node)
-    return [_workload(pod, listing.now) for pod in listing.items if _must_leave(pod)]
+    pods = list(filter(_must_leave, listing.items))
+    claimed = dra.claimed(pod for pod in pods if not _asks_plugin(pod))
+    return [replace(_workload(pod, listing.now), gpus=claimed.get(pod["metadata"]["uid"], frozenset())) for pod in pods]
 
 
 def evict(api: Api, node: str, work: list[Workload], why: str) -> list[Workload]:
@@ -42,11 +49,11 @@ def _workload(pod: Object, now: float) -> Workload:
     claims = bool(pod["spec"].get("resourceClaims"))  # what they stand for cannot be told from the pod
     return Workload(
         name_of(pod),
-        uses_gpu=claims or any(name.startswith(_ACCELERATORS) for name in resources),
+        uses_gpu=claims or _asks_plugin(pod),
         uses_rdma=claims or any(word in name.lower() for name in resources for word in _RDMA),
         stopping=bool(end_of_grace),
         leaving=bool(end_of_grace) and datetime.fromisoformat(end_of_grace).timestamp() <= now,
-        obstacle="a do-not-evict annotation" if _protected(pod) and not end_of_grace else "",
+        obstacle="a do-not-evict annotation" if _protected(pod, now) and not end_of_grace else "",
         uid=pod["metadata"]["uid"],
     )
 
@@ -67,10 +74,25 @@ def _must_leave(pod: Object) -> bool:
     return not daemon and "kubernetes.io/config.mirror" not in annotations_of(pod)
 
 
-def _protected(pod: Object) -> bool:
-    annotations = annotations_of(pod)
+def _protected(pod: Object, now: float) -> bool:
+    annotations = dict(annotations_of(pod))
+    if _has_run_for(pod, annotations.get(_DO_NOT_DISRUPT, ""), now):
+        del annotations[_DO_NOT_DISRUPT]
     asked = any(annotations.get(name, "false") != "false" for name in _DO_NOT_EVICT)
     return asked or annotations.get(_SAFE_TO_EVICT) == "false"
+
+
+def _has_run_for(pod: Object, duration: str, now: float) -> bool:
+    """Never, if `duration` is none."""
+    started = pod.get("status", {}).get("startTime")
+    if not (started and 0 < len(duration) < 100) or _TERM.sub("", duration):
+        return False
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in _TERM.findall(duration))
+    return now - datetime.fromisoformat(started).timestamp() >= seconds
+
+
+def _asks_plugin(pod: Object) -> bool:
+    return any(name.startswith(_ACCELERATORS) for name in _resources(pod))
 
 
 def _resources(pod: Object) -> list[str]:

@@ -1,4 +1,4 @@
-"""Taking all that smid wrote off Nodes, and deleting its Leases. What others wrote stays."""
+"""Taking all that smid wrote off Nodes, and deleting its Leases and rules. What others wrote stays."""
 
 import re
 import time
@@ -12,6 +12,7 @@ from ..base import PAUSED_BY_SMID, Progress
 from . import marks
 from .api import CONFLICT_TRIES, MERGE, NODES, STRATEGIC, Api, ApiRefusal, Object, each, ignoring, pages
 from .clients import GPU_CLIENT_LABELS
+from .device_rules import DeviceRules, owner_of
 from .leases import Leases, is_heartbeat, leases_path, read_beat
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
@@ -29,6 +30,7 @@ class Cleanup:
 
     def one_node(self, name: str) -> list[str]:
         done = self._clean(name)  # first: a cordon must never be without its slot
+        done += self._drop_rules(name)
         leases = [lease for lease in self._own_leases() if lease["spec"].get("holderIdentity") == name]
         for lease in leases:
             self._leases.delete(lease)
@@ -45,6 +47,7 @@ class Cleanup:
             for node, _ in each(self._api, NODES, advance):
                 name = node["metadata"]["name"]
                 done += [f"{name}: {line}" for line in self._clean(name, node)]
+        done += self._drop_rules(None)
         leases = self._own_leases()
         with progress("Leases") as advance:
             for lease in leases:
@@ -74,6 +77,15 @@ class Cleanup:
             self._api.call("PATCH", f"{path}/status", patch, STRATEGIC)
         return _tally("removed", kinds, "condition")
 
+    def _drop_rules(self, name: str | None) -> list[str]:
+        rules, listing = DeviceRules(self._api), None
+        with ignoring(403):  # who may not look has made none
+            listing = rules.list(name)
+        own = [rule for rule in listing.items if name in (None, owner_of(rule).get("name"))] if listing else []
+        for rule in own:
+            rules.delete(rule)
+        return _tally("deleted", own, "DeviceTaintRule")
+
     def _own_leases(self) -> list[Object]:
         """smid's Leases. The namespace may hold others' too."""
         leases = (lease for page in pages(self._api, leases_path(self._settings.namespace)) for lease in page.items)
@@ -90,10 +102,9 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
     well = marks.labels_of(node).get("smid.io/health") in (Verdict.HEALTHY, Verdict.DEGRADED)
     if marks.flagged(node) or (marks.ours(node) and (marks.theirs(node) or marks.no_slot(node) or not well)):
         spec["unschedulable"] = True
-        done = [f"left the node cordoned; smid had it out for {marks.annotations_of(node)[marks.ANNOTATION]}"]
-    taints = spec.get("taints", node["spec"].get("taints", []))
-    if any(taint["key"] == startup_taint for taint in taints):
-        spec["taints"] = [taint for taint in taints if taint["key"] != startup_taint]
+        done = [f"left the node cordoned; smid had it out for {marks.why(node)}"]
+    if lifted := marks.lift_startup_taints(node | {"spec": node["spec"] | spec}, startup_taint):
+        spec |= lifted["spec"]
         done.append("removed the start-up taint")
 
     labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
@@ -103,6 +114,8 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
         done.append("resumed the GPU Operator's pods")
 
     annotations: Object = {key: None for key in marks.annotations_of(node) if key.startswith("smid.io/")}
+    if unpinned := marks.unpin(node):
+        annotations |= unpinned["metadata"]["annotations"]
     done += _tally("removed", annotations, "annotation")
     cordoned, own = marks.cordoned_devices(node)
     if (others := [entry for entry in cordoned if entry not in own]) != cordoned:

@@ -10,6 +10,11 @@ ADVICE = "smid.io/advice"
 NO_SLOT = "smid.io/no-slot"  # why the taint is outside the budget
 HELD, CORDONED = "held", "cordoned"
 TAINT = "smid.io/faulty"
+WITHDRAWN = "smid.io/withdrawn"  # the UUIDs that DeviceTaintRules keep work off; once empty, rules may be left
+# Cluster Autoscaler takes any other taint on a new node for a lasting one, and does not scale that pool up.
+STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/smid"
+PINS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
+OWN_PINS = "smid.io/pinned"  # those of them that smid added
 DEVICE_CORDON = "hami.io/device-cordon"
 OWN_DEVICE_CORDON = "smid.io/device-cordon"  # those of HAMi's entries that smid added
 
@@ -66,8 +71,29 @@ def marked(node: Object) -> bool:
     return ANNOTATION in annotations_of(node)
 
 
+def has_leftovers(node: Object) -> bool:
+    return any(key in annotations_of(node) for key in (ANNOTATION, WITHDRAWN, OWN_PINS))
+
+
+def has_device_plugin(node: Object) -> bool:
+    capacity = node.get("status", {}).get("capacity", {})
+    return any(name.startswith("nvidia.com/") and amount != "0" for name, amount in capacity.items())
+
+
+def why(node: Object) -> str:
+    return annotations_of(node).get(ANNOTATION, "")
+
+
 def ours(node: Object) -> bool:
-    """Whether smid keeps work off the node. Release 0.1.0 did so with the cordon flag alone, and left no advice."""
+    return closed(node) or bool(withdrawn(node))
+
+
+def withdrawn(node: Object) -> tuple[str, ...]:
+    return () if closed(node) else tuple(filter(None, annotations_of(node).get(WITHDRAWN, "").split(",")))
+
+
+def closed(node: Object) -> bool:
+    """Whether smid keeps work off the whole node. Release 0.1.0 used the cordon flag alone, and left no advice."""
     return marked(node) and (_tainted(node) or (flagged(node) and ADVICE not in annotations_of(node)))
 
 
@@ -93,17 +119,26 @@ def no_slot(node: Object) -> str:
     return annotations_of(node).get(NO_SLOT, "") if ours(node) else ""
 
 
-def take_out(node: Object, why: str, *, flag: bool = False, no_slot: str = "") -> Object | None:
-    why = annotations_of(node)[ANNOTATION] if ours(node) else why
+def take_out(node: Object, cause: str, *, flag: bool = False, no_slot: str = "") -> Object | None:
     spec: Object = {} if _tainted(node) else {"taints": [*_other_taints(node), {"key": TAINT, "effect": "NoSchedule"}]}
     if flag and not node["spec"].get("unschedulable"):
         spec["unschedulable"] = True
-    return _patch(node, {ANNOTATION: why, ADVICE: _OVERRULE, NO_SLOT: no_slot or None}, spec)
+    notes = {ANNOTATION: why(node) if closed(node) else cause, ADVICE: _OVERRULE, NO_SLOT: no_slot or None}
+    return _patch(node, notes | ({WITHDRAWN: ""} if WITHDRAWN in annotations_of(node) else {}), spec)
+
+
+def withdraw(node: Object, gpus: tuple[str, ...], cause: str, *, no_slot: str = "") -> Object | None:
+    uuids, cause = ",".join(sorted({*withdrawn(node), *gpus})), why(node) if ours(node) else cause
+    return _patch(node, {ANNOTATION: cause, ADVICE: _OVERRULE_RULES, NO_SLOT: no_slot or None, WITHDRAWN: uuids}, {})
+
+
+def end_withdrawal(node: Object) -> Object | None:
+    return _patch(node, {WITHDRAWN: ""}, {}) if withdrawn(node) else None
 
 
 def add_missing_taint(node: Object) -> Object | None:
     """For a node that release 0.1.0 has cordoned."""
-    return take_out(node, "") if ours(node) and not _tainted(node) else None
+    return take_out(node, "") if closed(node) and not _tainted(node) else None
 
 
 def lift_flag(node: Object) -> Object | None:
@@ -115,19 +150,41 @@ def lift_flag(node: Object) -> Object | None:
 
 
 def put_back(node: Object) -> Object | None:
-    if not marked(node):
-        return None
-    annotations = {ADVICE: _READY} if flagged(node) else {ADVICE: None, ANNOTATION: None}
-    return _patch(node, {NO_SLOT: None, **annotations}, {"taints": _other_taints(node)} if _tainted(node) else {})
+    notes = {ADVICE: _READY} if flagged(node) else {ADVICE: None, ANNOTATION: None}
+    spec = {"taints": _other_taints(node)} if _tainted(node) and marked(node) else {}
+    return _patch(node, {NO_SLOT: None, WITHDRAWN: None, **notes}, spec)
+
+
+def pin(node: Object) -> Object | None:
+    """An autoscaler would take the drained node for a spare one."""
+    absent = [key for key in PINS if key not in annotations_of(node)]
+    own = ",".join(sorted({*_own_pins(node), *absent}))
+    return _patch(node, dict.fromkeys(absent, "true") | {OWN_PINS: own or None}, {})
+
+
+def unpin(node: Object) -> Object | None:
+    own = [key for key in _own_pins(node) if annotations_of(node).get(key) == "true"]
+    return _patch(node, dict.fromkeys([*own, OWN_PINS]), {})
+
+
+def lift_startup_taints(node: Object, key: str) -> Object | None:
+    taints = node["spec"].get("taints", [])
+    others = [taint for taint in taints if taint["key"] not in (key, STARTUP_TAINT)]
+    return _patch(node, {}, {"taints": others} if others != taints else {})
 
 
 _OVERRULE = f"An uncordon leaves smid's taint. To overrule smid, remove the taint {TAINT}, or run `smid clear`."
+_OVERRULE_RULES = "To overrule smid, delete its DeviceTaintRules for this node, or run `smid clear`."
 _READY = "The node is good again. Uncordon it, or run `smid resume`."
 
 
 def _patch(node: Object, annotations: Object, spec: Object) -> Object | None:
     changed = {key: value for key, value in annotations.items() if annotations_of(node).get(key) != value}
     return {"metadata": {"annotations": changed}, "spec": spec} if changed or spec else None
+
+
+def _own_pins(node: Object) -> list[str]:
+    return [key for key in annotations_of(node).get(OWN_PINS, "").split(",") if key in PINS]
 
 
 def _tainted(node: Object) -> bool:

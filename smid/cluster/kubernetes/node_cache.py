@@ -74,11 +74,12 @@ class NodeCache:
             problem=problem,
             uid=node["metadata"]["uid"],
             ours=marks.ours(node),
+            only=marks.withdrawn(node),
             slotless=bool(marks.no_slot(node)),
             flagged=marks.flagged(node),
             theirs=marks.theirs(node),
             stacks=not marks.tainted_by_hand(node),
-            leftovers=marks.marked(node) or bool(self._slots.held(node)),
+            leftovers=marks.has_leftovers(node) or bool(self._slots.held(node)),
             switched_off=self.switched_off,
             maintenance=marks.maintenance(node),
             position=position_of(marks.labels_of(node)),
@@ -86,10 +87,11 @@ class NodeCache:
 
 
 class NodeFollower(Follower):
-    def __init__(self, api: Api, cache: NodeCache, slots: Slots) -> None:
+    def __init__(self, api: Api, cache: NodeCache, slots: Slots, prepare: Callable[[Object, bool], None]) -> None:
         super().__init__(api, NODES, fieldSelector=f"metadata.name={cache.name}")
         self._cache = cache
         self._slots = slots
+        self._prepare = prepare
 
     def sync(self) -> str:
         with self._cache.changing():
@@ -97,6 +99,7 @@ class NodeFollower(Follower):
             listing = self._api.list(self._path, **self._selector)
             if node := next(iter(listing.items), None):
                 self._slots.reconcile(node)
+                self._prepare(node, True)  # a server that has restarted may serve more
             self._cache.keep(node)
         return listing.version
 
@@ -105,6 +108,7 @@ class NodeFollower(Follower):
             # The stream runs behind the answers to smid's own writes.
             if self._cache.node is None or _version(found) > _version(self._cache.node):
                 self._cache.node, self._cache.missing = found, deleted
+                self._prepare(found, False)
 
     def connected(self) -> None:
         with self._cache.changing():

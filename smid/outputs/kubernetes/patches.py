@@ -1,7 +1,14 @@
 """What must change on the Node for it to show a status. Each function gives a merge patch, or None. No I/O."""
 
 from ...cluster.kubernetes.api import Object
-from ...cluster.kubernetes.marks import DEVICE_CORDON, OWN_DEVICE_CORDON, annotations_of, cordoned_devices, labels_of
+from ...cluster.kubernetes.marks import (
+    DEVICE_CORDON,
+    OWN_DEVICE_CORDON,
+    annotations_of,
+    cordoned_devices,
+    labels_of,
+    lift_startup_taints,
+)
 from ...inventory.labels import HEALTH, SHARING, is_inventory, settle
 from ...model.findings import Verdict
 from ...model.settings import Mode
@@ -48,6 +55,4 @@ def device_cordon(node: Object, status: Status) -> Object | None:
 
 
 def startup_taint(node: Object, status: Status, key: str) -> Object | None:
-    taints = node["spec"].get("taints", [])
-    others = [taint for taint in taints if taint["key"] != key]
-    return {"metadata": {}, "spec": {"taints": others}} if others != taints and status.verdict in _WORKING else None
+    return lift_startup_taints(node, key) if status.verdict in _WORKING else None

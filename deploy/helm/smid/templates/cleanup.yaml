@@ -24,6 +24,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -81,6 +84,7 @@ spec:
         - {operator: Exists, key: node-role.kubernetes.io/control-plane}
         - {operator: Exists, key: nvidia.com/gpu}
         - {operator: Exists, key: smid.io/faulty}
+        - {operator: Exists, key: startup-taint.cluster-autoscaler.kubernetes.io/smid}
         {{- with include "smid.startupTaint" . }}
         - {operator: Exists, key: {{ quote . }} }
         {{- end }}

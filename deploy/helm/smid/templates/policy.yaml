@@ -48,13 +48,15 @@ spec:
         variables.labels.all(key, key.startsWith('nvidia.com/gpu.deploy.') || (key.startsWith('smid.io/')
           && !(key in ['smid.io/pool', 'smid.io/owner', 'smid.io/leaf', 'smid.io/spine'])))
       message: smid may change only its own labels
-    - expression: variables.annotations.all(key, key.startsWith('smid.io/') || key == 'hami.io/device-cordon')
+    - expression: >-
+        variables.annotations.all(key, key.startsWith('smid.io/') || key in ['hami.io/device-cordon',
+          'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt'])
       message: smid may change only its own annotations
     # Never NoExecute, which would evict pods past their disruption budgets.
     - expression: >-
         variables.taintsNow.all(it, it in variables.taintsBefore || (it.key == 'smid.io/faulty' && it.effect == 'NoSchedule'))
         && variables.taintsBefore.all(it, it in variables.taintsNow
-          || it.key in ['smid.io/faulty', '{{ include "smid.startupTaint" . }}'])
+          || it.key in ['smid.io/faulty', 'startup-taint.cluster-autoscaler.kubernetes.io/smid', '{{ include "smid.startupTaint" . }}'])
       message: smid may change only its own taints
     - expression: >-
         variables.conditionsNow.all(it, it.type.startsWith('Smid') || it in variables.conditionsBefore)
@@ -92,6 +94,29 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
   validations:
-    - expression: object.involvedObject.?kind.orValue('') == 'Node' && object.involvedObject.name == variables.node
-      message: smid may record events only of its own node
+    - expression: variables.node != ''
+      message: smid needs a token that is bound to its pod or to its Node
+    # An Event does not say where its pod runs, so one about a pod must at least name its sender.
+    - expression: >-
+        object.?source.?host.orValue('') == variables.node && (object.involvedObject.?kind.orValue('') == 'Pod'
+          ? object.?reason.orValue('') == 'EvictedForRepair'
+          : object.involvedObject.?kind.orValue('') == 'Node' && object.involvedObject.name == variables.node)
+      message: smid may record events only of its own node and its evictions
+---
+{{ include "smid.policy" (dict "name" "smid-own-devices" "namespace" .Release.Namespace) }}
+    - name: rule
+      expression: "(object == null ? oldObject : object).spec"
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, DELETE], resources: [devicetaintrules]}
+  validations:
+    - expression: variables.node != ''
+      message: smid needs a token that is bound to its pod or to its Node
+    - expression: >-
+        variables.rule.?deviceSelector.?driver.orValue('') == 'gpu.nvidia.com'
+        && variables.rule.deviceSelector.?pool.orValue('') == variables.node
+        && variables.rule.deviceSelector.?device.orValue('') != ''
+      message: smid may withdraw only single GPUs of its own node
+    - expression: variables.rule.taint.key == 'smid.io/faulty' && variables.rule.taint.effect == 'NoSchedule'
+      message: smid may use only its own taint
 {{- end }}

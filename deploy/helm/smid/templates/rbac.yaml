@@ -25,6 +25,15 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -54,25 +63,6 @@ metadata:
   name: smid
   namespace: {{ .Release.Namespace }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smid}
-subjects:
-  - {kind: ServiceAccount, name: smid, namespace: {{ .Release.Namespace }} }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: smid-events
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: smid-events
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smid-events}
 subjects:
   - {kind: ServiceAccount, name: smid, namespace: {{ .Release.Namespace }} }
 ---
