@@ -3,7 +3,8 @@ import os
 import pytest
 
 from smid.cluster.kubernetes.api import Api, pages
-from smid.cluster.kubernetes.marks import DEVICE_CORDON, OWN_DEVICE_CORDON
+from smid.cluster.kubernetes.marks import DEVICE_CORDON, OWN_DEVICE_CORDON, OWN_PINS, PINS, STARTUP_TAINT
+from tests.cluster.kubernetes.agent import cordoned, notes, taint_keys
 from tests.lab.kubernetes import control_plane
 from tests.lab.wait import free_port, until
 
@@ -32,7 +33,7 @@ def test_it_undoes_what_a_daemon_did_once_that_has_stopped(kube, smid, taint):
     smid.start()
     smid.xid(3, 79)
     until(lambda: "smid.io/cordon" in kube.node(name)["metadata"].get("annotations", {}))
-    until(lambda: len(lease_names(kube, smid)) == 2 and "SmidGpuHealthy" in str(kube.node(name)["status"]))
+    until(lambda: len(lease_names(kube, smid)) == 2 and "xid-79" in str(kube.node(name)["status"]))
     refused = smid.run("leave")
     assert refused.returncode == 3 and "the daemon is running" in refused.stderr
     assert len(lease_names(kube, smid)) == 2
@@ -40,7 +41,9 @@ def test_it_undoes_what_a_daemon_did_once_that_has_stopped(kube, smid, taint):
     smid.stop()
     add_lease(kube, smid, "cordon-9", "another-node")
     add_lease(kube, smid, "not-smids", name)
-    assert "back in service" in smid.do("leave")
+    assert "left the node cordoned" in smid.do("leave")
+    assert (cordoned(kube, name), taint_keys(kube, name)) == (True, {"site"})
+    kube.kubectl("uncordon", name)
     until(lambda: kube.node(name)["spec"] == before["spec"])
     after = kube.node(name)
     assert after["status"] == before["status"]
@@ -49,17 +52,30 @@ def test_it_undoes_what_a_daemon_did_once_that_has_stopped(kube, smid, taint):
     assert "nothing" in smid.do("leave")
 
 
-def test_a_persons_cordon_and_device_cordons_stay(kube, smid):
+def test_a_persons_cordon_device_cordons_and_word_to_an_autoscaler_stay(kube, smid):
     name = smid.join(kube)
-    notes = {DEVICE_CORDON: "GPU-a, GPU-b", OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
+    marks = {DEVICE_CORDON: "GPU-a, GPU-b", OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
+    marks |= dict.fromkeys(PINS, "true") | {OWN_PINS: PINS[0]}
+    taints = [STARTING, STARTING | {"key": STARTUP_TAINT}]
     labels = {"nvidia.com/gpu.deploy.dcgm": "paused-for-smid", "nvidia.com/gpu.deploy.nvsm": "false"}
-    kube.patch_node(name, {"metadata": {"annotations": notes, "labels": labels}, "spec": {"taints": [STARTING]}})
+    kube.patch_node(name, {"metadata": {"annotations": marks, "labels": labels}, "spec": {"taints": taints}})
     kube.kubectl("cordon", name)
     smid.do("leave")
     node = kube.node(name)
-    assert node["spec"]["unschedulable"] and STARTING not in node["spec"].get("taints", [])
-    assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a"}
+    assert node["spec"]["unschedulable"] and not taint_keys(kube, name)
+    assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a", PINS[1]: "true"}
     assert [node["metadata"]["labels"][key] for key in labels] == ["true", "false"]
+
+
+@pytest.mark.parametrize(
+    ("health", "held", "stays_out"), [("healthy", None, False), ("healthy", "held", True), ("unknown", None, True)]
+)
+def test_a_tainted_node_goes_back_only_if_it_is_good_and_not_held(kube, smid, health, held, stays_out):
+    name = smid.join(kube)
+    metadata = {"labels": {"smid.io/health": health}, "annotations": {"smid.io/cordon": "why", "smid.io/no-slot": held}}
+    kube.patch_node(name, {"metadata": metadata, "spec": {"taints": [SITE | {"key": "smid.io/faulty"}]}})
+    assert ("left the node cordoned" if stays_out else "back in service") in smid.do("leave")
+    assert (cordoned(kube, name), taint_keys(kube, name), notes(kube, name)) == (stays_out, set(), {})
 
 
 def test_the_leases_of_a_deleted_node_still_go(kube, smid):
@@ -99,12 +115,16 @@ def test_the_feature_file_goes(smid):
     assert not file.exists()
 
 
-def test_under_slurm_only_smids_drains_are_lifted(slurm, smid):
+def test_under_slurm_smids_drains_become_a_persons(slurm, smid):
     smid.env = {**os.environ, **slurm.env}
     smid.configure(node_name="gpu1", slurm={})
     for node, reason in (("gpu1", "smid: xid-79"), ("gpu2", "smid: xid-48"), ("gpu3", "new fans")):
         changes = ["State=DRAIN", f"Reason={reason}", "Comment=rack 4 [smid drained]"]
         slurm.run("scontrol", "update", f"NodeName={node}", *changes)
+
+    def owners():
+        return [it["out_of_service"] for it in sorted(smid.json("fleet")["nodes"], key=lambda it: it["name"])]
+
     try:
         shown = {it["name"]: (it["out_of_service"], it["why"]) for it in smid.json("fleet")["nodes"]}
         assert [shown[it] for it in ("gpu1", "gpu3", "gpu4")] == [
@@ -113,10 +133,11 @@ def test_under_slurm_only_smids_drains_are_lifted(slurm, smid):
             (None, ""),
         ]
         smid.do("leave")
-        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [False, True, True, False]
+        assert owners() == ["others", "smid", "others", None]
         smid.do("leave", "--all")
-        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [False, False, True, False]
+        assert owners() == ["others", "others", "others", None]
+        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [True, True, True, False]
         assert slurm.run("scontrol", "show", "nodes").count("Comment=rack 4\n") == 3
     finally:
-        slurm.run("scontrol", "update", "NodeName=gpu3", "State=RESUME")
+        slurm.run("scontrol", "update", "NodeName=gpu[1-3]", "State=RESUME")
         slurm.run("scontrol", "update", "NodeName=gpu[1-3]", "Comment=")

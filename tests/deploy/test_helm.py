@@ -11,10 +11,11 @@ import pytest
 import yaml
 
 from smid import __version__
+from smid.cluster.kubernetes.marks import PINS, STARTUP_TAINT
 from smid.support.settings_file import load_settings
 from tests.lab import rest
 from tests.lab.install import need_conda
-from tests.lab.kubernetes import STRATEGIC, control_plane
+from tests.lab.kubernetes import RULES, STRATEGIC, control_plane
 from tests.lab.server import Server
 from tests.lab.smid import PROGRAM
 from tests.lab.wait import free_port, stays, until
@@ -43,7 +44,7 @@ def rendered(*argv):
 
 class Release:
     def __init__(self, kube):
-        self.kube = kube
+        self.kube, self.refusal = kube, kube.refusal
         self.where = [f"--kubeconfig={kube.kubeconfig}", f"--namespace={NAMESPACE}"]
         values = ["--set=mode=cordon", "--set-literal", f"settings={SETTINGS}"]
         done = helm("install", "smid", CHART, "--create-namespace", *values, *self.where)
@@ -75,7 +76,8 @@ class Release:
     def start_daemon(self, smid, **labels):
         """With the chart's settings and the pod's token. Only the paths are the test's."""
         node = self.kube.create_node(labels={"kubernetes.io/os": "linux", **labels})
-        self.kube.patch_node(node, {"spec": {"taints": [{"key": "smid.io/starting", "effect": "NoSchedule"}]}})
+        taints = [{"key": key, "effect": "NoSchedule"} for key in ("smid.io/starting", STARTUP_TAINT)]
+        self.kube.patch_node(node, {"spec": {"taints": taints}})
         pod, token = self.start_pod("smid", node)
         (container,) = pod["spec"]["containers"]
         assert container["args"] == ["run"]
@@ -86,20 +88,13 @@ class Release:
         smid.start()
         return node
 
-    def refusal(self, token, method, path, body=None, content_type=None):
-        try:
-            self.kube.request(method, path, body, content_type, token)
-        except rest.ApiError as error:
-            return str(error)
-        return ""
-
     def leases(self):
         return {lease["metadata"]["name"] for lease in self.kube.get(LEASES)["items"]}
 
 
 @contextmanager
 def installed():
-    with control_plane("daemonset", "deployment", "replicaset", "job") as kube:
+    with control_plane("daemonset", "deployment", "replicaset", "job", device_taints=True) as kube:
         yield Release(kube)
 
 
@@ -123,9 +118,9 @@ def test_the_chart_passes_lint_and_names_this_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
-def test_the_charts_permissions_are_those_of_the_plain_manifests():
-    def by_name(objects):
-        return {(it["kind"], it["metadata"]["name"]): it for it in objects if re.search("Role|Account", it["kind"])}
+def test_the_charts_permissions_and_policies_are_those_of_the_plain_manifests():
+    def by_name(objects, kinds="Role|Account|Policy"):
+        return {(it["kind"], it["metadata"]["name"]): it for it in objects if re.search(kinds, it["kind"])}
 
     files = [TOP / "deploy/rbac.yaml", TOP / "deploy/scheduler/scorer-rbac.yaml"]
     plain = [it for file in files for it in yaml.safe_load_all(file.read_text())]
@@ -216,6 +211,7 @@ def test_the_daemon_and_the_scorer_work_with_what_the_chart_grants(release, smid
     [
         {"metadata": {"labels": {"smid.io/health": "faulty", "nvidia.com/gpu.deploy.dcgm": "paused-for-smid"}}},
         {"metadata": {"annotations": {"smid.io/cordon": "why", "hami.io/device-cordon": "GPU-1"}}},
+        {"metadata": {"annotations": dict.fromkeys(PINS, "true")}},
         {"spec": {"unschedulable": True}},
         {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in ("site", "smid.io/faulty")]}},
     ],
@@ -254,7 +250,7 @@ def test_a_daemon_may_not_change_what_others_own_on_its_node(release, confined, 
     assert said in release.refusal(token, "PATCH", f"/api/v1/nodes/{node}{part}", patch, STRATEGIC)
 
 
-def test_a_daemon_may_use_only_its_own_leases_and_events(release, confined):
+def test_a_daemon_may_use_only_its_own_leases(release, confined):
     node, token = confined
 
     def lease(name, holder):
@@ -269,10 +265,58 @@ def test_a_daemon_may_use_only_its_own_leases_and_events(release, confined):
     assert "own Leases" in release.refusal(token, "POST", LEASES, lease("node-third", node))
     assert not release.refusal(token, "POST", LEASES, lease("repair-72", node))
     assert not release.refusal(token, "DELETE", f"{LEASES}/repair-72")
-    event = {"metadata": {"name": "a"}, "involvedObject": {"kind": "Node", "name": "other"}}
-    assert "its own node" in release.refusal(token, "POST", "/api/v1/namespaces/default/events", event)
     for name in ("cordon-71", "hourly-71", "node-other"):
         release.kube.request("DELETE", f"{LEASES}/{name}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason", "host", "allowed"),
+    [
+        ("Pod", "EvictedForRepair", None, True),
+        ("Pod", "EvictedForRepair", "other", False),
+        ("Pod", "Killing", None, False),
+        ("Node", "NodeCordoned", None, False),
+        ("Secret", "EvictedForRepair", None, False),
+    ],
+)
+def test_of_other_objects_a_daemon_may_record_only_its_evictions(release, confined, kind, reason, host, allowed):
+    node, token = confined
+    about = {"kind": kind, "name": "other", "namespace": "kube-public"}
+    event = {"metadata": {"name": "a"}, "involvedObject": about, "reason": reason, "source": {"host": host or node}}
+    refusal = release.refusal(token, "POST", "/api/v1/namespaces/kube-public/events?dryRun=All", event)
+    assert not refusal if allowed else "its own node" in refusal
+
+
+@pytest.mark.parametrize(
+    ("selector", "taint", "said"),
+    [
+        ({}, {}, ""),
+        ({"pool": "other"}, {}, "its own node"),
+        ({"pool": None}, {}, "its own node"),
+        ({"device": None}, {}, "single GPUs"),
+        ({"driver": "nic.example.com"}, {}, "single GPUs"),
+        ({}, {"effect": "NoExecute"}, "own taint"),
+        ({}, {"key": "site"}, "own taint"),
+    ],
+)
+def test_a_daemon_may_make_and_delete_only_its_own_device_rules(release, confined, selector, taint, said):
+    node, token = confined
+    spec = {
+        "deviceSelector": {"driver": "gpu.nvidia.com", "pool": node, "device": "gpu-0"} | selector,
+        "taint": {"key": "smid.io/faulty", "effect": "NoSchedule"} | taint,
+    }
+    rule = {"metadata": {"generateName": "rule-"}, "spec": spec}
+    name = release.kube.request("POST", RULES, rule)["metadata"]["name"]
+    for request in (("POST", f"{RULES}?dryRun=All", rule), ("DELETE", f"{RULES}/{name}")):
+        refusal = release.refusal(token, *request)
+        assert said in refusal and bool(said) == bool(refusal)
+
+
+def test_a_daemon_starts_on_a_node_that_smid_has_taken_out(release):
+    node = release.kube.create_node()
+    marks = {"unschedulable": True, "taints": [{"key": "smid.io/faulty", "effect": "NoSchedule"}]}
+    release.kube.patch_node(node, {"metadata": {"labels": {"kubernetes.io/os": "linux"}}, "spec": marks})
+    assert release.start_pod("smid", node)
 
 
 def test_a_token_bound_to_a_node_confines_a_daemon_that_is_no_pod(release):
@@ -284,16 +328,21 @@ def test_a_token_bound_to_a_node_confines_a_daemon_that_is_no_pod(release):
     assert "only its own node" in release.refusal(token, "PATCH", f"/api/v1/nodes/{other}", cordon)
 
 
-def test_removing_the_chart_leaves_nothing_behind_even_while_a_daemon_lives(smid, tmp_path):
+def test_removing_the_chart_leaves_only_a_faulty_nodes_cordon_even_while_a_daemon_lives(smid, tmp_path):
     with installed() as release:
         kube = release.kube
         node = release.start_daemon(smid, **{"smid.io/leaf": "su1", "smid.io/pool": "public"})
         smid.xid(3, 79, "GPU has fallen off the bus.")
         until(lambda: kube.node(node)["spec"].get("unschedulable") and len(release.leases()) == 2)
         until(lambda: "SmidGpuHealthy" in str(kube.node(node)["status"]))
+        selector = {"driver": "gpu.nvidia.com", "pool": node, "device": "gpu-0"}
+        spec = {"deviceSelector": selector, "taint": {"key": "smid.io/faulty", "effect": "NoSchedule"}}
+        kube.request("POST", RULES, {"metadata": {"name": "left", "labels": {"smid.io/node": node}}, "spec": spec})
 
         with subprocess.Popen(helm_command("uninstall", "smid", "--timeout=120s", *release.where)) as removal:
             pod, token = release.start_pod("smid-cleanup", node)
+            tolerated = {toleration.get("key") for toleration in pod["spec"]["tolerations"]}
+            assert "smid.io/faulty" in tolerated
             config = tmp_path / "cleanup" / "smid.toml"
             config.parent.mkdir()
             own = f'state_dir = "none"\nsocket = "none"\n{release.settings("smid-cleanup")}'
@@ -308,9 +357,9 @@ def test_removing_the_chart_leaves_nothing_behind_even_while_a_daemon_lives(smid
         def marks():
             found = kube.node(node)
             del found["metadata"]["managedFields"]
-            return [*re.findall(r"smid[^']*|unschedulable", str(found), re.IGNORECASE), *release.leases()]
+            return [*re.findall(r"smid[^']*", str(found), re.IGNORECASE), *release.leases(), *kube.device_rules(node)]
 
-        until(lambda: "unschedulable" not in marks(), what="the controller to lift the cordon's taint")
+        assert kube.node(node)["spec"]["unschedulable"]
         stays(lambda: marks() == ["smid.io/pool"], 2)
         kinds = "clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,configmaps,jobs,services"
         assert "smid" not in kube.kubectl("get", f"{kinds},validatingadmissionpolicies", "-A", "-o", "name")

@@ -75,6 +75,14 @@ class Kube:
         }
         return rest.call(self.port, method, path, body, headers=headers, tls=ssl.create_default_context(cafile=self.ca))
 
+    def refusal(self, token: str, method: str, path: str, body: Any = None, content_type: str | None = None) -> str:
+        """Why the server refuses this token's request, or nothing if it does not."""
+        try:
+            self.request(method, path, body, content_type, token)
+        except rest.ApiError as error:
+            return str(error)
+        return ""
+
     def get(self, path: str) -> Any:
         return self.request("GET", path)
 
@@ -125,7 +133,10 @@ class Kube:
         gone = {"nvidia.com/gpu": None}
         self.patch_node(node, {"status": {"capacity": gone, "allocatable": gone}})
         devices = [
-            {"name": f"gpu-{k}", "attributes": {key: {"string": it} for key, it in ({"uuid": uuid} | attributes).items()}}
+            {
+                "name": f"gpu-{k}",
+                "attributes": {key: {"string": it} for key, it in ({"uuid": uuid} | attributes).items()},
+            }
             for k, uuid in enumerate(uuids)
         ]
         pool = {"name": node, "generation": 1, "resourceSliceCount": 1}

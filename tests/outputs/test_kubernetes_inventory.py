@@ -97,8 +97,9 @@ def test_a_node_without_hami_gets_no_device_cordon(kube, start):
     assert CORDON not in kube.node(agent.name)["metadata"].get("annotations", {})
 
 
-def test_the_start_up_taint_goes_at_the_first_good_verdict_even_in_observe_mode(kube, start):
-    taints = [{"key": key, "effect": "NoSchedule"} for key in ("smid.io/starting", "example.com/other")]
+@pytest.mark.parametrize("name", ["smid.io/starting", "startup-taint.cluster-autoscaler.kubernetes.io/smid"])
+def test_the_start_up_taint_goes_at_the_first_good_verdict_even_in_observe_mode(kube, start, name):
+    taints = [{"key": key, "effect": "NoSchedule"} for key in (name, "example.com/other")]
     agent, output = start({"spec": {"taints": taints}})
     for verdict, left in (("unknown", taints), ("faulty", taints), ("degraded", taints[1:])):
         output.converge(msgspec.structs.replace(status_of(verdict), mode=Mode.OBSERVE))

@@ -3,13 +3,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from smid.cluster.base import ClusterError
+from smid.cluster.base import ClusterError, Workload
 from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.findings import Verdict
 from smid.model.status import CheckStatus
 from smid.outputs.kubernetes.output import KubernetesOutput
 from smid.store.outbox import Outbox
+from tests.cluster.kubernetes.agent import WHOLE, cordoned, notes, taint_keys
 from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.kubernetes import STRATEGIC
 from tests.lab.wait import until
@@ -111,7 +112,21 @@ def test_a_refused_label_blocks_neither_conditions_nor_events(kube, fleet, store
     assert messages(kube, agent.name) == ["started"]
 
 
-def test_the_shipped_rbac_rules_are_enough_for_everything(kube, fleet, store):
+def test_a_node_that_the_first_release_cordoned_gets_the_taint(kube, fleet, store):
+    name = kube.create_node()
+    old = {"metadata": {"annotations": {"smid.io/cordon": "Xid 79"}}, "spec": {"unschedulable": True}}
+    kube.request("PATCH", f"/api/v1/nodes/{name}?fieldManager=smid", old)
+    agent = fleet.start(name)
+    assert (agent.view.ours, agent.view.flagged) == (True, True)
+    output = output_of(agent, store)
+    output.converge(FAULTY)
+    assert (taint_keys(kube, name), notes(kube, name)["smid.io/cordon"]) == ({"smid.io/faulty"}, "Xid 79")
+    agent.cluster.release()
+    output.converge(FAULTY)
+    assert (taint_keys(kube, name), cordoned(kube, name), agent.view.ours) == (set(), True, False)
+
+
+def test_the_shipped_rbac_rules_are_enough_for_everything_on_one_node_alone(kube, fleet, store):
     kube.apply(Path(__file__).parents[2] / "deploy/rbac.yaml")
     fleet.namespace, pods = "smid", fleet.namespace
     name = kube.create_node()
@@ -120,16 +135,23 @@ def test_the_shipped_rbac_rules_are_enough_for_everything(kube, fleet, store):
     kube.request("POST", kubelet_leases, {"metadata": {"name": name}, "spec": renewed})
     kube.request("POST", fleet.leases_path, {"metadata": {"name": "hourly-0"}, "spec": {"holderIdentity": "old"}})
     kube.create_pod(pods, "train", name)
-    kubeconfig = kube.kubeconfig_for(kube.service_account_token("smid", "smid"))
-    agent = fleet.start(name, kubeconfig=kubeconfig, cordoned="10%", repairs_per_hour=1)
+    exporter = kube.create_pod(pods, "exporter", name, owner_kind="DaemonSet")
+    token, other = kube.bound_token("smid", "smid", name), kube.create_node()
+    cordon = {"spec": {"unschedulable": True}}
+    # The API server takes a moment to load new policies.
+    until(lambda: "only its own node" in kube.refusal(token, "PATCH", f"/api/v1/nodes/{other}?dryRun=All", cordon))
+    agent = fleet.start(name, kubeconfig=kube.kubeconfig_for(token), cordoned="10%", repairs_per_hour=1)
 
     assert agent.view.problem == ""
     assert agent.cluster.report().lease_age > 0
     until(lambda: name in fleet.holders("node"))
-    agent.cluster.cordon("why")
+    agent.cluster.cordon("why", WHOLE)
     agent.cluster.take_repair_slot()
-    agent.cluster.workloads(evict=True)
-    assert kube.finish_evicted(pods) == ["train"]
+    assert "karpenter.sh/do-not-disrupt" in notes(kube, name)
+    agent.drain()
+    assert "EvictedForRepair" in str(kube.get(f"/api/v1/namespaces/{pods}/events"))
+    agent.cluster.evict([Workload(f"pod {pods}/exporter", uid=exporter["metadata"]["uid"])], "why")
+    assert kube.finish_evicted(pods) == ["exporter", "train"]
     record(store, Event(EventType.NODE_CORDONED, "taken out"))
     output_of(agent, store).converge(FAULTY)
     assert (label(kube, name), messages(kube, name)) == ("faulty", ["taken out"])

@@ -10,8 +10,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from smid.cluster.kubernetes.cluster import KubernetesCluster
-from smid.model.settings import Budget, KubernetesSettings, Limit, Settings
+from smid.model.repair import Isolation
+from smid.model.settings import Budget, CordonLimit, KubernetesSettings, Limit, Settings
 from tests.lab.wait import until
+
+WHOLE, FOR_PERSON = Isolation(), Isolation(for_person=True)
+FAULTY = "smid.io/faulty"
+
+
+def cordoned(kube, name):
+    return kube.node(name)["spec"].get("unschedulable", False)
+
+
+def taint_keys(kube, name):
+    """But for the one that mirrors a cordon."""
+    return {taint["key"] for taint in kube.node(name)["spec"].get("taints", ())} - {"node.kubernetes.io/unschedulable"}
+
+
+def notes(kube, name):
+    return kube.node(name)["metadata"].get("annotations", {})
 
 
 class Agent:
@@ -31,6 +48,9 @@ class Agent:
         self._stop.set()
         self._thread.join()
 
+    def drain(self):
+        return self.cluster.evict(self.cluster.workloads(), "Xid 79")
+
 
 class Fleet:
     """Nodes that share a namespace, and so a budget."""
@@ -40,11 +60,12 @@ class Fleet:
         self.namespace = kube.create_namespace()
         self._cleanup = cleanup
 
-    def settings(self, node, *, kubeconfig=None, namespace=None, taint=False, group_label=None, **limits):
-        limits = {"cordoned": 5, "repairing": 5, "repairs_per_hour": 5} | limits
+    def settings(self, node, *, kubeconfig=None, namespace=None, taint=False, group_label=None, cordoned=5, **limits):
+        limits = {"repairing": 5, "repairs_per_hour": 5} | limits
+        limits = {name: Limit.parse(limit) for name, limit in limits.items()}
         return Settings(
             node_name=node,
-            budget=Budget(group_label=group_label, **{name: Limit.parse(limit) for name, limit in limits.items()}),
+            budget=Budget(group_label=group_label, cordoned=CordonLimit.parse(cordoned), **limits),
             kubernetes=KubernetesSettings(
                 kubeconfig=kubeconfig or self.kube.kubeconfig, namespace=namespace or self.namespace, taint=taint
             ),

@@ -7,14 +7,16 @@ import pytest
 from smid.cluster.base import ClusterError, OverBudget
 from smid.cluster.kubernetes.api import Api
 from smid.cluster.kubernetes.leases import Leases
+from smid.model.repair import Isolation
+from tests.cluster.kubernetes.agent import WHOLE, taint_keys
 from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.kubernetes import unique
 from tests.lab.wait import until
 
 
-def cordons(agent):
+def cordons(agent, isolation=WHOLE):
     with suppress(OverBudget):
-        agent.cluster.cordon("why")
+        agent.cluster.cordon("why", isolation)
     return agent.view.ours
 
 
@@ -53,7 +55,7 @@ def test_fifty_nodes_at_once_keep_to_the_budgets_and_releases_go_through(kube, f
         out = all_at_once(agents, cordons)
         assert len(out) == 5
         assert names(out) == fleet.holders("cordon")
-        assert names(out) == names(agent for agent in agents if kube.node(agent.name)["spec"].get("unschedulable"))
+        assert names(out) == names(agent for agent in agents if taint_keys(kube, agent.name))
         repairing = all_at_once(out, repairs)
         assert len(repairing) == repaired
         assert names(repairing) == fleet.holders("repair")
@@ -92,6 +94,13 @@ def test_slots_above_a_lowered_limit_still_count(fleet):
     assert sum(map(cordons, new)) == 1
 
 
+def test_suspected_faults_leave_a_third_of_the_budget_to_certain_ones(fleet):
+    agents = start_many(fleet, 6, cordoned=3)
+    suspects = all_at_once(agents[:4], lambda agent: cordons(agent, Isolation(suspected=True)))
+    assert len(suspects) == 2
+    assert [cordons(agent) for agent in agents[4:]] == [True, False]
+
+
 def test_a_limit_of_zero_allows_nothing(fleet):
     agent = fleet.start(cordoned=0, repairing=0)
     assert (cordons(agent), repairs(agent), fleet.holders("hourly")) == (False, False, [])
@@ -104,7 +113,7 @@ def test_a_lost_answer_costs_no_second_slot(fleet, method, part):
     until(lambda: fleet.holders("node"))
     tap.once(method, part, "lose")
     with pytest.raises(ClusterError):
-        agent.cluster.cordon("why")
+        agent.cluster.cordon("why", WHOLE)
     assert fleet.holders("cordon") == [agent.name]
     assert cordons(agent)
     assert fleet.holders("cordon") == [agent.name]
@@ -115,7 +124,7 @@ def test_a_refused_cordon_keeps_no_slot(fleet):
     agent = fleet.start(kubeconfig=tap.kubeconfig)
     tap.once("PATCH", "/nodes/", 403)
     with pytest.raises(ClusterError, match="403"):
-        agent.cluster.cordon("why")
+        agent.cluster.cordon("why", WHOLE)
     assert (fleet.holders("cordon"), agent.view.leftovers) == ([], False)
 
 
@@ -160,7 +169,7 @@ def test_a_namespace_that_cannot_be_created_is_named(fleet):
     tap, namespace = fleet.tap(), unique("absent")
     tap.meddle = lambda _, path: 403 if path == "/api/v1/namespaces" else None
     with pytest.raises(ClusterError, match=f"kubectl create namespace {namespace}"):
-        fleet.start(kubeconfig=tap.kubeconfig, namespace=namespace).cluster.cordon("why")
+        fleet.start(kubeconfig=tap.kubeconfig, namespace=namespace).cluster.cordon("why", WHOLE)
 
 
 def test_without_permission_for_leases_nothing_is_cordoned_and_the_fix_is_named(fleet):
@@ -168,5 +177,5 @@ def test_without_permission_for_leases_nothing_is_cordoned_and_the_fix_is_named(
     tap.meddle = lambda _, path: 403 if "/leases" in path else None
     agent = fleet.start(kubeconfig=tap.kubeconfig)
     with pytest.raises(ClusterError, match=r"deploy/rbac\.yaml"):
-        agent.cluster.cordon("why")
+        agent.cluster.cordon("why", WHOLE)
     assert (agent.view.problem, agent.view.ours) == ("", False)

@@ -1,61 +1,62 @@
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from smid.cluster.base import ClusterError
+from smid.cluster.base import ClusterError, OverBudget
 from smid.cluster.kubernetes.cluster import KubernetesCluster
 from smid.model.reading import UNSUPPORTED, Unknown
+from smid.model.repair import Isolation
 from smid.model.snapshot import NodeReport
+from tests.cluster.kubernetes.agent import FAULTY, FOR_PERSON, WHOLE, cordoned, notes, taint_keys
 from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.kubernetes import unique
 from tests.lab.wait import stays, until
 
 OTHER_TAINT = {"key": "example.com/other", "effect": "NoSchedule"}
-both_forms = pytest.mark.parametrize("taint", [False, True], ids=["cordon", "taint"])
-
-
-def cordoned(kube, name):
-    return kube.node(name)["spec"].get("unschedulable", False)
-
-
-def taint_keys(kube, name):
-    return {taint["key"] for taint in kube.node(name)["spec"].get("taints", ())}
+PINS = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true", "karpenter.sh/do-not-disrupt": "true"}
 
 
 def reason(kube, name):
-    return kube.node(name)["metadata"].get("annotations", {}).get("smid.io/cordon")
+    return notes(kube, name).get("smid.io/cordon")
 
 
-@both_forms
-def test_cordon_and_release_post_one_view_each_and_no_older_one(kube, fleet, taint):
-    agent = fleet.start(kube.create_node().upper(), taint=taint)
+def test_cordon_and_release_post_one_view_each_and_no_older_one(kube, fleet):
+    agent = fleet.start(kube.create_node().upper())
     for _ in range(10):
-        agent.cluster.cordon("Xid 79")
+        agent.cluster.cordon("Xid 79", WHOLE)
         assert agent.view.ours
         assert reason(kube, agent.name) == "Xid 79"
-        assert (cordoned(kube, agent.name), "smid.io/faulty" in taint_keys(kube, agent.name)) == (not taint, taint)
-        agent.cluster.cordon("Xid 79")
+        assert (cordoned(kube, agent.name), taint_keys(kube, agent.name)) == (False, {FAULTY})
+        agent.cluster.cordon("Xid 79", WHOLE)
         assert fleet.holders("cordon") == [agent.name]
         agent.cluster.release()
     stays(lambda: len(agent.views) == 21, 0.3)
     assert [(view.ours, view.leftovers) for view in agent.views[1:]] == [(True, True), (False, False)] * 10
-    assert not cordoned(kube, agent.name)
+    assert not taint_keys(kube, agent.name)
     assert fleet.holders("cordon") == []
 
 
-def test_the_usual_cordon_is_one_create_and_one_patch(fleet):
-    tap = fleet.tap()
-    agent = fleet.start(kubeconfig=tap.kubeconfig)
-    until(lambda: sum("labelSelector" in path for _, path in tap.requests) >= 2, what="the background work to pause")
+@pytest.mark.parametrize("advertised", ["8", None])
+@pytest.mark.parametrize("isolation", [WHOLE, Isolation(gpus=("GPU-1",), for_person=True)], ids=["node", "gpu"])
+def test_the_usual_cordon_is_one_create_and_one_patch(kube, fleet, isolation, advertised):
+    tap, name = fleet.tap(), kube.create_node()
+    kube.patch_node(name, {"status": {"capacity": {"nvidia.com/gpu": advertised}}})
+    agent = fleet.start(name, kubeconfig=tap.kubeconfig)
+    slots = f"{fleet.leases_path}?labelSelector"
+    until(lambda: sum(slots in path for _, path in tap.requests) >= 2, what="the background work to pause")
     tap.requests.clear()
-    agent.cluster.cordon("why")
-    assert tap.requests[:2] == [("POST", fleet.leases_path), ("PATCH", f"/api/v1/nodes/{agent.name}")]
+    agent.cluster.cordon("why", isolation)
+    assert tap.requests[:2] == [("POST", fleet.leases_path), ("PATCH", f"/api/v1/nodes/{name}")]
+    assert (taint_keys(kube, name), cordoned(kube, name), agent.view.only) == ({FAULTY}, isolation.for_person, ())
+    agent.cluster.release()
+    stays(lambda: not any("resource.k8s.io" in path for _, path in tap.requests), 0.3)
 
 
 def test_a_taint_that_arrives_during_the_patch_survives(kube, fleet):
     tap = fleet.tap()
-    agent = fleet.start(kubeconfig=tap.kubeconfig, taint=True)
+    agent = fleet.start(kubeconfig=tap.kubeconfig)
 
     def race(method, path):
         if method == "PATCH" and "/nodes/" in path:
@@ -63,7 +64,7 @@ def test_a_taint_that_arrives_during_the_patch_survives(kube, fleet):
             kube.patch_node(agent.name, {"spec": {"taints": [OTHER_TAINT]}})
 
     tap.meddle = race
-    agent.cluster.cordon("why")
+    agent.cluster.cordon("why", WHOLE)
     assert taint_keys(kube, agent.name) == {"smid.io/faulty", OTHER_TAINT["key"]}
     agent.cluster.release()
     assert taint_keys(kube, agent.name) == {OTHER_TAINT["key"]}
@@ -78,36 +79,73 @@ def test_a_cordon_that_wins_the_race_stays_theirs_and_takes_no_slot(kube, fleet)
             kube.patch_node(agent.name, {"spec": {"unschedulable": True}})
 
     tap.meddle = race
-    agent.cluster.cordon("why")
-    assert (agent.view.ours, agent.view.theirs, agent.view.leftovers) == (False, True, False)
+    agent.cluster.cordon("why", FOR_PERSON)
+    assert (agent.view.ours, agent.view.theirs, agent.view.flagged, agent.view.slotless) == (True, True, False, True)
     assert fleet.holders("cordon") == []
 
 
-@both_forms
-def test_release_undoes_either_form_whatever_the_setting_is_now(kube, fleet, taint):
-    before = fleet.start(taint=taint)
-    before.cluster.cordon("why")
+def test_smids_own_flag_outlives_a_release_and_a_restart_with_its_slot(kube, fleet):
+    before = fleet.start()
+    before.cluster.cordon("why", WHOLE)
+    before.cluster.cordon("another", Isolation(for_person=True, amends=True))
+    assert reason(kube, before.name) == "why"
+    before.cluster.take_repair_slot()
+    before.cluster.release()
     before.stop()
-    after = fleet.start(before.name, taint=not taint)
-    assert after.view.ours
-    after.cluster.release()
-    assert not cordoned(kube, after.name)
-    assert "smid.io/faulty" not in taint_keys(kube, after.name)
-
-
-@both_forms
-def test_an_earlier_cordon_outlives_a_fault(kube, fleet, taint):
-    agent = fleet.start(taint=taint)
-    kube.kubectl("cordon", agent.name)
-    agent.cluster.cordon("why")
-    assert (agent.view.ours, agent.view.theirs, fleet.holders("cordon")) == (False, True, [])
+    agent = fleet.start(before.name)
+    assert (agent.view.ours, agent.view.flagged, agent.view.theirs) == (False, True, False)
+    assert (cordoned(kube, agent.name), taint_keys(kube, agent.name)) == (True, set())
+    assert (fleet.holders("cordon"), fleet.holders("repair")) == ([agent.name], [])
+    agent.cluster.uncordon()
     agent.cluster.release()
-    assert cordoned(kube, agent.name)
+    assert (cordoned(kube, agent.name), notes(kube, agent.name), fleet.holders("cordon")) == (False, {}, [])
+
+
+def test_lifting_smids_flag_leaves_its_taint(kube, fleet):
+    agent = fleet.start()
+    agent.cluster.cordon("why", FOR_PERSON)
+    agent.cluster.uncordon()
+    assert (cordoned(kube, agent.name), taint_keys(kube, agent.name), agent.view.ours) == (False, {FAULTY}, True)
+
+
+def test_an_earlier_cordon_gets_the_taint_beside_it_and_outlives_the_fault(kube, fleet):
+    agent = fleet.start(cordoned=0)
+    kube.kubectl("cordon", agent.name)
+    until(lambda: agent.view.theirs)
+    agent.cluster.cordon("why", FOR_PERSON)
+    assert (agent.view.ours, agent.view.theirs, agent.view.slotless, fleet.holders("cordon")) == (True, True, True, [])
+    assert taint_keys(kube, agent.name) == {FAULTY}
+    agent.cluster.uncordon()
+    agent.cluster.release()
+    assert (cordoned(kube, agent.name), taint_keys(kube, agent.name)) == (True, set())
+
+
+@pytest.mark.parametrize("room", [1, 0])
+def test_once_their_cordon_goes_the_taint_needs_a_slot(kube, fleet, room):
+    agent = fleet.start(cordoned=room)
+    kube.kubectl("cordon", agent.name)
+    until(lambda: agent.view.theirs)
+    agent.cluster.cordon("why", WHOLE)
+    kube.kubectl("uncordon", agent.name)
+    until(lambda: not agent.view.theirs)
+    with nullcontext() if room else pytest.raises(OverBudget):
+        agent.cluster.cordon("why", Isolation(amends=True))
+    assert (len(taint_keys(kube, agent.name)), len(fleet.holders("cordon")), agent.view.slotless) == (room, room, False)
+
+
+def test_a_persons_own_use_of_the_taint_is_left_alone(kube, fleet):
+    agent = fleet.start()
+    kube.kubectl("taint", "node", agent.name, f"{FAULTY}:NoSchedule")
+    until(lambda: agent.view.theirs)
+    agent.cluster.cordon("why", FOR_PERSON)
+    assert (agent.view.ours, agent.view.stacks, fleet.holders("cordon")) == (False, False, [])
+    agent.cluster.release()
+    assert (cordoned(kube, agent.name), taint_keys(kube, agent.name)) == (False, {FAULTY})
 
 
 def test_a_later_cordon_outlives_the_taint(kube, fleet):
-    agent = fleet.start(taint=True)
-    agent.cluster.cordon("why")
+    agent = fleet.start()
+    agent.cluster.cordon("why", WHOLE)
     kube.kubectl("cordon", agent.name)
     until(lambda: agent.view.ours and agent.view.theirs)
     agent.cluster.release()
@@ -117,38 +155,65 @@ def test_a_later_cordon_outlives_the_taint(kube, fleet):
 
 def test_a_cordon_set_again_while_smid_was_down_is_theirs(kube, fleet):
     before = fleet.start()
-    before.cluster.cordon("why")
+    before.cluster.cordon("why", FOR_PERSON)
     before.stop()
     kube.kubectl("uncordon", before.name)
     kube.kubectl("cordon", before.name)
     after = fleet.start(before.name)
-    assert (after.view.ours, after.view.theirs, after.view.leftovers) == (False, True, True)
+    assert (after.view.ours, after.view.theirs, after.view.flagged) == (True, True, False)
+    after.cluster.uncordon()
     after.cluster.release()
     assert (cordoned(kube, after.name), reason(kube, after.name), after.view.leftovers) == (True, None, False)
 
 
-@both_forms
-def test_a_handed_over_node_stays_cordoned_and_holds_no_slot(kube, fleet, taint):
-    agent = fleet.start(taint=taint)
-    agent.cluster.cordon("why")
-    agent.cluster.take_repair_slot()
-    agent.cluster.hand_over()
-    assert (agent.view.ours, agent.view.theirs, agent.view.leftovers) == (False, True, False)
-    agent.cluster.release()
-    assert cordoned(kube, agent.name)
-    assert "smid.io/faulty" not in taint_keys(kube, agent.name)
-    assert fleet.holders("cordon") == fleet.holders("repair") == []
-
-
-def test_an_uncordon_is_seen_and_only_smids_marks_are_cleared(kube, fleet):
+def test_a_held_node_keeps_its_taint_and_flag_and_holds_no_slot(kube, fleet):
     agent = fleet.start()
-    agent.cluster.cordon("why")
+    agent.cluster.cordon("why", FOR_PERSON)
+    agent.cluster.take_repair_slot()
+    agent.cluster.cordon("why", Isolation(held=True, amends=True))
+    agent.cluster.give_repair_slot()
+    assert (agent.view.ours, agent.view.flagged, agent.view.slotless) == (True, True, True)
+    assert (cordoned(kube, agent.name), taint_keys(kube, agent.name)) == (True, {FAULTY})
+    assert fleet.holders("cordon") == fleet.holders("repair") == []
+    agent.cluster.cordon("why", Isolation(amends=True))
+    assert (agent.view.slotless, fleet.holders("cordon")) == (False, [agent.name])
+
+
+@pytest.mark.parametrize("end", ["give_repair_slot", "release"])
+@pytest.mark.parametrize("theirs", [{}, {"karpenter.sh/do-not-disrupt": "true"}, dict.fromkeys(PINS, "false")])
+def test_autoscalers_are_kept_off_for_as_long_as_the_repair_slot_is_held(kube, fleet, theirs, end):
+    before = fleet.start()
+    kube.patch_node(before.name, {"metadata": {"annotations": theirs}})
+    before.cluster.take_repair_slot()
+    before.stop()
+    after = fleet.start(before.name)
+    after.cluster.take_repair_slot()
+    assert notes(kube, after.name).items() >= (PINS | theirs).items()
+    getattr(after.cluster, end)()
+    assert notes(kube, after.name) == theirs
+
+
+def test_a_policy_that_refuses_the_autoscalers_marks_stops_no_repair(kube, fleet):
+    tap = fleet.tap()
+    agent = fleet.start(kubeconfig=tap.kubeconfig)
+    tap.once("PATCH", "/nodes/", 422)
+    agent.cluster.take_repair_slot()
+    assert (fleet.holders("repair"), notes(kube, agent.name)) == ([agent.name], {})
+
+
+def test_an_uncordon_leaves_the_taint_and_its_removal_is_seen_and_stands(kube, fleet):
+    agent = fleet.start()
+    agent.cluster.cordon("why", FOR_PERSON)
     kube.kubectl("annotate", "node", agent.name, "example.com/note=mine")
     kube.kubectl("uncordon", agent.name)
+    until(lambda: not agent.view.flagged)
+    assert agent.view.ours
+    kube.kubectl("taint", "node", agent.name, f"{FAULTY}-")
     until(lambda: not agent.view.ours)
-    assert agent.view.leftovers
+    agent.cluster.cordon("why", Isolation(for_person=True, amends=True))
+    assert (agent.view.ours, agent.view.flagged, agent.view.leftovers) == (False, False, True)
     agent.cluster.release()
-    assert kube.node(agent.name)["metadata"]["annotations"] == {"example.com/note": "mine"}
+    assert notes(kube, agent.name) == {"example.com/note": "mine"}
     assert (agent.view.leftovers, fleet.holders("cordon")) == (False, [])
 
 
@@ -163,9 +228,9 @@ def test_a_429_is_waited_out_and_nothing_lists_the_cluster(fleet):
         return None
 
     tap.meddle = busy_for_a_second
-    agent.cluster.cordon("why")
-    agent.cluster.workloads(evict=True)
-    agent.cluster.gpu_client_pods()
+    agent.cluster.cordon("why", WHOLE)
+    agent.drain()
+    agent.cluster.clients.pods()
     assert (agent.view.ours, len(asked)) == (True, 2)
     lists = [path for _, path in tap.requests if path.partition("?")[0].endswith(("/nodes", "/pods"))]
     assert lists
@@ -175,14 +240,14 @@ def test_a_429_is_waited_out_and_nothing_lists_the_cluster(fleet):
 def test_an_outage_is_a_problem_and_changes_made_during_it_are_seen_after(kube, fleet):
     proxy, kubeconfig = kube.behind_proxy()
     agent = fleet.start(kubeconfig=kubeconfig)
-    agent.cluster.cordon("why")
+    agent.cluster.cordon("why", WHOLE)
     proxy.cut()
     assert "cannot reach" in until(lambda: agent.view.problem)
     assert agent.view.ours
     assert isinstance(agent.cluster.report(), Unknown)
     with pytest.raises(ClusterError):
         agent.cluster.release()
-    kube.kubectl("uncordon", agent.name)
+    kube.kubectl("taint", "node", agent.name, f"{FAULTY}-")
     proxy.mend()
     until(lambda: not agent.view.problem)
     assert not agent.view.ours
@@ -201,7 +266,7 @@ def test_an_expired_watch_starts_afresh_without_a_problem(kube, fleet):
 def test_a_missing_node_is_a_problem_until_it_is_created(kube, fleet):
     agent = fleet.start(unique("absent"))
     assert "no node named" in agent.view.problem
-    for call in (lambda: agent.cluster.cordon("why"), agent.cluster.workloads):
+    for call in (lambda: agent.cluster.cordon("why", WHOLE), agent.cluster.workloads):
         with pytest.raises(ClusterError, match="no node named"):
             call()
     kube.create_node(agent.name)

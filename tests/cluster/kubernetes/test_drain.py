@@ -1,6 +1,7 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
-from smid.cluster.base import Workload
 from tests.cluster.kubernetes.agent import fleet as fleet
 from tests.lab.wait import until
 
@@ -12,8 +13,13 @@ def add_budget(kube, namespace, name):
     until(lambda: kube.get(f"{path}/{name}")["status"].get("currentHealthy"))
 
 
+def told(kube, namespace):
+    events = kube.get(f"/api/v1/namespaces/{namespace}/events?fieldSelector=source=smid")["items"]
+    return [event["involvedObject"]["name"] for event in events]
+
+
 def obstacles(agent):
-    return [workload.obstacle for workload in agent.cluster.workloads(evict=True)]
+    return [workload.obstacle for workload in agent.drain()]
 
 
 def test_a_drain_evicts_only_this_nodes_ordinary_pods(kube, fleet):
@@ -30,12 +36,43 @@ def test_a_drain_evicts_only_this_nodes_ordinary_pods(kube, fleet):
     }
     kube.request("POST", f"/api/v1/namespaces/{namespace}/pods", mirror)
 
-    expected = [Workload(f"pod {namespace}/train", uses_gpu=True), Workload(f"pod {namespace}/web")]
-    assert agent.cluster.workloads() == expected
+    found = [(work.name, work.uses_gpu, work.stopping) for work in agent.cluster.workloads()]
+    assert found == [(f"pod {namespace}/train", True, False), (f"pod {namespace}/web", False, False)]
     assert kube.finish_evicted(namespace) == []
-    assert agent.cluster.workloads(evict=True) == expected
+    assert [(work.stopping, work.obstacle) for work in agent.drain()] == [(True, "")] * 2
     assert kube.finish_evicted(namespace) == ["train", "web"]
     assert agent.cluster.workloads() == []
+
+
+def test_only_the_chosen_pods_go_and_each_is_told_why_once(kube, fleet):
+    agent = fleet.start()
+    for name in ("chosen", "spared"):
+        kube.create_pod(fleet.namespace, name, agent.name)
+    for _ in range(2):
+        agent.cluster.evict(agent.cluster.workloads()[:1], "Xid 48")
+    assert told(kube, fleet.namespace) == ["chosen"]
+    assert f"from {agent.name} for Xid 48" in kube.kubectl("describe", "pod", "chosen", "-n", fleet.namespace)
+    assert kube.finish_evicted(fleet.namespace) == ["chosen"]
+
+
+def test_a_refused_event_stops_no_drain(kube, fleet):
+    tap = fleet.tap()
+    agent = fleet.start(kubeconfig=tap.kubeconfig)
+    tap.meddle = lambda _, path: 403 if path.endswith("/events") else None
+    for name in ("a", "b"):
+        kube.create_pod(fleet.namespace, name, agent.name)
+    assert obstacles(agent) == ["", ""]
+    assert kube.finish_evicted(fleet.namespace) == ["a", "b"]
+
+
+def test_a_later_pod_of_the_same_name_is_not_evicted(kube, fleet):
+    agent = fleet.start()
+    kube.create_pod(fleet.namespace, "db-0", agent.name)
+    work = agent.cluster.workloads()
+    kube.request("DELETE", f"/api/v1/namespaces/{fleet.namespace}/pods/db-0?gracePeriodSeconds=0")
+    kube.create_pod(fleet.namespace, "db-0", kube.create_node())
+    assert not agent.cluster.evict(work, "why")[0].stopping
+    assert kube.finish_evicted(fleet.namespace) == []
 
 
 def test_a_pod_is_leaving_only_after_its_grace_period(kube, fleet):
@@ -53,6 +90,7 @@ def test_a_disruption_budget_holds_a_drain_until_there_is_a_spare(kube, fleet):
     kube.create_pod(fleet.namespace, "db-0", agent.name, labels={"app": "db"})
     add_budget(kube, fleet.namespace, "one")
     assert obstacles(agent) == ["a disruption budget"]
+    assert told(kube, fleet.namespace) == []
     assert kube.finish_evicted(fleet.namespace) == []
     kube.create_pod(fleet.namespace, "db-1", kube.create_node(), labels={"app": "db"})
     until(lambda: obstacles(agent) == [""])
@@ -82,6 +120,18 @@ def test_a_do_not_evict_annotation_is_honoured(kube, fleet, annotation, protects
     kube.create_pod(fleet.namespace, "other", agent.name, annotations={annotation: permits})
     assert obstacles(agent) == ["a do-not-evict annotation", ""]
     assert kube.finish_evicted(fleet.namespace) == ["other"]
+
+
+def test_karpenters_duration_protects_a_pod_for_that_long_from_its_start(kube, fleet):
+    agent, started = fleet.start(), (datetime.now(UTC) - timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    durations = {"over": "30m", "over-sum": "0.5h600s500ms", "left": "2h", "left-sum": "50m20m", "left-typo": "30"}
+    for name, duration in (durations | {"left-unstarted": "1s"}).items():
+        kube.create_pod(fleet.namespace, name, agent.name, annotations={"karpenter.sh/do-not-disrupt": duration})
+    for name in durations:
+        path = f"/api/v1/namespaces/{fleet.namespace}/pods/{name}/status"
+        kube.request("PATCH", path, {"status": {"startTime": started}})
+    agent.drain()
+    assert kube.finish_evicted(fleet.namespace) == ["over", "over-sum"]
 
 
 def test_gpu_clients_are_the_running_ones_and_never_the_driver(kube, fleet):
