@@ -21,7 +21,7 @@ def only(*gpus, **more):
 
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
-    with control_plane("resourceclaim", device_taints=True) as kube:
+    with control_plane("resourceclaim-controller", device_taints=True) as kube:
         kube.apply(Path(__file__).parents[3] / "deploy/rbac.yaml")
         kube.request("POST", f"{DRA}/deviceclasses", {"metadata": {"name": "gpu"}, "spec": {}})
         argv = [kube.programs / "kube-scheduler", f"--kubeconfig={kube.kubeconfig}", "--leader-elect=false"]
