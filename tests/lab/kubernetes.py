@@ -132,13 +132,8 @@ class Kube:
         """As NVIDIA's DRA driver does, in place of a device plugin."""
         gone = {"nvidia.com/gpu": None}
         self.patch_node(node, {"status": {"capacity": gone, "allocatable": gone}})
-        devices = [
-            {
-                "name": f"gpu-{k}",
-                "attributes": {key: {"string": it} for key, it in ({"uuid": uuid} | attributes).items()},
-            }
-            for k, uuid in enumerate(uuids)
-        ]
+        more = {key: {"string": value} for key, value in attributes.items()}
+        devices = [{"name": f"gpu-{k}", "attributes": {"uuid": {"string": it}} | more} for k, it in enumerate(uuids)]
         pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": devices}
         kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}

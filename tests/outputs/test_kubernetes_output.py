@@ -91,7 +91,7 @@ def test_notable_recent_events_show_once_in_describe(kube, fleet, store):
     agent = fleet.start(kubeconfig=tap.kubeconfig)
     output = output_of(agent, store)
     record(store, Event(EventType.INCIDENT_OPENED, "stale"), age=7200)
-    record(store, "routine", Event(EventType.NODE_CORDONED, "taken out"), Event("store-full", "alerting"))
+    record(store, "routine", Event(EventType.NODE_CORDONED, "taken out"), Event(EventType.STORE_LOCKED, "alerting"))
     tap.once("POST", "/events", "lose")
     with pytest.raises(ClusterError):
         output.converge(FAULTY)
