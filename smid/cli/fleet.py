@@ -17,7 +17,6 @@ from .views.render import facts, table, word
 
 _SUMMARY = {
     "out_of_service": "out of service",
-    "withdrawn": "with GPUs withdrawn",
     "repairing": "under repair",
     "waiting_for_budget": "waiting for budget",
     "silent": "silent",
@@ -65,7 +64,7 @@ def fleet(settings: Settings, as_json: bool, everything: bool) -> None:
 
 
 def _needs_a_look(node: FleetNode) -> bool:
-    return node.verdict not in (None, Verdict.HEALTHY) or any(getattr(node, name) for name in _SUMMARY)
+    return node.verdict not in (None, Verdict.HEALTHY) or any(getattr(node, name) for name in (*_SUMMARY, "withdrawn"))
 
 
 def _worst_first(node: FleetNode) -> tuple[object, ...]:
