@@ -17,8 +17,8 @@ def loads(guest):
     return [log.count(line) for line in ("NVRM: loading", "nvidia-modeset: Loaded", "nvidia-uvm: Loaded")]
 
 
-def cordoned(kube, node):
-    return kube.node(node)["spec"].get("unschedulable", False)
+def tainted(kube, node):
+    return any(taint["key"] == "smid.io/faulty" for taint in kube.node(node)["spec"].get("taints", ()))
 
 
 def test_a_dead_runtime_is_restarted_without_a_drain(daemon):
@@ -64,7 +64,7 @@ def test_a_holder_is_named_and_nothing_is_unloaded(daemon):
     assert f"refused: the device is held by sleep (pid {holder}, unit squatter.service)." in daemon.journal()
     assert (modules(guest), loads(guest)) == (STACK, [1, 1, 1])
     assert daemon.unit("MainPID", "squatter") == holder
-    assert daemon.unit("MainPID", "nvidia-persistenced") not in ("0", persistenced)
+    assert daemon.unit("MainPID", "nvidia-persistenced") == persistenced
     daemon.wait(lambda: daemon.nvml_calls()[-1][1] == "opened", "NVML to be opened again")
     status = daemon.status()
     assert (status["verdict"], status["repair"]["out_of_service"], status["repair"]["held"]) == ("faulty", True, True)
@@ -101,13 +101,13 @@ def test_a_port_that_goes_down_is_only_cordoned_and_released_once_steady(daemon,
     kube.create_pod(namespace, "train", node, owner_kind="Job", gpus=2)
     daemon.join(kube, node, repair={"allow_reboot": True})
     guest.run("ip link set switch0 down")
-    daemon.wait(lambda: cordoned(kube, node), "the cordon")
+    daemon.wait(lambda: tainted(kube, node), "the cordon")
     assert daemon.reasons() == [("port-down", "rxe0")]
 
     guest.run("ip link set switch0 up")
-    stays(lambda: cordoned(kube, node), 15, "the cordon to outlast a link that has only just come up")
+    stays(lambda: tainted(kube, node), 15, "the cordon to outlast a link that has only just come up")
     daemon.until_logged("back into service")
-    assert not cordoned(kube, node)
+    assert not tainted(kube, node)
     assert "deletionTimestamp" not in kube.pods(namespace)["train"]["metadata"]
     assert story(daemon.events()) == ["node-cordoned", "node-released"]
 
@@ -122,12 +122,12 @@ def test_a_gpu_off_the_bus_gets_a_drain_one_reboot_and_a_release(daemon, kube, n
     daemon.xid(0, 79)
     daemon.wait(lambda: kube.finish_evicted(namespace), "the eviction")
     second = guest.wait_for_reboot(first)
-    daemon.wait(lambda: '"testing"' in guest.run("smid status --json", check=False).output, "the site's test")
-    assert cordoned(kube, node)
+    daemon.wait(lambda: "'testing'" in str(daemon.status()), "the site's test")
+    assert tainted(kube, node)
 
     guest.run("touch /run/proceed")
     daemon.until_logged("back into service")
-    assert not cordoned(kube, node)
+    assert not tainted(kube, node)
     daemon.wait(lambda: kube.node(node)["metadata"]["labels"]["smid.io/health"] == "healthy", "the label")
     leases = kube.get("/apis/coordination.k8s.io/v1/namespaces/smid/leases")["items"]
     held = [it["metadata"]["name"] for it in leases if it["spec"].get("holderIdentity") == node]

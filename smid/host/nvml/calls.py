@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pynvml as nv
 
 from ...model.gpu import GpuError
-from ...model.reading import GAPS, UNSUPPORTED, Reading, Unknown, Unsupported
+from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
 
 T = TypeVar("T")
 Field = tuple[int, int]  # a field's id and its scope, which is the link for NVLink's
@@ -71,10 +71,6 @@ def optional(function: Callable[..., Any], *args: object) -> Any:
         return None
 
 
-def missing(reading: object) -> bool:
-    return isinstance(reading, GAPS)
-
-
 def derive(make: Callable[..., Reading[T]], *readings: object) -> Reading[T]:
     """`make(*readings)` if all are values. Otherwise the gap, where unknown outweighs unsupported."""
     gap: Unsupported | None = None
@@ -87,7 +83,7 @@ def derive(make: Callable[..., Reading[T]], *readings: object) -> Reading[T]:
 
 
 def call_directly(name: str, *args: object) -> None:
-    """For the calls where the binding's wrapper is wrong or slow."""
+    """Call the library itself, where the binding's wrapper is wrong or slow."""
     function = getattr(nv.nvmlLib, name, None)
     if code := function(*args) if function else nv.NVML_ERROR_FUNCTION_NOT_FOUND:
         raise nv.NVMLError(code)

@@ -12,6 +12,8 @@ from tests.lab.kubernetes import DEVICE_TAINTS, DRA, RULES, control_plane, uniqu
 from tests.lab.server import Server
 from tests.lab.wait import stays, until
 
+pytestmark = pytest.mark.lab
+
 GPUS = ["GPU-a", "GPU-b", "GPU-c"]
 
 
