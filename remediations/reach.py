@@ -67,7 +67,13 @@ def _uses_accelerator(job: Job, part: str) -> Callable[[Workload], bool]:
             here.add(uid)
         elif devices and devices <= others:
             placed.add(uid)
-    return lambda work: bool({work.name, work.uid} & here) or (work.uses_gpu and not {work.name, work.uid} & placed)
+
+    def uses_it(work: Workload) -> bool:
+        if {work.name, work.uid} & here or uuid in work.gpus:
+            return True
+        return work.uses_gpu and not ({work.name, work.uid} & placed or (work.gpus and work.gpus <= others))
+
+    return uses_it
 
 
 def _pods_holding(job: Job, files: str) -> set[str]:

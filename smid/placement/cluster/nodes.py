@@ -69,6 +69,8 @@ def read_node(found: KubeNode) -> NodeInfo:
     health = _VERDICTS.get(labels.get("smid.io/health", ""))
     if health is Verdict.UNKNOWN and not gpus and not mig_slices(capacity):
         health = None  # what smid says of a host with no accelerator
+    if health is Verdict.FAULTY and notes.get("smid.io/withdrawn"):
+        health = Verdict.DEGRADED  # the scheduler keeps claims off the broken GPUs
     ready = all(condition.status == "True" for condition in found.status.conditions or () if condition.type == "Ready")
     return NodeInfo(
         name=found.metadata.name,
