@@ -116,6 +116,21 @@ def test_a_search_filters_by_exact_terms_and_gives_the_newest_in_order(search, s
         assert find(settings, gpu=syntax) == find(settings, node=syntax) == []
 
 
+def test_a_search_shows_no_twins_of_events_whose_reply_was_lost_across_a_rollover(search, store, stream):
+    def event(message, second):
+        return Event(EventType.FINDING, message).document("n", 1.7e9 + second)
+
+    store.save(store.state, [], [event("a", 0), event("b", 1), event("c", 2), event("d", 2)])
+    for cursor in ("reply lost", "lost again"):
+        output_of(store, search.url, stream, cursor=cursor).converge(STATUS)
+        search.request("POST", f"/{stream}/_rollover")
+    store.save(store.state, [], [event("e", 2)])
+    output_of(store, search.url, stream).converge(STATUS)
+    assert len(indexed(search, stream)) == 13
+    settings = ElasticsearchSettings(url=search.url, data_stream=stream)
+    assert (find(settings), find(settings, limit=4)) == ([*"abcde"], [*"bcde"])
+
+
 def test_a_search_that_fails_says_why(search, stream):
     with pytest.raises(SmidError, match="no such index"):
         find(ElasticsearchSettings(url=search.url, data_stream=stream))

@@ -100,7 +100,10 @@ def search_events(
     incident: str | None,
     limit: int,
 ) -> list[dict[str, Any]]:
-    """The newest `limit` events that match, at most `MOST_EVENTS`, oldest first. Times are seconds since the epoch."""
+    """The newest `limit` events that match, at most `MOST_EVENTS`, oldest first. Times are seconds since the epoch.
+
+    Each comes once, though a data stream takes an event again if it has rolled over since a reply was lost.
+    """
     from elasticsearch import ApiError, TransportError
 
     filters = [_any_of(node, "host.name")] if node else []
@@ -109,18 +112,27 @@ def search_events(
     filters += [_any_of(incident, "smid.incident")] if incident else []
     if times := {bound: round(time * 1000) for bound, time in (("gte", since), ("lte", until)) if time is not None}:
         filters.append({"range": {"@timestamp": {**times, "format": "epoch_millis"}}})
+    events: dict[str, dict[str, Any]] = {}
+    size, after = min(limit, MOST_EVENTS), None
     try:
         with connect(settings) as client:
-            found = client.search(
-                index=settings.data_stream,
-                query={"bool": {"filter": filters}},
-                # A node's events of one millisecond were indexed in the order in which they happened.
-                sort=[{"@timestamp": "desc"}, {"_doc": "desc"}],
-                size=min(limit, MOST_EVENTS),
-                allow_partial_search_results=False,
-                track_total_hits=False,
-            )
-        return [hit["_source"] for hit in reversed(found["hits"]["hits"])]
+            while len(events) < size:
+                hits = client.search(
+                    index=settings.data_stream,
+                    query={"bool": {"filter": filters}},
+                    # A node's events of one millisecond were indexed in the order in which they happened.
+                    sort=[{"@timestamp": "desc"}, {"_index": "desc"}, {"_doc": "desc"}],
+                    search_after=after,
+                    size=size,
+                    allow_partial_search_results=False,
+                    track_total_hits=False,
+                )["hits"]["hits"]
+                for hit in hits:
+                    events.setdefault(hit["_source"]["event"]["id"], hit["_source"])
+                if len(hits) < size:
+                    break
+                after = hits[-1]["sort"]
+        return list(events.values())[:size][::-1]
     except (ApiError, TransportError) as error:
         raise failure(settings, error) from None
     except (KeyError, TypeError):
