@@ -10,7 +10,7 @@ from ..daemon.install import DROP_INS, UNIT, systemctl
 from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.text import printable
-from ..store import spare
+from ..store import spare, unsaved
 from ..store.reader import FILE_NAME
 from ..support.settings_file import DEFAULT_PATH, load_settings
 from .common import config_path_option, confirmed
@@ -88,5 +88,7 @@ def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> N
     service.remove_folder(DROP_INS)
     for folder in {settings.state_dir, Settings().state_dir}:  # systemd makes the usual one in any case
         service.remove_state(folder, FILE_NAME, spare.FILE_NAME)
+    unsaved.refuge_of(settings.socket).unlink(missing_ok=True)
+    service.remove_folder(Settings().socket.parent)
     service.remove_folder(DEFAULT_PATH.parent)
     click.echo(f"Removed the service{data}.")

@@ -17,6 +17,7 @@ from ..model.settings import Settings
 from ..model.state import State
 from ..repair.controls import history_was_lost
 from ..store.database import Store
+from ..store.unsaved import refuge_of
 from .control import ControlServer
 from .inputs import Tick
 from .loop import Loop
@@ -60,7 +61,7 @@ class Daemon:
         # While a storm of Xids keeps this thread busy, each system call of a reader or a cordon waits this long.
         sys.setswitchinterval(0.0002)
         with ExitStack() as held:
-            store = Store(settings.state_dir)
+            store = Store(settings.state_dir, refuge_of(settings.socket))
             held.callback(store.close)
             if store.forgot:
                 history_was_lost(store.state.repair, settings.repair.attempt_window)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..model.status import Status
 from ..model.text import printable
 from ..model.vitals import Vitals
-from ..store.database import StoreError
+from ..store.connection import StoreError
 from ..store.outbox import Outbox
 from ..support.backoff import Backoff, jittered
 

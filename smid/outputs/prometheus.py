@@ -15,7 +15,7 @@ from .. import __version__
 from ..model.findings import Verdict
 from ..model.settings import MetricsSettings
 from ..model.status import GpuStatus, Status
-from ..store.database import StoreError
+from ..store.connection import StoreError
 from ..store.outbox import Outbox
 from ..support.server import Peer, Server
 from .base import Output

@@ -1,206 +1,192 @@
-"""The daemon's side of the store: state, incidents and events in one SQLite file."""
+"""The daemon's side of the store: state, incidents and events in one SQLite file, or in memory while that fails."""
 
 import os
 import sqlite3
 import threading
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ..model.errors import SmidError
 from ..model.incident import Incident
 from ..model.settings import StoreSettings
 from ..model.state import State
-from . import files, spare
+from . import bounds, files, spare, unsaved
+from .connection import Connection, StoreError
 from .reader import FILE_NAME, load_state, select_events
+from .unsaved import Place, Row, Unsaved
 
-_TRIM_ROWS = 500
-_LOCKED_FOR = 5.0  # seconds; far longer than any of smid's own commands holds a lock
-
-
-class StoreError(Exception):
-    """The store cannot be used just now: the disk is full, read-only or failing, or the file is too new."""
-
-
-def _bytes_used(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        int(database.execute(f"PRAGMA {name}").fetchone()[0]) for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free) * size
+_encode = msgspec.json.encode
 
 
 class Store:
     """It opens whatever the disk's state, so that smid can go on watching; each use may then raise `StoreError`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, refuge: Path | None = None) -> None:
+        """`refuge` is a file off the folder's disk, for what cannot be stored."""
         self.path = folder / FILE_NAME
-        self.set_aside: list[Path] = []  # corrupt databases that nobody has been told of yet
-        self.vanished = False  # the database was deleted or emptied, and nobody has been told yet
+        self.connection = Connection(self.path)
         self.forgot = False  # there was a state, and it could not be read
-        self.made_private = False  # to shake off someone's lock, and nobody has been told yet
-        self._locked_since: float | None = None
+        self._refuge = refuge
         self._mutex = threading.Lock()
-        self._database: sqlite3.Connection | None = None
-        self._written: dict[str, bytes] = {}
+        self._unsaved = Unsaved()
+        self._unsaved_state = b""  # as of the last save, if that failed
         self._spare = b""
         self._outputs: list[str] = []
+        self._closed = False
         self._lock = files.lock(folder)
         state = self._load()
-        if state is None and (state := spare.recover(folder)):
-            self.vanished, self.forgot = not self.forgot, True
+        if refuge and (kept := unsaved.recover(refuge, state)):
+            (state, self._unsaved), self.forgot = kept, False
+            self._unsaved_state = _encode(state)
+        elif state is None and (state := spare.recover(folder)):
+            self.connection.vanished, self.forgot = not self.forgot, True
         self.state = state or State()
 
     def _load(self) -> State | None:
+        with suppress(StoreError), self.connection.writing():
+            pass  # this makes or migrates it, where the disk allows
         try:
-            with self._transaction() as database:
+            with self.connection.reading() as database:
+                if database is None:
+                    self.forgot = bool(self.connection.set_aside)
+                    return None
                 if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
-                    return load_state(database)
-        except ValueError:  # it is no JSON, or no text
-            pass
+                    state = load_state(database)
+                    self._catch_up(database)
+                    self._unsaved.saved_at = state.cursor.clock if state else None
+                    return state
         except StoreError:
-            if not self.set_aside:
-                with suppress(OSError, SmidError, sqlite3.Error, ValueError):
-                    return files.read_without_writing(self.path)
             self.forgot = True
             return None
-        self._abandon()
+        except ValueError:  # it is no JSON, or no text
+            pass
+        self.connection.abandon()
         self.forgot = True
         return None
 
-    def _abandon(self) -> None:
-        if self._database:
-            self._database.close()
-        self._database, self._written = None, {}
-        with suppress(OSError):
-            self.set_aside.append(files.move_aside(self.path))
-
-    def _outwait_lock(self) -> None:
-        """Anyone who may read the files may lock them, and must not stop repairs and events by that."""
-        now = time.monotonic()
-        self._locked_since = self._locked_since or now
-        if now - self._locked_since >= _LOCKED_FOR:
-            if self._database:
-                self._database.close()
-            self._database = self._locked_since = None
-            with suppress(OSError):
-                files.make_private(self.path)
-                self.made_private = True
+    def _catch_up(self, database: sqlite3.Connection) -> None:
+        row = database.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()
+        if row and row[0] > self._unsaved.before:
+            cursors = database.execute("SELECT output, position, dropped FROM cursors")
+            self._unsaved.follow(row[0], {output: Place(*place) for output, *place in cursors})
 
     def close(self) -> None:
         with self._mutex:
-            if self._database:
-                with suppress(sqlite3.Error):
-                    # A reader without write access cannot open a closed database that is still in WAL mode.
-                    self._database.execute("PRAGMA journal_mode = DELETE")
-                self._database.close()
+            self._closed = True
+            self.connection.close()
         if self._lock is not None:
             os.close(self._lock)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex:
-            try:
-                self._database = self._database or files.connect(self.path)
-                with self._database:
-                    yield self._database
-            except SmidError as error:  # a newer smid's file, which is left as it is
-                raise StoreError(str(error)) from error
-            except sqlite3.Error as error:
-                if files.is_corrupt(error):
-                    self._abandon()
-                elif files.is_locked(error):
-                    self._outwait_lock()
-                elif self._database and files.code_of(error) == sqlite3.SQLITE_READONLY:
-                    self._database.close()  # SQLite opened it for reading alone, and would never notice a cure
-                    self._database = None
-                raise StoreError(f"{self.path}: {error}") from error
+    def save(self, state: State, closed: Iterable[Incident], documents: Iterable[dict[str, Any]]) -> int:
+        """One transaction, so the log cursor never runs ahead of what its records caused.
 
-    def save(self, state: State, closed: Iterable[Incident], documents: Iterable[dict[str, Any]]) -> None:
-        """One transaction, so the log cursor never runs ahead of what its records caused."""
-        encode, clock = msgspec.json.encode, state.cursor.clock
-        parts = {name: encode(getattr(state, name)) for name in State.__struct_fields__}
+        If it fails, the incidents and events wait for the next. Returns how many events were lost by waiting.
+        """
+        clock = state.cursor.clock
+        parts = {name: _encode(getattr(state, name)) for name in State.__struct_fields__}
+        rows = [Row(clock, document["smid"].get("incident"), msgspec.Raw(_encode(document))) for document in documents]
         with self._mutex:
-            if self._database and not os.access(self.path, os.F_OK):  # SQLite would write on, to a file with no name
-                self._database.close()
-                self._database, self._written, self.vanished = None, {}, True
-        with self._transaction() as database:
-            database.executemany(
-                "INSERT OR REPLACE INTO documents VALUES (?, ?)",
-                [(name, body) for name, body in parts.items() if self._written.get(name) != body],
-            )
-            database.executemany(
-                "INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?)",
-                [(incident.id, incident.closed, clock, encode(incident)) for incident in closed],
-            )
-            database.executemany(
-                "INSERT INTO events (clock, incident, body) VALUES (?, ?, ?)",
-                [(clock, document["smid"].get("incident"), encode(document)) for document in documents],
-            )
+            waiting = self._unsaved
+            waiting.add(rows, closed)
+            try:
+                self._write(parts, clock)
+            except StoreError:
+                self._unsaved_state = _encode(state)
+                self._take_refuge()
+                raise
+            self._unsaved = Unsaved(waiting.before + len(waiting.events), places=waiting.places, saved_at=clock)
+            if self._unsaved_state and self._refuge:
+                with suppress(OSError):
+                    self._refuge.unlink()
+            self._unsaved_state = b""
         if not state.repair.cordoning and (copy := spare.of(state)) != self._spare:  # a cordon must not wait for it
             spare.keep(self.path.parent, copy)
             self._spare = copy
-        self._written, self._locked_since = parts, None
+        return waiting.overflowed
+
+    def _write(self, parts: dict[str, bytes], clock: float) -> None:
+        waiting = self._unsaved
+        with self.connection.writing() as database:
+            self._catch_up(database)
+            database.executemany(
+                "INSERT OR REPLACE INTO documents VALUES (?, ?)",
+                [(name, body) for name, body in parts.items() if self.connection.written.get(name) != body],
+            )
+            database.executemany(
+                "INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?)",
+                [(incident.id, incident.closed, clock, _encode(incident)) for incident in waiting.closed],
+            )
+            database.executemany(
+                "INSERT INTO events VALUES (?, ?, ?, ?)",
+                [
+                    (position, row.clock, row.incident, bytes(row.body))
+                    for position, row in enumerate(waiting.events, waiting.before + 1)
+                ],
+            )
+            self._write_places(database)
+        self.connection.written = parts
+
+    def _write_places(self, database: sqlite3.Connection) -> None:
+        places = [(output, place.position, place.dropped) for output, place in self._unsaved.places.items()]
+        database.executemany("INSERT OR REPLACE INTO cursors VALUES (?, ?, ?)", places)
+
+    def _take_refuge(self) -> None:
+        if self._refuge:
+            unsaved.keep(self._refuge, self._unsaved_state, self._unsaved)
 
     def trim(self, limits: StoreSettings, clock: float) -> int:
-        """Keep to the bounds of age and size, oldest first. Returns how many unsent events that cost."""
-        oldest, lost = clock - limits.max_age, 0
-        with self._transaction() as database:
-            database.execute("DELETE FROM incidents WHERE clock < ?", (oldest,))
-            young = database.execute("SELECT position FROM events WHERE clock >= ? LIMIT 1", (oldest,)).fetchone()
-            lost += self._drop_events(database, young[0] if young else 1 << 62)
-            while _bytes_used(database) > limits.max_mib << 20:
-                rows = database.execute("SELECT position, clock FROM events LIMIT ?", (_TRIM_ROWS,)).fetchall()
-                if not rows:
-                    break
-                lost += self._drop_events(database, rows[-1][0] + 1)
-                database.execute("DELETE FROM incidents WHERE clock <= ?", (rows[-1][1],))
-        with self._transaction() as database:
-            database.executescript("PRAGMA incremental_vacuum")
-        return lost
-
-    def _drop_events(self, database: sqlite3.Connection, before: int) -> int:
-        lost = 0
-        for output in self._outputs:
-            database.execute("INSERT OR IGNORE INTO cursors (output, position) VALUES (?, 0)", (output,))
-            query = "SELECT count(*) FROM events, cursors WHERE output = ? AND events.position > cursors.position"
-            if unsent := database.execute(f"{query} AND events.position < ?", (output, before)).fetchone()[0]:
-                database.execute("UPDATE cursors SET dropped = dropped + ? WHERE output = ?", (unsent, output))
-                lost = max(lost, unsent)
-        database.execute("DELETE FROM events WHERE position < ?", (before,))
-        return lost
+        """Keep to the bounds. Returns how many unsent events that cost."""
+        with self._mutex:
+            places = [self._unsaved.place(output) for output in self._outputs]
+            with self.connection.writing() as database:
+                lost = bounds.trim(database, limits, clock, [place.position for place in places])
+            for place, count in zip(places, lost, strict=True):
+                place.dropped += count
+            with suppress(StoreError), self.connection.writing() as database:  # the loss is told even so
+                self._write_places(database)
+                database.executescript("PRAGMA incremental_vacuum")
+        return max(lost, default=0)
 
     def serve(self, outputs: Iterable[str]) -> None:
         """Name the outputs in use. The events that only others have not sent are no loss."""
         self._outputs = list(outputs)
 
-    def cursor(self, output: str) -> int:
-        return self._number("SELECT position FROM cursors WHERE output = ?", output)
-
     def move_cursor(self, output: str, position: int) -> None:
-        with self._transaction() as database:
-            database.execute("INSERT OR IGNORE INTO cursors (output, position) VALUES (?, 0)", (output,))
-            # Never past the end: the position may be from a database that has since been set aside.
-            query = "UPDATE cursors SET position = ?1 WHERE output = ?2 AND ?1 <= (SELECT max(position) FROM events)"
-            database.execute(query, (position, output))
-        self._locked_since = None
+        """It never fails: a cursor that cannot be stored goes with the next save."""
+        with self._mutex:
+            place = self._unsaved.place(output)
+            place.position = max(place.position, position)
+            if self._closed:  # the files may be another daemon's by now
+                return
+            if self._unsaved_state:
+                self._take_refuge()
+                return
+            with suppress(StoreError), self.connection.writing() as database:
+                self._write_places(database)
 
-    def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
-        with self._transaction() as database:
-            return select_events(database, position, limit)
+    def unsent(self, output: str, limit: int) -> list[tuple[int, bytes]]:
+        with self._mutex:
+            position = self._unsaved.place(output).position
+            if position < self._unsaved.before:
+                with self.connection.reading() as database:
+                    if database and (stored := select_events(database, position, limit)):
+                        return stored
+            return self._unsaved.after(position, limit)
 
-    def count_after(self, position: int) -> int:
-        # Positions have no holes, so the ends give the count without a scan.
-        first = self._number("SELECT min(position) FROM events WHERE position > ?", position)
-        return self._number("SELECT max(position) FROM events") - first + 1 if first else 0
+    def backlog(self, output: str) -> int:
+        """The ends give it without a scan. It is too high only behind a hole that an overflow has left."""
+        with self._mutex:
+            waiting = self._unsaved
+            position, first = waiting.place(output).position, None
+            if position < waiting.before:
+                with self.connection.reading() as database:
+                    query = "SELECT min(position) FROM events WHERE position > ?"
+                    first = database.execute(query, (position,)).fetchone()[0] if database else None
+            return waiting.before + len(waiting.events) - (first - 1 if first else max(position, waiting.before))
 
     def dropped(self, output: str) -> int:
-        return self._number("SELECT dropped FROM cursors WHERE output = ?", output)
-
-    def _number(self, query: str, *values: object) -> int:
-        with self._transaction() as database:
-            row = database.execute(query, values).fetchone()
-        return int(row[0] or 0) if row else 0
+        with self._mutex:
+            return self._unsaved.place(output).dropped

@@ -6,14 +6,13 @@ import os
 import shutil
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from ..model.errors import SmidError
-from ..model.state import State
-from .reader import load_state
 from .schema import migrate, version_of
 
+MOST_LOG = 2 << 20  # bytes of write-ahead log; SQLite begins it anew at half of that, if no reader needs it
 _BAD_DISK = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -58,7 +57,8 @@ def connect(path: Path) -> sqlite3.Connection:
         version_of(database)  # before anything is written to the file of a newer smid
         database.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-            "PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -512;"
+            f"PRAGMA wal_autocheckpoint = {MOST_LOG // 2 // 4096}; PRAGMA journal_size_limit = {MOST_LOG // 2};"
+            "PRAGMA cache_size = -512;"
         )
         migrate(database)
     except BaseException:
@@ -67,13 +67,19 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def read_without_writing(path: Path) -> State | None:
+def connect_without_writing(path: Path) -> sqlite3.Connection:
     """Exclusive mode keeps the index of the write-ahead log in memory, so no file has to be made."""
-    if not path.exists():
-        return None
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)) as database:
-        database.execute("PRAGMA locking_mode = EXCLUSIVE")
-        return load_state(database) if version_of(database) else None
+    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&vfs=unix-none", uri=True)
+    database.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return database
+
+
+def make_room_in_log(database: sqlite3.Connection, path: Path) -> bool:
+    """False if the write-ahead log is at its bound, and a reader keeps it from being emptied."""
+    with suppress(OSError):
+        if Path(f"{path}-wal").stat().st_size >= MOST_LOG:
+            return not database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    return True
 
 
 def make_private(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""One output's place in the stored events."""
+"""One output's place in the events, stored or still in memory."""
 
 from .database import Store
 
@@ -12,7 +12,7 @@ class Outbox:
 
     def unsent(self, limit: int) -> list[tuple[int, bytes]]:
         """The oldest events not yet acknowledged, as (position, ECS document in JSON)."""
-        return self._store.events_after(self._store.cursor(self._output), limit)
+        return self._store.unsent(self._output, limit)
 
     def acknowledge(self, position: int) -> None:
         """Everything up to `position` has arrived."""
@@ -20,7 +20,7 @@ class Outbox:
 
     @property
     def backlog(self) -> int:
-        return self._store.count_after(self._store.cursor(self._output))
+        return self._store.backlog(self._output)
 
     @property
     def dropped(self) -> int:

@@ -8,35 +8,17 @@ import signal
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from tests.lab.disk import fill, needs_root, small_disk
 from tests.lab.install import need_debian
 from tests.lab.smid import resources
 from tests.lab.wait import stays, until
 
 FELL_OFF = "pid=0, GPU has fallen off the bus."
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small disk")
-
-
-@contextmanager
-def small_disk(smid):
-    folder = smid.folder / "state"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder], check=True)
-    try:
-        yield folder
-    finally:
-        smid.stop()
-        subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def fill(folder):
-    with pytest.raises(OSError, match="No space"), (folder / "ballast").open("wb", buffering=0) as ballast:
-        while True:
-            ballast.write(bytes(4096))
 
 
 def share(file):

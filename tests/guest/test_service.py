@@ -66,7 +66,7 @@ def test_nvml_is_shut_down_when_the_service_stops(daemon):
     assert (daemon.unit("Result"), daemon.unit("ActiveState")) == ("success", "inactive")
     assert [call for _, call in daemon.nvml_calls()] == ["opened", "closed"]
     assert daemon.events()[-1]["event"]["action"] == "daemon-stopped"
-    daemon.guest.run("test ! -e /run/smid")
+    daemon.guest.run("test ! -e /run/smid/smid.sock")
 
 
 def test_nvml_is_shut_down_even_when_the_daemon_is_killed(daemon):

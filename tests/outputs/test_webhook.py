@@ -131,7 +131,7 @@ def test_a_cursor_that_cannot_be_stored_repeats_no_message(chat, store):
         other.execute("BEGIN IMMEDIATE")
         for _ in range(3):
             chat.output.converge(STATUS)
-        assert (len(chat.receiver.messages), Outbox(store, "webhook").backlog) == (1, 1)
+        assert (len(chat.receiver.messages), Outbox(store, "webhook").backlog) == (1, 0)
     [[_, line]] = chat.after(event("incident-closed"))
     assert (line.split()[0], Outbox(store, "webhook").backlog) == ("Closed:", 0)
 

@@ -46,7 +46,7 @@ def test_its_store_opens_whole(release, tmp_path):
     store.save(store.state, [], [])
     store.close()
     records = Records(tmp_path)
-    assert (store.set_aside, store.forgot) == ([], False)
+    assert (store.connection.set_aside, store.forgot) == ([], False)
     assert lost(state, as_json(records.state())) == []
     assert lost(closed, {incident.id: as_json(incident) for incident in records.incidents()}) == []
     assert records.events() == events

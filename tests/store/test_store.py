@@ -1,5 +1,9 @@
+import os
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, contextmanager, suppress
+from subprocess import PIPE
 
 import pytest
 
@@ -7,10 +11,13 @@ from smid.model.event import Event
 from smid.model.event_types import EventType
 from smid.model.settings import Seconds, StoreSettings
 from smid.model.state import State
-from smid.store.database import Store, StoreError
+from smid.store.connection import StoreError
+from smid.store.database import Store
 from smid.store.outbox import Outbox
 from smid.store.reader import Records
 from smid.store.schema import MIGRATIONS
+from smid.store.unsaved import MOST_WAITING
+from tests.lab.disk import needs_root
 
 
 @pytest.fixture
@@ -75,6 +82,108 @@ def test_damage_while_running_sets_the_file_aside_and_keeps_the_state(tmp_path):
     with pytest.raises(StoreError, match="malformed"):
         Outbox(store, "out").unsent(3000)
     add(store, 1)
-    assert (len(store.set_aside), store.forgot, Outbox(store, "out").backlog) == (1, False, 1)
+    assert (len(store.connection.set_aside), store.forgot, Outbox(store, "out").backlog) == (1, False, 1)
     store.close()
     assert Records(tmp_path).state().repair.held == "it keeps failing"
+
+
+@contextmanager
+def unwritable(store):
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def add_in_vain(store, count, clock=0):
+    with pytest.raises(StoreError):
+        add(store, count, clock)
+
+
+def ship(store, output):
+    outbox, sent = Outbox(store, output), []
+    while batch := outbox.unsent(4000):
+        sent += [body for _, body in batch]
+        outbox.acknowledge(batch[-1][0])
+    return sent
+
+
+def test_events_that_wait_in_memory_follow_the_stored_ones_and_are_sent_once(tmp_path):
+    store = Store(tmp_path)
+    add(store, 2)
+    with unwritable(store):
+        add_in_vain(store, 3)
+        assert Outbox(store, "quick").backlog == 5
+        sent = ship(store, "quick")
+    add(store, 1)
+    store.close()
+    with closing(Store(tmp_path)) as store:
+        assert len(sent) == 5
+        assert sent + ship(store, "quick") == ship(store, "slow") == Records(tmp_path).events()
+
+
+def test_memory_is_bounded_and_only_what_an_output_missed_counts_as_dropped(store):
+    add(store, 2)
+    with unwritable(store):
+        add_in_vain(store, 5)
+        ship(store, "quick")
+        assert Outbox(store, "slow").backlog == 7
+        add_in_vain(store, MOST_WAITING + 1)
+    assert store.save(store.state, [], []) == 6
+    assert [Outbox(store, name).dropped for name in ("quick", "slow")] == [1, 6]
+    assert [len(ship(store, name)) for name in ("quick", "slow")] == [MOST_WAITING, MOST_WAITING + 2]
+
+
+def test_a_database_that_can_be_read_only_later_loses_no_event(tmp_path):
+    def set_version(version):
+        with closing(sqlite3.connect(tmp_path / "smid.db")) as database:
+            database.execute(f"PRAGMA user_version = {version}")
+
+    with closing(Store(tmp_path)) as store:
+        add(store, 3)
+        ship(store, "quick")
+    set_version(99)
+    with closing(Store(tmp_path)) as store:
+        add_in_vain(store, 2)
+        assert [len(ship(store, name)) for name in ("quick", "slow")] == [2, 2]
+        set_version(len(MIGRATIONS))
+        add(store, 1)
+        assert [len(ship(store, name)) for name in ("quick", "slow")] == [1, 6]
+
+
+@pytest.mark.parametrize("copy", ["good", "outdated", "cut short", pytest.param("another user's", marks=needs_root)])
+def test_only_a_good_copy_of_what_was_unsaved_is_taken_up(tmp_path, copy):
+    refuge = tmp_path / "unsaved"
+    with closing(Store(tmp_path, refuge)) as store:
+        add(store, 1, clock=1)
+        with unwritable(store):
+            add_in_vain(store, 1, clock=2)
+        kept = refuge.read_bytes()
+        if copy == "outdated":
+            add(store, 0, clock=3)
+    refuge.write_bytes(kept[:-9] if copy == "cut short" else kept)
+    if copy == "another user's":
+        os.chown(refuge, 65534, 65534)
+    with closing(Store(tmp_path, refuge)) as store:
+        expected = {"good": (2, 2), "outdated": (3, 2)}.get(copy, (1, 1))
+        assert (store.state.cursor.clock, len(ship(store, "out"))) == expected
+
+
+def test_a_reader_who_keeps_a_transaction_open_cannot_grow_the_files(store, tmp_path):
+    add(store, 1)
+    code = (
+        "import sqlite3, sys; reader = sqlite3.connect(f'file:{sys.argv[1]}?mode=ro', uri=True);"
+        "reader.execute('BEGIN'); print(reader.execute('SELECT count(*) FROM events').fetchone(), flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, store.path], stdin=PIPE, stdout=PIPE) as reader:
+        assert reader.stdout.readline() == b"(1,)\n"
+        sent, most = len(ship(store, "out")), 0
+        for _ in range(300):
+            with suppress(StoreError):
+                add(store, 20, size=700)
+                store.trim(StoreSettings(max_mib=4), 0)
+            sent += len(ship(store, "out"))
+            most = max(most, sum(file.stat().st_size for file in tmp_path.glob("smid.db*")))
+        reader.communicate(b"\n")
+    assert most < 4.5 * 2**20  # the bounds are looked at between writes
+    assert (sent, store.connection.made_private) == (6001, True)
+    add(store, 1)

@@ -134,7 +134,7 @@ def _lasting(status: Status) -> Iterator[Alert]:
         summary = f"The cluster's budget is used up, and this node has to wait{causes and f' ({causes})'}."
         yield _alert("SmidWaitingForBudget", status, faulty, {}, summary=summary, description=repair.summary)
     if problem := status.problems.get("store"):
-        summary = "smid cannot write its store, so it records and repairs nothing."
+        summary = "smid cannot write its store, so it repairs nothing, and keeps events only in memory."
         yield _alert("SmidStoreFailing", status, False, {}, summary=summary, description=problem)
 
 

@@ -1,7 +1,6 @@
 """Which stored events a person should hear of, and which have been said too often."""
 
 from collections.abc import Hashable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,7 +9,6 @@ import msgspec
 
 from ...model.event_types import EventType, Urgency, urgency_of
 from ...model.status import Status
-from ...store.database import StoreError
 from ...store.outbox import Outbox
 
 _BATCH = 10_000
@@ -43,8 +41,7 @@ class NewsFeed:
         self._outbox = outbox
         self._created = now
         self._since = 0.0
-        self._read: tuple[int, bytes] | None = None
-        self._done: tuple[int, bytes] | None = None  # a store that cannot be written offers this event again
+        self._read: int | None = None  # the position of the last event that was read
 
     def read(self, status: Status, now: float) -> list[News]:
         """The same news comes again until `done` is called."""
@@ -53,11 +50,7 @@ class NewsFeed:
             if batch[0][0] == 1:  # this output has never run, and the store's past is not its business
                 self._since = self._created - _BEFORE_ENABLING
             oldest = max(self._since, now - _STALE)
-            self._read = batch[-1]
-            if self._read == self._done:
-                self.done()
-                break
-            batch = batch[batch.index(self._done) + 1 :] if self._done in batch else batch
+            self._read = batch[-1][0]
             found = filter(None, (_news_of(msgspec.json.decode(body)) for _, body in batch))
             if news := [item for item in found if item.time >= oldest or item.incident in still_open]:
                 return news
@@ -66,9 +59,8 @@ class NewsFeed:
 
     def done(self) -> None:
         if self._read is not None:
-            self._done, self._read = self._read, None
-            with suppress(StoreError):
-                self._outbox.acknowledge(self._done[0])
+            self._outbox.acknowledge(self._read)
+            self._read = None
 
 
 def _news_of(document: dict[str, Any]) -> News | None:

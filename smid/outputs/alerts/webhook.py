@@ -60,8 +60,8 @@ class WebhookOutput(Output):
         self._counted = now
         while self._allowance >= 1:
             news, problem = self._feed.read(status, now), status.problems.get("store")
-            if problem and not self._store_failing:  # which no stored event can tell
-                message = f"The node is {status.verdict}, and repairs and messages wait for smid's store: {problem}"
+            if problem and not self._store_failing:  # which no event tells
+                message = f"The node is {status.verdict}, and repairs wait for smid's store: {problem}"
                 news.append(News("store-failing", message, now, {}))
             damper = copy.deepcopy(self._damper)  # a message that fails must not count as said
             if lines := damper.lines(news, now):
