@@ -12,10 +12,10 @@ from ..captures.snapshots import dump_capture, load_capture
 from ..daemon.once import Look, judge_capture
 from ..extensions.loading import load_catalog
 from ..health.matcher import Matcher
-from ..model.control import GetSnapshot, GetStatus
+from ..model.control import GetSnapshot
 from ..model.errors import SmidError
 from ..model.findings import Verdict
-from ..model.settings import Expected, Mode, Settings
+from ..model.settings import Expected, Settings
 from ..model.snapshot import Snapshot
 from ..model.status import Status
 from ..model.text import printable
@@ -23,6 +23,7 @@ from ..store.reader import Records
 from ..support.settings_file import load_settings
 from .client import NoDaemon, NotRunning, ask
 from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, spoken, with_settings, write_file
+from .prolog import against_jobs
 from .status import show
 
 DEADLINE = 28.0  # which leaves time to start and to print within 30 seconds
@@ -49,7 +50,7 @@ def look_now(settings: Settings, only: Sequence[str] = (), deadline: float = DEA
 @click.option("--only", metavar="CHECK,…", help="Run only these checks.")
 @click.option("--from", "source", metavar="FILE", help="Judge a `smid snapshot` or `nvidia-smi -q -x` output.")
 @click.option("--deadline", type=DURATION, default="30s", show_default=True, help="End by then, whatever hangs.")
-@click.option("--prolog", is_flag=True, help="For Slurm: fail only if the daemon has taken the node out.")
+@click.option("--prolog", is_flag=True, help="For Slurm: fail only if a GPU is gone, or smid has drained the node.")
 def check(
     config: Path | None, as_json: bool, only: str | None, source: str | None, deadline: float, prolog: bool
 ) -> int:
@@ -73,17 +74,14 @@ def check(
 
 
 def _prolog(config: Path | None) -> int:
-    """Any failing prolog drains the node, past smid's mode, pause and budget. So it fails only after smid's drain."""
     try:
-        status = ask(load_settings(config), GetStatus(), Status, _QUICK)
+        incident = against_jobs(load_settings(config))
     except Exception as error:  # a typo in the settings of every node must not drain the cluster
         click.echo(f"smid: letting the job start: {printable(str(error))}", err=True)
         return 0
-    if status.mode is Mode.OBSERVE or status.repair.paused:
+    if incident is None:
         return 0
-    if status.verdict is not Verdict.FAULTY or not status.repair.out_of_service:
-        return 0
-    click.echo(printable(f"smid: {status.incidents[0].reason}: {status.incidents[0].summary}"), err=True)
+    click.echo(printable(f"smid: {incident.reason}: {incident.summary}"), err=True)
     return EXIT_CODES[Verdict.FAULTY]
 
 

@@ -36,17 +36,19 @@ class FleetNode(msgspec.Struct, kw_only=True):
 
 
 def read_slurm(settings: SlurmSettings, progress: Progress) -> list[FleetNode]:
-    """Slurm keeps no verdict, so only a node that smid has drained has one."""
+    """Slurm keeps no verdict, so only a node that smid has drained, or waits to, has one."""
     with progress("Asking Slurm"):
         nodes = Control(settings.scontrol, "").nodes()
     return [
         FleetNode(
             name=node.name,
-            verdict=Verdict.FAULTY if node.ours else None,
+            verdict=Verdict.FAULTY if node.ours or node.waiting else None,
             out_of_service="smid" if node.ours else "others" if node.theirs else None,
             repairing=node.marks.repairing,
+            waiting_for_budget=node.waiting,
             silent="NOT_RESPONDING" in node.state,
             why=node.reason.removeprefix(PREFIX).strip(),
+            doing="held by a person" if node.ours and node.marks.held else "",
         )
         for node in nodes
     ]

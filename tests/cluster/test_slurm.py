@@ -2,6 +2,7 @@ import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -10,12 +11,14 @@ from smid.cluster.slurm.cluster import SlurmCluster
 from smid.cluster.slurm.scontrol import in_hostlist
 from smid.demo.host import SimulatedHost
 from smid.model.findings import Action
-from smid.model.repair import Target
-from smid.model.settings import Budget, Limit, Settings, SlurmSettings
+from smid.model.repair import Isolation, Target
+from smid.model.settings import Budget, CordonLimit, Limit, Settings, SlurmSettings
 from smid.repair.ladder import plan_for
 from smid.repair.remediation import Remediation
 from smid.repair.runner import Reports, Runner
 from tests.lab.wait import stays, until
+
+CERTAIN, SUSPECTED, HELD = Isolation(), Isolation(suspected=True), Isolation(held=True, amends=True)
 
 
 @pytest.fixture
@@ -25,7 +28,7 @@ def join(slurm, monkeypatch):
     stop, threads = threading.Event(), []
 
     def join(name, cordoned="4", repairing="4", hourly="100", interval=600, scontrol="scontrol"):
-        budget = Budget(cordoned=Limit(cordoned), repairing=Limit(repairing), repairs_per_hour=Limit(hourly))
+        budget = Budget(cordoned=CordonLimit(cordoned), repairing=Limit(repairing), repairs_per_hour=Limit(hourly))
         cluster = SlurmCluster(
             Settings(node_name=name, slurm=SlurmSettings(scontrol=scontrol), budget=budget), interval
         )
@@ -63,10 +66,10 @@ def winners(clusters, take):
 def test_a_node_with_a_running_job_drains_and_resumes(slurm, join):
     job, cluster = slurm.submit("gpu1", 600), join("gpu1")
     slurm.submit("gpu2", 600)
-    cluster.cordon("The GPU fell off the bus")
+    cluster.cordon("The GPU fell off the bus", CERTAIN)
     assert cluster.views[-1].ours
     assert slurm.node("gpu1") == ("MIXED+DRAIN", "smid: The GPU fell off the bus")
-    assert [work.name for work in cluster.workloads(evict=True)] == [f"job {job}"]
+    assert [work.name for work in cluster.evict(cluster.workloads(), "Xid 79")] == [f"job {job}"]
     assert slurm.job_state(job) == "RUNNING"
     slurm.run("scancel", job)
     until(lambda: not cluster.workloads())
@@ -91,8 +94,8 @@ def test_an_administrators_drain_is_seen_before_a_remedy_that_needs_no_cordon(sl
     cluster, host, drained = join("gpu1"), SimulatedHost(), queue.SimpleQueue()
     update(slurm, "State=DRAIN", "Reason=new driver")
     remedy = Remediation("load", lambda job: "loaded", action=Action.RELOAD_MODULE, preflight=lambda job: None)
-    first = plan_for(remedy, Target(), faulty=False).steps[0]
-    reports = Reports(lambda undo: True, print, lambda *end: drained.put(cluster.views[-1].theirs))
+    first = plan_for(remedy, Target(), Settings(), faulty=False).steps[0]
+    reports = Reports(lambda undo: True, print, print, lambda *end: drained.put(cluster.views[-1].theirs))
     Runner(Settings(), {"load": remedy}, host, cluster, reports).start(first, host.snapshot(), [])
     assert first.preflight and drained.get(timeout=60)
 
@@ -100,16 +103,17 @@ def test_an_administrators_drain_is_seen_before_a_remedy_that_needs_no_cordon(sl
 def test_an_administrators_earlier_reason_survives_and_takes_no_slot(slurm, join):
     update(slurm, "State=DRAIN", "Reason=new fans")
     cluster = join("gpu1", cordoned="1")
-    for call in (lambda: cluster.cordon("Xid 79"), cluster.take_repair_slot, cluster.hand_over, cluster.release):
+    hold = partial(cluster.cordon, "held", Isolation(held=True))
+    for call in (lambda: cluster.cordon("Xid 79", CERTAIN), cluster.take_repair_slot, hold, cluster.release):
         call()
         assert slurm.node("gpu1") == ("IDLE+DRAIN", "new fans")
         assert cluster.views[-1].theirs and not cluster.views[-1].ours
-    join("gpu2", cordoned="1").cordon("Xid 79")
+    join("gpu2", cordoned="1").cordon("Xid 79", CERTAIN)
 
 
 def test_an_administrators_later_reason_survives(slurm, join):
     cluster = join("gpu1")
-    cluster.cordon("Xid 79")
+    cluster.cordon("Xid 79", CERTAIN)
     update(slurm, "State=DRAIN", "Reason=keep for the vendor")
     cluster.release()
     assert slurm.node("gpu1") == ("IDLE+DRAIN", "keep for the vendor")
@@ -118,7 +122,7 @@ def test_an_administrators_later_reason_survives(slurm, join):
 
 def test_a_resume_is_seen_and_not_fought(slurm, join):
     cluster = join("gpu1", interval=0.1)
-    cluster.cordon("Xid 79")
+    cluster.cordon("Xid 79", CERTAIN)
     update(slurm, "State=RESUME")
     until(lambda: not cluster.views[-1].ours)
     assert cluster.views[-1].leftovers
@@ -139,7 +143,7 @@ def test_a_resume_is_seen_and_not_fought(slurm, join):
 )
 def test_slurms_own_reason_takes_neither_the_node_nor_its_slot_from_smid(slurm, join, state, reason):
     before = join("gpu1")
-    before.cordon("Xid 79")
+    before.cordon("Xid 79", CERTAIN)
     before.take_repair_slot()
     update(slurm, f"State={state}", f"Reason={reason}")
     with pytest.raises(OverBudget):
@@ -157,7 +161,7 @@ def test_a_release_keeps_an_administrators_pending_reboot(slurm, join):
     slurm.start_controller()
     slurm.submit("gpu1", 600)
     cluster = join("gpu1")
-    cluster.cordon("Xid 79")
+    cluster.cordon("Xid 79", CERTAIN)
     slurm.run("scontrol", "reboot", "gpu1")
     cluster.release()
     assert {"DRAIN", "REBOOT_REQUESTED"} & set(slurm.node("gpu1").state.split("+")) == {"REBOOT_REQUESTED"}
@@ -178,28 +182,78 @@ def test_a_node_whose_registration_is_invalid_stays_smids_but_frees_its_repair_s
 def test_slurms_own_drain_of_a_node_that_smid_had_not_drained_stays(slurm, join):
     update(slurm, "State=DRAIN", "Reason=Prolog error")
     cluster = join("gpu1")
-    cluster.cordon("Xid 79")
+    cluster.cordon("Xid 79", CERTAIN)
     cluster.release()
     assert slurm.node("gpu1") == ("IDLE+DRAIN", "Prolog error")
 
 
-def test_a_node_that_is_handed_over_stays_drained_and_frees_its_slots(slurm, join):
-    first, second = (join(name, cordoned="1", repairing="1") for name in ("gpu1", "gpu2"))
-    first.cordon("Xid 79")
+def test_a_held_node_stays_drained_and_takes_no_slot_until_the_hold_ends(slurm, join):
+    first, second, third = (join(name, cordoned="1", repairing="1") for name in ("gpu1", "gpu2", "gpu3"))
+    first.cordon("Xid 79", CERTAIN)
     first.take_repair_slot()
-    first.hand_over()
-    first.release()
-    assert slurm.node("gpu1") == ("IDLE+DRAIN", "held for a person: Xid 79")
-    assert first.views[-1].theirs and not first.views[-1].leftovers
-    second.cordon("Xid 79")
+    first.cordon("root holds the node", HELD)
+    first.give_repair_slot()
+    assert slurm.node("gpu1") == ("IDLE+DRAIN", "smid: Xid 79")
+    assert first.views[-1].ours and first.views[-1].slotless
+    second.cordon("Xid 79", CERTAIN)
     second.take_repair_slot()
+    first.cordon("Xid 79", Isolation(amends=True))  # with the budget spent, it is drained all the same
+    assert first.views[-1].ours and not first.views[-1].slotless
+    second.release()
+    with pytest.raises(OverBudget):
+        third.cordon("Xid 79", CERTAIN)
+
+
+def test_a_hold_does_not_drain_a_node_that_a_person_has_just_resumed(slurm, join):
+    cluster = join("gpu1")
+    cluster.cordon("Xid 79", CERTAIN)
+    update(slurm, "State=RESUME")
+    cluster.cordon("root holds the node", HELD)
+    assert "DRAIN" not in slurm.node("gpu1").state
+
+
+def test_suspected_faults_leave_a_third_of_the_budget_to_certain_ones(slurm, join):
+    clusters = [join(name, cordoned="3") for name in slurm.nodes]
+    for cluster in clusters[:2]:
+        cluster.cordon("port down", SUSPECTED)
+    with pytest.raises(OverBudget):
+        clusters[2].cordon("port down", SUSPECTED)
+    clusters[3].cordon("Xid 79", CERTAIN)
+    assert [slurm.marks(name) for name in slurm.nodes] == [["drained"], ["drained"], ["waiting"], ["drained"]]
+
+
+@pytest.fixture
+def waiting(slurm, join):
+    """gpu1, while gpu2 has the only slot of each kind."""
+    cluster, other = (join(name, cordoned="1", repairing="1") for name in ("gpu1", "gpu2"))
+    other.cordon("Xid 79", CERTAIN)
+    other.take_repair_slot()
+    with pytest.raises(OverBudget):
+        cluster.cordon("Xid 79", CERTAIN)
+    assert (slurm.node("gpu1").state, slurm.marks("gpu1")) == ("IDLE", ["waiting"])
+    return cluster
+
+
+def test_a_prologs_drain_of_a_waiting_node_is_smids_even_while_it_waits_for_a_repair_slot(slurm, waiting):
+    update(slurm, "State=DRAIN", "Reason=Prolog error")
+    with pytest.raises(OverBudget):
+        waiting.take_repair_slot()
+    assert waiting.views[-1].ours and not waiting.views[-1].theirs
+    waiting.release()
+    assert ("DRAIN" in slurm.node("gpu1").state, slurm.marks("gpu1")) == (False, [])
+
+
+def test_an_administrators_drain_of_a_waiting_node_stays_theirs(slurm, waiting):
+    update(slurm, "State=DRAIN", "Reason=new fans")
+    waiting.release()
+    assert (slurm.node("gpu1"), slurm.marks("gpu1")) == (("IDLE+DRAIN", "new fans"), [])
 
 
 def test_outside_text_is_only_a_reason_and_the_sites_comment_is_kept(slurm, join):
     update(slurm, "Comment='rack 7' State=ok \"B\"")
     comment = [line for line in slurm.run("scontrol", "show", "node", "gpu1").splitlines() if "Comment=" in line]
     cluster = join("gpu1")
-    cluster.cordon('bad"\n   State=RESUME \x1b[31m [root@now]' + "x" * 5000)
+    cluster.cordon('bad"\n   State=RESUME \x1b[31m [root@now]' + "x" * 5000, CERTAIN)
     assert slurm.node("gpu1").reason.startswith("smid: bad State RESUME 31m root now xxx")
     cluster.release()
     assert comment[0] in slurm.run("scontrol", "show", "node", "gpu1").splitlines()
@@ -207,12 +261,12 @@ def test_outside_text_is_only_a_reason_and_the_sites_comment_is_kept(slurm, join
 
 def test_racing_nodes_never_pass_the_budget_for_cordons(slurm, join):
     clusters = [join(name, cordoned="50%") for name in slurm.nodes]
-    won = winners(clusters, lambda cluster: cluster.cordon("Xid 79"))
+    won = winners(clusters, lambda cluster: cluster.cordon("Xid 79", CERTAIN))
     assert len(won) <= 2
     for cluster in clusters:  # those that stepped back try again
-        winners([cluster], lambda cluster: cluster.cordon("Xid 79"))
+        winners([cluster], lambda cluster: cluster.cordon("Xid 79", CERTAIN))
     assert sum("DRAIN" in slurm.node(name).state for name in slurm.nodes) == 2
-    assert sum(cluster.views[-1].leftovers for cluster in clusters) == 2
+    assert sorted(slurm.marks(name) for name in slurm.nodes) == [["drained"]] * 2 + [["waiting"]] * 2
 
 
 def test_racing_nodes_never_pass_the_budget_for_repairs(slurm, join):
@@ -260,7 +314,7 @@ def test_a_dead_controller_is_an_outage_that_the_drain_and_the_slot_outlive(slur
     with slurm.config.open("a") as config:
         config.write("MessageTimeout=2\n")
     cluster, other = join("gpu1", interval=0.1), join("gpu2", repairing="1")
-    cluster.cordon("Xid 79")
+    cluster.cordon("Xid 79", CERTAIN)
     cluster.take_repair_slot()
     slurm.stop_controller()
     until(lambda: cluster.views[-1].problem)
@@ -282,7 +336,7 @@ def test_a_node_that_slurm_does_not_know_is_a_problem(join):
 def test_a_missing_scontrol_is_an_outage(tmp_path):
     cluster = SlurmCluster(Settings(node_name="gpu1", slurm=SlurmSettings(scontrol=str(tmp_path / "scontrol"))))
     with pytest.raises(ClusterError, match="could not start"):
-        cluster.cordon("Xid 79")
+        cluster.cordon("Xid 79", CERTAIN)
 
 
 @pytest.mark.parametrize("hostlist", ["gpu1", "gpu[1-3,10]", "gpu[008-011],cpu2", "r[1-2]n[09-10],gpu[9-10]"])

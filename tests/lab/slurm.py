@@ -45,6 +45,7 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=1
 KillWait=1
+Prolog={folder}/prolog
 {nodes}
 PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
@@ -65,6 +66,7 @@ class Slurm:
             f"NodeName={n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} CPUs=4" for n in self.nodes
         ]
         self._port = free_port()
+        self.set_prolog("true")
         user = pwd.getpwuid(os.geteuid()).pw_name
         self.config.write_text(CONFIG.format(folder=folder, port=self._port, user=user, nodes="\n".join(nodes)))
         self._controller = self._daemon("slurmctld", "slurmctld")
@@ -86,11 +88,24 @@ class Slurm:
         script = f"--wrap=touch began-$SLURM_JOB_ID; exec sleep {seconds}"
         job = self.run("sbatch", "--parsable", f"--nodelist={node}", f"--chdir={self._folder}", script).strip()
         if wait:
-            until((self._folder / f"began-{job}").exists, what=f"job {job} to begin on {node}")
+            until(lambda: self.began(job), what=f"job {job} to begin on {node}")
         return job
 
     def job_state(self, job: str) -> str:
         return self.run("squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}").strip()
+
+    def set_prolog(self, script: str) -> None:
+        """What the shell runs on a node before each job."""
+        (self._folder / "prolog").write_text(f"#!/bin/sh\n{script}\n")
+        (self._folder / "prolog").chmod(0o755)
+
+    def began(self, job: str) -> bool:
+        return (self._folder / f"began-{job}").exists()
+
+    def marks(self, name: str) -> list[str]:
+        """The words of smid's part of the node's comment, without their times."""
+        found = re.search(r"Comment=.*\[smid (.*)\]", self.run("scontrol", "show", "node", name))
+        return [word.partition("@")[0] for word in found[1].split()] if found else []
 
     def stop_controller(self) -> None:
         self._controller.stop()

@@ -134,7 +134,7 @@ class SlurmCluster:
                 if len(queue) <= free:
                     return self._control.node()  # reading them all takes long enough for a person to step in
                 time.sleep(_ROUND)
-        self._control.update(node, replace(node.marks, wants="", waiting=slot == "cordon"))
+        self._control.update(node, replace(node.marks, wants="", waiting=node.marks.waiting or slot == "cordon"))
         raise OverBudget(spent if free <= 0 else f"other nodes are taking the last {slot} slots")
 
     @contextmanager

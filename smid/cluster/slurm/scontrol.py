@@ -69,6 +69,11 @@ class Node:
         return "DRAIN" in self.state and (self.reason.startswith(PREFIX) or overwritten)
 
     @property
+    def waiting(self) -> bool:
+        """Whether it is faulty, and takes jobs since the budget has no room for its drain."""
+        return self.marks.waiting and not (self.ours or self.theirs)
+
+    @property
     def theirs(self) -> bool:
         # Slurm lifts this one by itself, so it would not keep a faulty node out.
         silent = "DRAIN" not in self.state and self.reason == "Not responding"

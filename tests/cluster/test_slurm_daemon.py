@@ -1,0 +1,133 @@
+"""The installed daemon and its prolog, on a real Slurm."""
+
+import shlex
+import signal
+
+import pytest
+
+from tests.lab.commands import Commands, build_recorder
+from tests.lab.smid import Smid
+from tests.lab.wait import stays, until
+
+
+@pytest.fixture(scope="module")
+def recorder(tmp_path_factory):
+    return build_recorder(tmp_path_factory.mktemp("recorder"))
+
+
+@pytest.fixture
+def node(slurm, recorder, tmp_path):
+    """Starts the daemon of a node, with one slot of each kind in the cluster unless told otherwise."""
+    made = []
+
+    def start(name, cordoned="1", **repair):
+        made.append(smid := Smid(tmp_path / name))
+        smid.commands = Commands(recorder, smid.tree.path, "systemctl", "nvidia-smi", "modprobe")
+        smid.commands.on("systemctl is-active", status=3, output="inactive")
+        smid.env |= slurm.env
+        budget = {"cordoned": cordoned, "repairing": "1"}
+        smid.configure(mode="repair", node_name=name, slurm={}, budget=budget, repair=repair)
+        smid.start()
+        return smid
+
+    yield start
+    for smid in made:
+        smid.stop()
+        print(smid.log.read_text())
+        assert "Traceback" not in smid.log.read_text()
+
+
+def soon(condition):
+    __tracebackhide__ = True
+    return until(condition, 120)
+
+
+def ran(smid, words):
+    return sum(words in call for call in smid.commands.calls)
+
+
+def use_prolog(slurm, smid):
+    env = [f"{name}={value}" for name, value in smid.nvml.env.items()]
+    command = ["/usr/bin/env", *env, str(smid.program), "check", "--prolog", "--config", str(smid.config)]
+    slurm.set_prolog(shlex.join(command))
+
+
+def spend_budget(slurm):
+    slurm.run("scontrol", "update", "NodeName=gpu4", "State=DRAIN", "Reason=smid: another fault")
+
+
+def in_fleet(smid):
+    found = next(it for it in smid.json("fleet")["nodes"] if it["name"] == smid.settings["node_name"])
+    return found["verdict"], found["out_of_service"], found["waiting_for_budget"]
+
+
+def test_a_node_that_waits_out_a_long_job_holds_no_repair_slot_and_is_repaired_when_it_ends(slurm, node):
+    busy, idle = (node(name, cordoned="2", drain_timeout=1) for name in ("gpu1", "gpu2"))
+    job = slurm.submit("gpu1", 600)
+    busy.xid(0, 48)
+    assert f"not drained after 1s: job {job}" in soon(lambda: busy.events("repair-waiting"))[0]["message"]
+    stays(lambda: slurm.marks("gpu1") == ["drained"], 3)
+    idle.xid(0, 48)
+    soon(lambda: idle.events("node-released"))
+    assert (ran(idle, "--gpu-reset"), ran(busy, "--gpu-reset"), slurm.job_state(job)) == (1, 0, "RUNNING")
+    slurm.run("scancel", job)
+    soon(lambda: busy.events("node-released"))
+    assert (ran(busy, "--gpu-reset"), busy.events("repair-stopped"), slurm.marks("gpu1")) == (1, [], ["repaired"])
+    slurm.submit("gpu1", 1)
+
+
+def test_over_budget_the_fleet_shows_the_node_and_only_a_lost_gpu_stops_jobs_and_is_repaired(slurm, node):
+    smid = node("gpu1", allow_reboot=True)
+    use_prolog(slurm, smid)
+    spend_budget(slurm)
+    smid.xid(0, 48)
+    soon(lambda: slurm.marks("gpu1") == ["waiting"])
+    assert in_fleet(smid) == ("faulty", None, True)
+    shown = smid.do("fleet")
+    assert "1 waiting for budget" in shown and "gpu1" in shown and "2 more nodes with nothing to report" in shown
+    harmless = slurm.submit("gpu1", 0, wait=False)
+    soon(lambda: slurm.began(harmless))
+
+    smid.xid(3, 79, "pid=0, GPU has fallen off the bus.")
+    soon(lambda: len(smid.status()["incidents"]) == 2)
+    job = slurm.submit("gpu1", 600, wait=False)
+    soon(lambda: slurm.node("gpu1").reason == "Prolog error")
+    assert in_fleet(smid) == ("faulty", "smid", False)
+    soon(lambda: ran(smid, "reboot"))
+    assert not slurm.began(job)
+    smid.stop(signal.SIGKILL)
+    smid.tree.reboot()
+    smid.start(None)
+    soon(lambda: smid.events("node-released"))
+    assert ("DRAIN" in slurm.node("gpu1").state, slurm.marks("gpu1")) == (False, ["repaired"])
+
+
+def test_with_the_daemon_dead_jobs_start_until_a_gpu_is_lost(slurm, node):
+    smid = node("gpu1")
+    use_prolog(slurm, smid)
+    smid.stop(signal.SIGKILL)
+    harmless = slurm.submit("gpu1", 0, wait=False)
+    soon(lambda: slurm.began(harmless))
+    smid.nvml.lose(3)
+    job = slurm.submit("gpu1", 600, wait=False)
+    soon(lambda: slurm.node("gpu1").reason == "Prolog error")
+    assert not slurm.began(job)
+    assert "Prolog error" in smid.do("fleet")
+
+
+def test_a_hold_keeps_the_drain_outside_the_budget_and_leaving_keeps_it_too(slurm, node):
+    smid, other = node("gpu1"), node("gpu2")
+    slurm.submit("gpu1", 600)
+    smid.xid(0, 48)
+    soon(lambda: slurm.marks("gpu1") == ["drained"])
+    other.xid(0, 48)
+    soon(lambda: slurm.marks("gpu2") == ["waiting"])
+    smid.do("hold")
+    soon(lambda: other.events("node-released"))
+    assert slurm.marks("gpu1") == ["drained", "held"] and "held by a person" in smid.do("fleet")
+    smid.do("resume")
+    soon(lambda: slurm.marks("gpu1") == ["drained"])
+    smid.stop()
+    smid.do("leave")
+    state, reason = slurm.node("gpu1")
+    assert (state, reason.startswith("left to a person: xid-48"), slurm.marks("gpu1")) == ("MIXED+DRAIN", True, [])
