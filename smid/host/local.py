@@ -14,26 +14,22 @@ from ..model.reading import UNSUPPORTED, Reading, Unknown, value_or
 from ..model.settings import Expected, HostSettings
 from ..model.snapshot import Machine, NodeReport, Place, Snapshot
 from ..support.deadline import Reads
-from ..support.stop import Stop
+from ..support.stop import StopFlag
 from . import rdma, udev
 from .base import Listener
-from .disks import read_disks
-from .edac import read_memory
-from .expected import read_capacity, read_folder
-from .kernel_log.reader import KernelLog
+from .disks import read_disks, read_folder
+from .kernel_log import KernelLog
 from .kubelet import read_kubelet
-from .machine import read_boot_id, read_machine
+from .machine import read_boot_id, read_machine, read_operators
 from .modules import read_modules
-from .npu.reader import NpuReader
-from .numa import read_numa
+from .npu import NpuReader
 from .nvml.client import NvmlReader
-from .operators import read_operators
 from .pci import PciReader
-from .pressure import read_pressure
 from .processes.services import ServiceReader
 from .processes.uses import UseReader
+from .resources import read_capacity, read_memory_errors, read_numa, read_pressure
 from .root import Root
-from .sensors.reader import SensorReader
+from .sensors import SensorReader
 from .sysfs import names
 
 _SLACK = 1.0  # lets a reader with a deadline of its own say what it ran into
@@ -60,11 +56,8 @@ class LocalHost:
         self._nvml = NvmlReader(self.root, self._on_xid, interval=settings.interval)
         self._nvml_lock = threading.Lock()
         self._pci, self._rdma = PciReader(self.root), rdma.RdmaReader(self.root)
-        self._services, self._sensors, self._npus = (
-            ServiceReader(self.root),
-            SensorReader(self.root),
-            NpuReader(self.root),
-        )
+        self._services, self._sensors = ServiceReader(self.root), SensorReader(self.root)
+        self._npus = NpuReader(self.root)
         self._uses = UseReader(self.root)
         self._excluded: set[str] = set()
         self._reads = Reads()
@@ -88,7 +81,7 @@ class LocalHost:
             "numa": lambda: read_numa(root),
             "services": self._services.read,
             "operators": lambda: read_operators(root),
-            "memory": lambda: read_memory(root),
+            "memory": lambda: read_memory_errors(root),
             "disks": lambda: read_disks(root, settings.disks),
             "sensors": self._sensors.read,
             "kubelet": lambda: read_kubelet(root, settings.kubelet_healthz, settings.deadline / 2),
@@ -99,7 +92,7 @@ class LocalHost:
             "nvidia": self._read_nvml,
         }
         if self._expected.cpus or self._expected.memory_gib:
-            reads["capacity"] = read_capacity
+            reads["capacity"] = partial(read_capacity, root)
         paths = dict.fromkeys((*self._expected.mounts, *self._expected.free_gib))
         reads |= {path: partial(read_folder, root, path) for path in paths}  # apart, so that one hangs alone
         readings: dict[str, Any]
@@ -116,7 +109,7 @@ class LocalHost:
         return Snapshot(time=time.time(), machine=self._machine, excluded=tuple(sorted(self._excluded)), **readings)
 
     def _read_use(self, devices: Snapshot) -> dict[str, Any]:
-        """After the rest, since it starts from the devices' own word. A process hung in the driver can block it."""
+        """Read who uses the devices, starting from their own word. A process hung in the driver can block it."""
 
         def read() -> dict[str, Any]:
             return {"uses": self._uses.read(devices), "sharing": self._uses.sharing()}
@@ -148,7 +141,7 @@ class LocalHost:
         if self._listener:
             self._listener.xid(record)
 
-    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: Stop) -> None:
+    def follow(self, keywords: tuple[str, ...], after: int | None, listener: Listener, stop: StopFlag) -> None:
         self._listener = listener
         arguments = (self.root, lambda action, name: listener.changed(), stop)
         threading.Thread(target=udev.watch, args=arguments, name="udev", daemon=True).start()
