@@ -131,6 +131,7 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     flag_seen: bool = False  # anyone's cordon flag stood beside smid's taint at the last look
     lift_asked: float | None = None  # the clock when a person allowed smid to lift its flag
     claimed: bool = False  # smid may have a cordon or a slot to give back
+    disrupted: bool = False  # smid has run a disruptive remedy, and has not released the node since
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person

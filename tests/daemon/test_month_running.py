@@ -44,7 +44,7 @@ class Calendar:
 
 @pytest.mark.soak
 def test_memory_threads_descriptors_and_disk_stay_flat_through_faults_scrapes_and_an_outage(smid, kube):
-    calendar, node, port = Calendar(smid), smid.join(kube), free_port()
+    calendar, node, port = Calendar(smid), smid.join(kube, taint=True), free_port()
     smid.tree.add_nic("mlx5_0", "0000:19:00.0")
     smid.configure(
         host={"interval": 0.05},
@@ -56,7 +56,7 @@ def test_memory_threads_descriptors_and_disk_stay_flat_through_faults_scrapes_an
     smid.start()
 
     def cordoned():
-        return bool(kube.node(node)["spec"].get("unschedulable"))
+        return bool(kube.node(node)["spec"].get("taints"))
 
     def footprint():
         """The least of a few looks, since a reading or a scrape that is under way holds a thread and a file."""
