@@ -98,7 +98,7 @@ class Store:
                 self._take_refuge()
                 raise
             self._unsaved = Unsaved(waiting.before + len(waiting.events), places=waiting.places, saved_at=clock)
-            if self._unsaved_state and self._refuge:
+            if self._refuge:
                 with suppress(OSError):
                     self._refuge.unlink()
             self._unsaved_state = b""

@@ -99,7 +99,7 @@ def test_the_feature_file_goes(smid):
     assert not file.exists()
 
 
-def test_under_slurm_only_smids_drains_are_lifted(slurm, smid):
+def test_under_slurm_smids_drains_are_left_to_a_person(slurm, smid):
     smid.env = {**os.environ, **slurm.env}
     smid.configure(node_name="gpu1", slurm={})
     for node, reason in (("gpu1", "smid: xid-79"), ("gpu2", "smid: xid-48"), ("gpu3", "new fans")):
@@ -113,9 +113,10 @@ def test_under_slurm_only_smids_drains_are_lifted(slurm, smid):
             (None, ""),
         ]
         smid.do("leave")
-        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [False, True, True, False]
+        assert [slurm.node(it).reason for it in slurm.nodes[:2]] == ["left to a person: xid-79", "smid: xid-48"]
         smid.do("leave", "--all")
-        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [False, False, True, False]
+        assert [slurm.node(it).reason for it in slurm.nodes[1:]] == ["left to a person: xid-48", "new fans", ""]
+        assert ["DRAIN" in slurm.node(it).state for it in slurm.nodes] == [True, True, True, False]
         assert slurm.run("scontrol", "show", "nodes").count("Comment=rack 4\n") == 3
     finally:
         slurm.run("scontrol", "update", "NodeName=gpu3", "State=RESUME")

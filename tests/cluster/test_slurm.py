@@ -243,6 +243,15 @@ def test_a_prologs_drain_of_a_waiting_node_is_smids_even_while_it_waits_for_a_re
     assert ("DRAIN" in slurm.node("gpu1").state, slurm.marks("gpu1")) == (False, [])
 
 
+def test_a_prologs_drain_that_overtakes_smids_own_is_smids(slurm, join, tmp_path):
+    scontrol, drain = tmp_path / "scontrol", "scontrol update NodeName=gpu1 State=DRAIN Reason='Prolog error'"
+    scontrol.write_text(f'#!/bin/sh\ncase "$*" in *wants-cordon*) {drain};; esac\nexec scontrol "$@"\n')
+    scontrol.chmod(0o755)
+    cluster = join("gpu1", scontrol=str(scontrol))
+    cluster.cordon("Xid 79", CERTAIN)
+    assert (cluster.views[-1].ours, slurm.node("gpu1").reason) == (True, "Prolog error")
+
+
 def test_an_administrators_drain_of_a_waiting_node_stays_theirs(slurm, waiting):
     update(slurm, "State=DRAIN", "Reason=new fans")
     waiting.release()

@@ -65,7 +65,9 @@ class Node:
 
     @property
     def ours(self) -> bool:
-        overwritten = (self.marks.drained or self.marks.waiting) and _SLURMS_OWN.match(self.reason) is not None
+        # A failing prolog may drain a faulty node before smid has a slot to do so.
+        meant = self.marks.drained or self.marks.waiting or self.marks.wants == "cordon"
+        overwritten = meant and _SLURMS_OWN.match(self.reason) is not None
         return "DRAIN" in self.state and (self.reason.startswith(PREFIX) or overwritten)
 
     @property

@@ -14,7 +14,7 @@ from ...model.clock import timestamp
 from ...model.findings import Verdict, rank
 from ...model.status import Status
 from ...model.text import listed, printable
-from ...store.database import StoreError
+from ...store.connection import StoreError
 from ...store.outbox import Outbox
 from ..base import Output
 from . import patches
