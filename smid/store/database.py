@@ -90,10 +90,12 @@ class Store:
         rows = [Row(clock, document["smid"].get("incident"), msgspec.Raw(_encode(document))) for document in documents]
         with self._mutex:
             waiting = self._unsaved
-            waiting.add(rows, closed)
+            waiting.events += rows
+            waiting.closed += closed
             try:
                 self._write(parts, clock)
             except StoreError:
+                waiting.drop_excess()
                 self._unsaved_state = _encode(state)
                 self._take_refuge()
                 raise

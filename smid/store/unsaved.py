@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,9 +39,8 @@ class Unsaved(msgspec.Struct):
     def place(self, output: str) -> Place:
         return self.places.setdefault(output, Place())
 
-    def add(self, events: Iterable[Row], closed: Iterable[Incident]) -> None:
-        self.events += events
-        self.closed = [*self.closed, *closed][-MOST_WAITING:]
+    def drop_excess(self) -> None:
+        del self.closed[:-MOST_WAITING]
         if (excess := len(self.events) - MOST_WAITING) > 0:
             end = self.before + excess
             for place in self.places.values():
@@ -52,7 +50,7 @@ class Unsaved(msgspec.Struct):
             del self.events[:excess]
             self.before, self.overflowed = end, self.overflowed + excess
 
-    def after(self, position: int, limit: int = MOST_WAITING) -> list[tuple[int, bytes]]:
+    def after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         skip = max(0, position - self.before)
         rows = self.events[skip : skip + limit]
         return [(number, bytes(row.body)) for number, row in enumerate(rows, self.before + skip + 1)]
