@@ -39,9 +39,9 @@ def test_objects_and_disk_stay_flat(tmp_path, caplog):
         now = Now("boot", clock, 1.7e9 + clock)
         effects = decider.step(input, now)
         recorder.record(effects, store.state, settings, now)
-        if effects.step:
-            feed(NodeView(uid="n", ours=effects.step.name == "cordon"), clock)
-            feed(StepFinished(Outcome.DONE, ""), clock)
+        for step in effects.steps:
+            feed(NodeView(uid="n", ours=step.name == "cordon"), clock)
+            feed(StepFinished(step, Outcome.DONE, ""), clock)
 
     def footprint():
         gc.collect()
