@@ -64,7 +64,7 @@ def fleet(settings: Settings, as_json: bool, everything: bool) -> None:
 
 
 def _needs_a_look(node: FleetNode) -> bool:
-    return node.verdict not in (None, Verdict.HEALTHY) or any(getattr(node, name) for name in _SUMMARY)
+    return node.verdict not in (None, Verdict.HEALTHY) or any(getattr(node, name) for name in (*_SUMMARY, "withdrawn"))
 
 
 def _worst_first(node: FleetNode) -> tuple[object, ...]:
@@ -101,6 +101,7 @@ def _notes(node: FleetNode) -> list[str]:
         f"last heard {span(node.heard)} ago" if node.silent and node.heard else "",
         node.why,
         node.doing or ("waiting for budget" if node.waiting_for_budget else ""),
+        f"{counted(len(node.withdrawn), 'GPU')} withdrawn" if node.withdrawn else "",
         "taken out by someone else" if node.out_of_service == "others" else "",
         f"{node.faults} faults in 30 days" if node.repeat_offender else "",
         f"{counted(node.idle_gpus, 'GPU')} idle for {span(node.idle_seconds)}: {holders}" if node.idle_gpus else "",

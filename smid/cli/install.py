@@ -10,7 +10,7 @@ from ..daemon.install import DROP_INS, UNIT, systemctl
 from ..model.errors import SmidError
 from ..model.settings import Settings
 from ..model.text import printable
-from ..store import spare
+from ..store import spare, unsaved
 from ..store.reader import FILE_NAME
 from ..support.settings_file import DEFAULT_PATH, load_settings
 from .common import config_path_option, confirmed
@@ -57,7 +57,7 @@ def install(config: Path | None, dry_run: bool) -> None:
 def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> None:
     """Remove the service, and smid's marks on the node.
 
-    A cordon of smid's is lifted, even from a faulty node; run `smid hold` first to keep it.
+    A node that is out for a fault or a hold stays cordoned or drained, for you to put back.
     """
     from .leave import leave_cluster
 
@@ -66,7 +66,7 @@ def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> N
         raise SmidError("the service was installed with --config; give the same here (`systemctl cat smid` shows it)")
     settings = load_settings(config)
     data = "" if keep_data else f", all of {DEFAULT_PATH.parent} and the history in {settings.state_dir}"
-    question = f"Take smid's labels and cordon off {settings.node_name}, and remove the service{data}?"
+    question = f"Take smid's marks off {settings.node_name}, and remove the service{data}?"
     if not (yes or confirmed(printable(question))):
         raise SmidError("nothing was done")
     was_running = systemctl("is-active", UNIT.name, check=False)
@@ -88,5 +88,7 @@ def uninstall(config: Path | None, keep_data: bool, force: bool, yes: bool) -> N
     service.remove_folder(DROP_INS)
     for folder in {settings.state_dir, Settings().state_dir}:  # systemd makes the usual one in any case
         service.remove_state(folder, FILE_NAME, spare.FILE_NAME)
+    unsaved.refuge_of(settings.socket).unlink(missing_ok=True)
+    service.remove_folder(Settings().socket.parent)
     service.remove_folder(DEFAULT_PATH.parent)
     click.echo(f"Removed the service{data}.")

@@ -47,7 +47,7 @@ def pause(settings: Settings, seconds: float) -> None:
 def hold(settings: Settings, reason: str) -> None:
     """Take the node over from smid.
 
-    A node that smid has out of service stays out until `smid resume`, and its budget slots are freed.
+    A node that is out of service stays out until `smid resume`, and its budget slots are freed.
     """
     tell_daemon(settings, Hold(printable(reason, _LONGEST_NOTE)))
 

@@ -56,7 +56,9 @@ def test(
         raise click.UsageError("--json and the report cannot both go to standard output")
     if output:
         _need_writable(output)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is put back
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the test stops and the node is put back
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, signal.default_int_handler)
     samples: dict[tuple[float, str], Sample] = {}
     with _bar() as show:
         try:

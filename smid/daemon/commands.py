@@ -59,10 +59,11 @@ class CommandHandler:
                 return f"Cleared {id}. If the cause is still there, it opens again at the next reading."
             case Pause(seconds=seconds):
                 controls.pause(seconds, who, now.clock)
+                self._tests.call_off(f"{who} paused smid", situation)
                 return f"Paused for {span(seconds)}: smid keeps reporting, and changes nothing. `smid resume` ends it."
             case Hold(why=why):
                 controls.hold(why, who)
-                return "The node is yours. If smid has it out of service, it stays out until `smid resume`."
+                return "The node is yours. If it is out of service, it stays out until `smid resume`."
             case Resume():
                 health.withdraw(own_reasons.ENDED_BY_RESUME, f"{who} resumed smid's work", now)
                 controls.resume(who, now.clock)

@@ -205,8 +205,8 @@ class Decider:
         self._effects.closed += changes.closed
         for incident in changes.turned_faulty:
             self.lifecycle.controls.turned_faulty(incident)
-        if changes.part_replaced:
-            self.lifecycle.controls.part_replaced()
+        for subject in changes.replaced:
+            self.lifecycle.controls.part_replaced(subject)
 
     def _emit(self, event: Event) -> None:
         self._collect()

@@ -33,6 +33,7 @@ _TARGET = Target(summary="a test, asked for with `smid test`")
 class _Marks:
     kept_off: bool = False
     failed: bool = False
+    stranded: str = ""
 
 
 class LoneTest:
@@ -52,9 +53,9 @@ class LoneTest:
             with self._keeping_work_off(order.is_refused(busy, {gpu.id for gpu in self._snapshot.gpus})) as marks:
                 diagnosis = self._run(replace(order, yields=not marks.kept_off), show)
                 marks.failed = diagnosis.verdict is Verdict.FAULTY and not order.site
-                return diagnosis
         except ClusterError as error:
             return not_tested(order.level, f"smid could not keep new work off: {error}")
+        return replace(diagnosis, summary="; ".join(filter(None, [diagnosis.summary, marks.stranded])))
 
     @contextmanager
     def _keeping_work_off(self, needless: bool) -> Iterator[_Marks]:
@@ -73,13 +74,19 @@ class LoneTest:
             yield marks
             return
         try:
-            self._cluster.cordon(_TARGET.summary, Isolation())
+            self._cluster.cordon(_TARGET.summary, Isolation(suspected=True))
             marks.kept_off = True
             yield marks
         finally:
             if not marks.failed:
-                self._cluster.release()
+                self._release(marks)
             stop.set()
+
+    def _release(self, marks: _Marks) -> None:
+        try:
+            self._cluster.release()
+        except ClusterError as error:
+            marks.stranded = f"the node may still be out of service ({error}); start the daemon and run `smid resume`"
 
     def _run(self, order: Order, show: Callable[[Progress], None]) -> Diagnosis:
         host, under_load = LocalHost(self._settings.host), UnderLoad(self._snapshot)

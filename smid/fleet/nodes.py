@@ -22,6 +22,7 @@ class FleetNode(msgspec.Struct, kw_only=True):
     healthy_gpus: int | None = None
     leaf: str | None = None
     out_of_service: str | None = None  # by `smid` or by `others`
+    withdrawn: list[str] = []  # the UUIDs of GPUs that smid has taken out, while the rest take work
     repairing: bool = False
     waiting_for_budget: bool = False
     silent: bool = False
@@ -36,17 +37,19 @@ class FleetNode(msgspec.Struct, kw_only=True):
 
 
 def read_slurm(settings: SlurmSettings, progress: Progress) -> list[FleetNode]:
-    """Slurm keeps no verdict, so only a node that smid has drained has one."""
+    """Slurm keeps no verdict, so only a node that smid has drained, or waits to, has one."""
     with progress("Asking Slurm"):
         nodes = Control(settings.scontrol, "").nodes()
     return [
         FleetNode(
             name=node.name,
-            verdict=Verdict.FAULTY if node.ours else None,
+            verdict=Verdict.FAULTY if node.ours or node.waiting else None,
             out_of_service="smid" if node.ours else "others" if node.theirs else None,
             repairing=node.marks.repairing,
+            waiting_for_budget=node.waiting,
             silent="NOT_RESPONDING" in node.state,
             why=node.reason.removeprefix(PREFIX).strip(),
+            doing="held by a person" if node.ours and node.marks.held else "",
         )
         for node in nodes
     ]
@@ -62,13 +65,15 @@ def read_kubernetes(settings: KubernetesSettings, progress: Progress) -> list[Fl
         for found, _ in each(api, NODES, advance):
             labels, conditions = marks.labels_of(found), marks.own_conditions(found)
             verdict = _VERDICTS.get(labels.get("smid.io/health", ""))
+            by_smid = marks.closed(found) or marks.flagged(found)
             nodes[found["metadata"]["name"]] = FleetNode(
                 name=found["metadata"]["name"],
                 verdict=verdict,
                 gpus=_count(labels.get("smid.io/gpu.count", "")),
                 healthy_gpus=_count(labels.get("smid.io/gpu.healthy", "")),
                 leaf=position_of(labels).leaf,
-                out_of_service="smid" if marks.ours(found) else "others" if marks.theirs(found) else None,
+                out_of_service="smid" if by_smid else "others" if marks.theirs(found) else None,
+                withdrawn=list(marks.withdrawn(found)),
                 silent=verdict is not None,  # until its heartbeat is found
                 why="; ".join(
                     condition.get("message", "") for condition in conditions if condition["status"] != "True"

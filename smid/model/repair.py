@@ -62,7 +62,7 @@ class Isolation(msgspec.Struct, frozen=True, omit_defaults=True):
     """How work is to be kept off."""
 
     gpus: tuple[str, ...] = ()  # UUIDs: it is enough to withdraw these, where the scheduler can
-    suspected: bool = False  # the cause may be a switch, so part of the budget is left to certain faults
+    suspected: bool = False  # the cause may be a switch, or is a mere test, so part of the budget is left to certain faults
     for_person: bool = False  # set Kubernetes' cordon flag too
     held: bool = False  # a person vouches for it, so it takes no slot
     amends: bool = False  # smid's mark is in force. If a person has just removed it, do nothing.
@@ -141,6 +141,7 @@ class RepairState(msgspec.Struct, kw_only=True, omit_defaults=True):
     repair_slot: bool = False
     overruled: list[str] = []  # incidents despite which a person put the node back
     held: str = ""  # why the node is held for a person
+    held_for: str = ""  # the part whose swap ends that hold; any, if empty
     held_by_hand: bool = False
     history_lost_until: float | None = msgspec.field(default=None, name="forgetful_until")  # no attempt until then
     paused_until: float | None = None

@@ -39,8 +39,16 @@ class Attempts:
         ]
 
     def hold(self, why: str, target: Target | None) -> None:
-        self._state.repair.held = why
+        repair = self._state.repair
+        if repair.held_by_hand:
+            return
+        repair.held, repair.held_for = why, target.subject if target and target.kind in tuple(Kind) else ""
         self._events.add(EventType.NODE_HELD, f"Held for a person: {why}.", target)
+
+    def write_off(self, why: str, target: Target) -> None:
+        """No remedy is worth another try. It is a hold too, since a reboot would close the incident and mend nothing."""
+        self._state.repair.beyond_repair[target.incident] = why
+        self.hold(why, target)
 
     def give_up(self, plan: Plan, why: str) -> None:
         repair, target = self._state.repair, plan.target
@@ -130,7 +138,7 @@ class Attempts:
         remedy = self._remedies.get(step.name)
         if plan and self.is_remedy(step) and remedy and remedy.action and rank(remedy.action) >= rank(Action.REBOOT):
             # If the host is still up, smid may not have asked yet. Asking twice does no harm, and is one attempt.
-            plan.steps, plan.acted = [step] if self._awaits_reboot(plan, situation) else [], situation.now.clock
+            plan.steps, plan.acted = [step] if self.awaits_reboot(plan, situation) else [], situation.now.clock
         else:
             self.finished(step, Outcome.CANCELLED, "smid stopped while it ran", situation)
 
@@ -144,7 +152,7 @@ class Attempts:
     def faults_left(self, plan: Plan, situation: Situation) -> list[Signal] | None:
         """What the plan was to cure, and is still there. None while there is no snapshot to tell by."""
         target = plan.target
-        if self._awaits_reboot(plan, situation) or situation.read_at is None or situation.read_at <= (plan.acted or 0):
+        if self.awaits_reboot(plan, situation) or situation.read_at is None or situation.read_at <= (plan.acted or 0):
             return None
         return [
             signal
@@ -164,7 +172,7 @@ class Attempts:
             time += self._settings.host.boot_grace
         return situation.read_at is not None and situation.read_at - (plan.acted or 0) > time
 
-    def _awaits_reboot(self, plan: Plan, situation: Situation) -> bool:
+    def awaits_reboot(self, plan: Plan, situation: Situation) -> bool:
         remedy = self._remedies.get(plan.remedy)
         return remedy is not None and remedy.resets == "host" and situation.now.boot == plan.boot
 
@@ -172,7 +180,7 @@ class Attempts:
         """End the plan once its fault has stayed away, is back, or its time is up. Until then, says what it awaits."""
         left, acted = self.faults_left(plan, situation), plan.acted or 0
         back = [signal for signal in left or () if signal.reason.clears is not Clears.READING and signal.last > acted]
-        if self._awaits_reboot(plan, situation):
+        if self.awaits_reboot(plan, situation):
             if situation.now.clock - acted < _REBOOT_WAIT:
                 return "Waiting for the host to reboot."
             self.conclude(plan, f"the host did not reboot within {span(_REBOOT_WAIT)}")

@@ -113,10 +113,10 @@ class Controls:
 
     # Health
 
-    def part_replaced(self) -> None:
+    def part_replaced(self, subject: str) -> None:
         """That is what smid's own hold waits for. The node is still tested before its release."""
         self._repair.owed |= {GPU_TEST, SITE_TEST}
-        if not self._repair.held_by_hand:
+        if not self._repair.held_by_hand and self._repair.held_for in ("", subject):
             self._repair.held = ""
 
     def turned_faulty(self, incident: str) -> None:

@@ -48,7 +48,7 @@ class Cordon:
         """The cordon that would bring the node's marks to what they should be now, if they are not."""
         repair, node, step = self._state.repair, situation.node, self._wanted(situation)
         if step is None and for_test and not (node.out_of_service or node.flagged or repair.held_by_hand):
-            step = Step(CORDON, for_test)
+            step = Step(CORDON, for_test, isolation=Isolation(suspected=True))
         if step is None or (node.theirs and not node.stacks):
             return None
         wanted = step.isolation
@@ -72,7 +72,7 @@ class Cordon:
         ]
         planned = plan.steps[0] if plan and plan.steps and plan.steps[0].name == CORDON else None
         kept = bool(repair.held) and repair.claimed
-        if not (kept or (causes and node.theirs) if repair.held_by_hand else kept or causes or planned):
+        if not (kept or (node.theirs if repair.held_by_hand else causes or planned)):
             return None
         faults = [signal for incident in causes for signal in incident.faults]
         gpus = ladder.gpus_of(faults, self._state.baseline)
@@ -126,11 +126,12 @@ class Cordon:
         self._follow_flag(situation)
         if repair.cordoning:
             return False
-        # Any tool may lift a flag, so that overrules nothing. It only ends a hold in which smid has no mark of its own.
-        counts = (repair.held_by_hand and not repair.claimed) if node.stacks else repair.held or repair.plan or causes
-        if node.ours or (node.theirs and counts):
+        # Any tool may lift Kubernetes' flag, so there only the loss of smid's own mark is a person's word.
+        if node.ours or (node.theirs and not node.stacks and (repair.held or repair.plan or causes)):
             repair.out_as = node.uid
             repair.claimed |= node.ours
+            if node.ours and causes:
+                self._note_cause(causes[0], situation)
             return False
         was, repair.out_as = repair.out_as, None
         if was is None or (node.theirs and not (node.stacks and repair.claimed)):
@@ -138,6 +139,19 @@ class Cordon:
         if was == node.uid:
             self._overrule(situation)
         return True
+
+    def _note_cause(self, cause: Incident, situation: Situation) -> None:
+        repair = self._state.repair
+        if repair.out_for is None and repair.cordon_put_off:  # Slurm's own drain has done what smid was waiting to do
+            self._cordoned(self._target(cause), situation)
+        elif repair.out_for and not repair.out_for.incident:
+            repair.out_for = self._target(cause)
+
+    @property
+    def is_out_for_nothing(self) -> bool:
+        """Whether smid took the node out with no fault in sight, as for a test, and has found and done nothing since."""
+        repair = self._state.repair
+        return repair.out_for is not None and not (repair.out_for.incident or repair.disrupted)
 
     def _follow_flag(self, situation: Situation) -> None:
         repair, node = self._state.repair, situation.node
@@ -207,9 +221,9 @@ class Cordon:
             if outcome is Outcome.DONE and not step.isolation.amends:
                 self._cordoned(step.target, situation)
         elif step.name == RELEASE and outcome is Outcome.DONE:
+            self._released(situation)
             repair.claimed = node.flagged
             repair.repair_slot = repair.flag_seen = repair.disrupted = False
-            self._released(situation)
 
     def _cordoned(self, target: Target, situation: Situation) -> None:
         state, clock, only = self._state, situation.now.clock, situation.node.only
@@ -228,7 +242,7 @@ class Cordon:
     def _released(self, situation: Situation) -> None:
         state, repair, node, clock = self._state, self._state.repair, situation.node, situation.now.clock
         proof, repair.proof = repair.proof and f"; {repair.proof}", ""
-        if self._was_ours:
+        if self._was_ours and not self.is_out_for_nothing:
             repair.releases = [*(released for released in repair.releases if clock - released < _FLAP_WINDOW), clock]
         if self._was_ours and (node.flagged or node.theirs):
             message = READY if node.flagged else "The node is ready. Someone else's cordon stays."

@@ -45,7 +45,8 @@ class _Case:
 
     @property
     def evacuates(self) -> bool:
-        return self.plan is not None and self.plan.remedy == DRAIN
+        """Whether the plan only moves work off, if even that, and leaves the node to a person."""
+        return self.plan is not None and self.plan.remedy in ("", DRAIN)
 
 
 def _held_by_hand(case: _Case) -> str:
@@ -69,6 +70,12 @@ def _mode(case: _Case) -> str:
     mode = case.settings.mode
     forbidden = mode is Mode.OBSERVE or (mode is Mode.CORDON and case.plan is not None and not case.by_hand)
     return f"the mode is {mode}" if forbidden else ""
+
+
+def _takes_no_slot(case: _Case) -> str:
+    settings = case.settings
+    shares = settings.kubernetes or settings.slurm
+    return "the mode is observe, which takes no repair slot" if shares and settings.mode is Mode.OBSERVE else ""
 
 
 def _maintenance(case: _Case) -> str:
@@ -148,6 +155,7 @@ _GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
     (_switched_off, _ALL_STEPS),
     (_overruled, {Act.ANSWER_INCIDENT}),
     (_mode, {Act.CORDON, Act.REPAIR}),
+    (_takes_no_slot, {Act.TEST_ON_SCHEDULE}),
     (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_ORDER, Act.TEST_ON_SCHEDULE}),
     (_store_fails, {Act.REPAIR}),
     (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.TEST_ON_SCHEDULE, Act.RELEASE}),

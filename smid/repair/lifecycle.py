@@ -77,7 +77,7 @@ class Lifecycle:
         self._planner = Planner(settings, remedies, state, guards, self._attempts, self._dry_run, self._pacing)
         self.tests = Testing(settings, remedies, state, self._attempts, events)
         self.ordered = OrderedTests(settings, state, guards, events)
-        self._relapses = Relapses(settings, state, events)
+        self._relapses = Relapses(settings, state, self._attempts, events)
         self.controls = Controls(state.repair, guards, self._attempts, self._planner, events)
         # Each returns what comes next, or None if it has moved the node on to another phase.
         self._phases: dict[Phase, Callable[[Situation], Next | None]] = {
@@ -118,6 +118,8 @@ class Lifecycle:
             if node.flagged and not situation.has_faults:
                 return Phase.READY
             return Phase.CORDONED if node.theirs or node.flagged else Phase.IN_SERVICE
+        if self._cordon.is_out_for_nothing and not (repair.owed or self._cordon.causes(situation)):
+            return Phase.RELEASING
         if self._cordon.causes(situation) or not situation.fit_for_work or situation.read_at is None:
             return Phase.CORDONED
         fit_since = self._cordon.fit_since
@@ -156,9 +158,18 @@ class Lifecycle:
     def _verifying(self, situation: Situation) -> Next | None:
         if self._plan.steps:
             return self._ask_for_reboot_again(situation)
+        if pause := self._stand_aside(situation):
+            return pause
         awaits_test = self.tests.is_awaited(self._plan, situation)
         awaited = self._attempts.verify(self._plan, self._trusted(situation), awaits_test)
+        if awaited and situation.maintenance:
+            awaited = f"Whether {self._plan.remedy} worked is checked after the maintenance."
         return Next(sentence=awaited) if awaited else None
+
+    def _stand_aside(self, situation: Situation) -> Next | None:
+        """A person's word may hold up the end of a repair for days, and must not hold up other nodes'."""
+        held_up = self._guards.against(Act.TEST, situation) and not self._attempts.awaits_reboot(self._plan, situation)
+        return Next(Step(GIVE_SLOT)) if held_up and self._repair.repair_slot and not situation.node.problem else None
 
     def _ask_for_reboot_again(self, situation: Situation) -> Next | None:
         plan = self._plan
@@ -180,7 +191,7 @@ class Lifecycle:
             )
         why = against(Act.TEST, situation, plan) or against(Act.RELEASE, situation)
         test = Next(sentence=f"The test waits: {why}.") if why else Next(self.tests.next_step())
-        return test if plan else self._between_repairs(situation, test)
+        return (self._stand_aside(situation) or test) if plan else self._between_repairs(situation, test)
 
     def _settling(self, situation: Situation) -> Next | None:
         if self._repair.plan:
@@ -252,6 +263,7 @@ class Lifecycle:
         if step:
             self._attempts.interrupted(step, situation)
         self._attempts.abandon("smid restarted")
+        self.tests.take_up()
 
     def decide(self, situation: Situation) -> list[Step]:
         """The steps to store, and then to start."""
@@ -364,7 +376,7 @@ class Lifecycle:
         if step.name == SITE_TEST:
             return self.tests.site_tested(outcome, said, situation)
         if step.test:
-            self.tests.gpus_tested(diagnosis or not_tested(step.test.level, said), situation)
+            self.tests.gpus_tested(diagnosis or not_tested(step.test.level, said), diagnosis is None, situation)
             return None
         recovery = self._attempts.finished(step, outcome, said, situation)
         if plan and plan.remedy == DRAIN and not plan.steps:
@@ -379,9 +391,9 @@ class Lifecycle:
             self.ordered.has_slot = outcome is Outcome.DONE
         elif step.name == SITE_TEST:
             self.ordered.end(site_diagnosis(step.test.level, outcome, said), situation)
-        else:
+        elif outcome is not Outcome.WAIT or step.test.occasion is not Occasion.NEW_NODE:
             why = self.ordered.against(situation) if outcome is Outcome.CANCELLED else ""
-            self.ordered.end(diagnosis or not_tested(step.test.level, why or said), situation)
+            self.ordered.end(diagnosis or not_tested(step.test.level, why or said), situation, ran=diagnosis is not None)
 
     def _cordon_finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> None:
         repair = self._repair
@@ -389,9 +401,10 @@ class Lifecycle:
         if outcome is Outcome.DONE:  # if the same is still due, it is not asked for in a tight loop
             self._pacing.back_off(CORDON, "", situation.now.clock)
             return
-        if (order := self.ordered.order) and step.target == self.ordered.keeps_off(situation):
+        if (order := self.ordered.order) and (target := self.ordered.keeps_off(situation)):
             self.ordered.end(not_tested(order.level, f"smid could not keep new work off: {said}"), situation)
-            return
+            if step.target == target:
+                return
         if not situation.node.keeps_off(step.isolation.gpus):
             repair.cordon_put_off = said
         self._put_off(step, said, situation)
@@ -436,5 +449,5 @@ def _is_ordered(step: Step) -> bool:
 
 
 def _waiting(step: Step, why: str) -> str:
-    doing = "find the node idle" if step.name == IDLE else step.name.replace("-", " ")
-    return f"Waiting to {doing}: {why}."
+    doing = {IDLE: "repair it while idle", TAKE_SLOT: "take a repair slot", GIVE_SLOT: "give back the repair slot"}
+    return f"Waiting to {doing.get(step.name, step.name)}: {why}."

@@ -9,6 +9,7 @@ from ..model.diagnosis import Diagnosis, Level, Occasion, Order, Progress, not_t
 from ..model.errors import SmidError
 from ..model.event_types import EventType
 from ..model.findings import Verdict
+from ..model.node import NodeView
 from ..model.pci import Kind
 from ..model.repair import GPU_TEST, SITE_TEST, TAKE_SLOT, Outcome, Step, Target
 from ..model.settings import Settings
@@ -23,6 +24,10 @@ _PATIENCE = 3600  # seconds for which a scheduled test waits for a slot
 def site_diagnosis(level: Level, outcome: Outcome, said: str) -> Diagnosis:
     verdict = {Outcome.DONE: Verdict.HEALTHY, Outcome.FAILED: Verdict.FAULTY}.get(outcome, Verdict.UNKNOWN)
     return Diagnosis(verdict=verdict, level=level, seconds=0, summary=said)
+
+
+def _is_kept_off(node: NodeView) -> bool:
+    return node.starting or node.flagged or (node.out_of_service and not node.only)
 
 
 class OrderedTests:
@@ -47,13 +52,12 @@ class OrderedTests:
             raise SmidError(f"{repair.plan.remedy} is under way; smid tests the node itself before its release")
         if why := self._guards.against(Act.TEST_ON_ORDER, situation):
             raise SmidError(f"smid will not test now: {why}")
-        self._begin(order, f"a test, asked for by {who}", situation)
+        self._begin(order, f"{who}'s test", situation)
 
     def by_schedule(self, situation: Situation) -> None:
-        if not (self.order or self._against_scheduled(situation)):
-            self._begin(
-                Order(occasion=Occasion.SCHEDULE, level=self._settings.test.level), "a scheduled test", situation
-            )
+        if not (self.order or self._state.repair.testing or situation.busy_gpus):
+            order = Order(occasion=Occasion.SCHEDULE, level=self._settings.test.level)
+            self._begin(order, "a scheduled test", situation)
 
     def call_off(self, why: str, situation: Situation) -> None:
         if self.order and self.order.occasion is not Occasion.NEW_NODE:
@@ -80,10 +84,20 @@ class OrderedTests:
         if self.order is None:
             return "it was called off"
         if self.order.occasion is not Occasion.SCHEDULE:
-            return self._guards.against(Act.TEST_ON_ORDER, situation)
+            return self._against_ordered(situation)
         if not self._state.repair.testing and situation.now.clock - self._since > _PATIENCE:
             return "the repair budget had no room"
         return self._against_scheduled(situation)
+
+    def _against_ordered(self, situation: Situation) -> str:
+        running = self._state.repair.running
+        if running and running.test and not running.test.yields and not _is_kept_off(situation.node):
+            return "someone put the node back into service"
+        gpus = {part.id for part in self._state.baseline.of_kind(Kind.GPU)}
+        for incident in situation.incidents:  # a burn-in lasts for hours, and only one step runs at a time
+            if incident.faulty and incident.clock > self._since and incident.lead.subject not in gpus:
+                return f"{incident.lead.reason.name} comes first"
+        return self._guards.against(Act.TEST_ON_ORDER, situation)
 
     def _against_scheduled(self, situation: Situation) -> str:
         repair = self._state.repair
@@ -105,19 +119,18 @@ class OrderedTests:
         assert self.order is not None
         if self.order.occasion is Occasion.SCHEDULE and not self.has_slot:
             return Step(TAKE_SLOT, self._target, test=self.order)
-        kept_off = situation.node.starting or (situation.node.out_of_service and not situation.node.only)
-        order = replace(self.order, yields=not kept_off, past=past_of(self._state))
+        order = replace(self.order, yields=not _is_kept_off(situation.node), past=past_of(self._state))
         return Step(SITE_TEST if order.site else GPU_TEST, self._target, test=order)
 
-    def end(self, diagnosis: Diagnosis, situation: Situation) -> None:
+    def end(self, diagnosis: Diagnosis, situation: Situation, *, ran: bool = False) -> None:
         order, self.order = self.order, None
         if order is None:
             return
         self.progress = Progress(1, "", diagnosis)
-        if order.occasion is Occasion.NEW_NODE and not situation.maintenance:
+        if order.occasion is Occasion.NEW_NODE and ran:
             self._state.repair.tested_as = situation.node.uid
         found = "not tested" if diagnosis.verdict is Verdict.UNKNOWN else diagnosis.verdict
-        message = f"The result of {self._target.summary} is: {': '.join(filter(None, [found, diagnosis.summary]))}"
+        message = ": ".join(filter(None, [f"Ended {self._target.summary} as {found}", diagnosis.summary]))
         fields: dict[str, Any] = {"verdict": diagnosis.verdict, "level": diagnosis.level, "occasion": order.occasion}
         self._events.add(EventType.TEST_ENDED, f"{message.rstrip('.')}.", None, **fields)
 

@@ -60,7 +60,7 @@ class Planner:
                 self.give_up(plan, situation)
             elif exhausted := against(Act.ATTEMPT, situation, plan):
                 if faulty:
-                    self._state.repair.beyond_repair[plan.target.incident] = exhausted
+                    self._attempts.write_off(exhausted, plan.target)
                     return self.begin_next(situation)
                 self._attempts.give_up(plan, exhausted)
             elif why := self._not_yet(plan, situation):
@@ -141,9 +141,7 @@ class Planner:
         """Leave the plan's incident to a person, since no remedy is left."""
         incident = next((incident for incident in situation.incidents if incident.id == plan.target.incident), None)
         if incident:
-            self._attempts.give_up(plan, why := self.obstacles(incident, situation))
-            if incident.id in self._state.repair.beyond_repair:  # a reboot would close the incident, and mend nothing
-                self._attempts.hold(why, plan.target)
+            self._attempts.give_up(plan, self.obstacles(incident, situation))
 
     def _not_yet(self, plan: Plan, situation: Situation) -> str:
         retry = self._pacing.retry_of(plan)

@@ -10,14 +10,16 @@ from ..model.state import State
 from ..model.text import span
 from ..model.vitals import RECENT
 from . import ladder
+from .attempts import Attempts
 from .events import RepairEvents
 from .situation import Situation
 
 
 class Relapses:
-    def __init__(self, settings: Settings, state: State, events: RepairEvents) -> None:
+    def __init__(self, settings: Settings, state: State, attempts: Attempts, events: RepairEvents) -> None:
         self._settings = settings
         self._state = state
+        self._attempts = attempts
         self._events = events
 
     def follow(self, situation: Situation) -> None:
@@ -31,11 +33,12 @@ class Relapses:
 
     def _link(self, incident: Incident, signal: Signal, past: list[Cure]) -> None:
         cure = past[-1]
+        target = ladder.target_of(incident, signal, self._state.baseline, self._settings)
         cure.lasted = signal.first - cure.clock
         self._events.add(
             EventType.REPAIR_RELAPSED,
             f"{signal.subject} is faulty again, {span(cure.lasted)} after {cure.remedy} for {cure.target.reason}.",
-            ladder.target_of(incident, signal, self._state.baseline, self._settings),
+            target,
             repaired=cure.target.incident,
             step=cure.remedy,
             relapses=len(past),
@@ -44,7 +47,7 @@ class Relapses:
         if len(past) >= self._settings.repair.attempts:
             history = "; ".join(map(_told, past[-5:]))
             why = f"{signal.subject} has relapsed {len(past)} times in {span(RECENT)} ({history})"
-            self._state.repair.beyond_repair[incident.id] = why
+            self._attempts.write_off(why, target)
 
 
 def _same_part(cure: Cure, signal: Signal) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..health.gpu_tests import past_of
 from ..health.own_reasons import FORGOTTEN, GPU_TEST_FAILED, TEST_FAILED
-from ..model.diagnosis import Diagnosis, Level, Order
+from ..model.diagnosis import Diagnosis, Level, Order, Tested
 from ..model.event_types import EventType
 from ..model.findings import Action, Finding, Verdict
 from ..model.gpu import DRIVER
@@ -50,6 +50,14 @@ class Testing:
 
     # What is owed
 
+    def take_up(self) -> None:
+        """A pass does not outlive the daemon, and a store of release 0.1.0 says nothing of what is owed."""
+        out_for = self._repair.out_for
+        if out_for is None or out_for.incident:
+            self._repair.owed.add(SITE_TEST)
+        if out_for is None or out_for.kind in (Kind.GPU, Kind.NVSWITCH):
+            self._repair.owed.add(GPU_TEST)
+
     def follow(self, situation: Situation, faults: list[Signal]) -> None:
         """`faults` are those that keep the node out. A debt outlives its cause, and goes with a pass or a release."""
         repair, plan = self._repair, self._repair.plan
@@ -58,7 +66,7 @@ class Testing:
         if not repair.claimed:
             repair.owed, repair.proof = set(), ""
             return
-        if faults or repairing or repair.held_by_hand or situation.maintenance:
+        if faults or repairing or repair.held or situation.maintenance:
             repair.owed.add(SITE_TEST)
         disrupting = plan is not None and repairing and ladder.is_disruptive(plan, self._remedies)
         if disrupting or repair.held_by_hand or any(map(self._is_of_gpus, faults)):
@@ -77,10 +85,15 @@ class Testing:
         if GPU_TEST not in repair.owed:
             return Step(SITE_TEST)
         # A quick pass says little of what only a longer test found.
-        last = (history[-1] for history in self._state.gpu_tests.values())
-        deep = any(tested.gpu.verdict is Verdict.FAULTY and tested.level is not Level.QUICK for tested in last)
+        deep = any(tested.level is not Level.QUICK for tested in self._last_failures())
         order = Order(level=Level.STANDARD if deep else self._settings.test.level, past=past_of(self._state))
         return Step(GPU_TEST, self._target or Target(), test=order)
+
+    def _last_failures(self) -> list[Tested]:
+        """Of the GPUs that are there, and have not passed since."""
+        present = (self._state.gpu_tests.get(part.uuid or "", []) for part in self._state.baseline.of_kind(Kind.GPU))
+        judged = ([tested for tested in history if tested.gpu.verdict is not Verdict.UNKNOWN] for history in present)
+        return [history[-1] for history in judged if history and history[-1].gpu.verdict is Verdict.FAULTY]
 
     @property
     def _target(self) -> Target | None:
@@ -106,17 +119,23 @@ class Testing:
 
     # How they end
 
-    def gpus_tested(self, diagnosis: Diagnosis, situation: Situation) -> None:
+    def gpus_tested(self, diagnosis: Diagnosis, broke_down: bool, situation: Situation) -> None:
         """A failure is health's to record, as a finding on that GPU."""
         repair, plan, target = self._repair, self._repair.plan, self._target
         failed = {gpu.pci: gpu for gpu in diagnosis.gpus if gpu.verdict is Verdict.FAULTY}
-        repair.proof = _proof(diagnosis)
+        repair.proof = _proof(diagnosis, len(self._state.baseline.of_kind(Kind.GPU)))
         outcome = {Verdict.FAULTY: Outcome.FAILED, Verdict.UNKNOWN: Outcome.SKIPPED}.get(
             diagnosis.verdict, Outcome.DONE
         )
         message = f"gpu-test: {repair.proof}."
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=GPU_TEST, outcome=outcome)
-        if not failed:
+        # A test that hangs is no test that cannot be run, and smid's own repair does not excuse an earlier failure.
+        if not failed and (broke_down or (plan and self._last_failures())):
+            why = f"{'its GPU test broke down' if broke_down else 'a GPU that failed was not tested again'}"
+            if plan:
+                self._attempts.conclude(plan, why)
+            self._attempts.hold(": ".join(filter(None, [why, diagnosis.summary.rstrip(".")])), target)
+        elif not failed:
             self._paid(GPU_TEST, situation)
         elif plan and (gpu := failed.get(plan.target.subject)):
             self._attempts.conclude(plan, f"{GPU_TEST_FAILED.name}: {gpu.summary.rstrip('.')}")
@@ -128,7 +147,9 @@ class Testing:
         message = f"site-test: {'not tested, since ' if outcome is Outcome.SKIPPED else ''}{said}"
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=SITE_TEST, outcome=outcome)
         # Jobs that are still there would fail it, and may run for days, so the node then goes back untested.
-        if outcome in (Outcome.DONE, Outcome.SKIPPED):
+        signals = (signal for incident in situation.incidents for signal in incident.signals)
+        has_failed = any(signal.reason.name == TEST_FAILED.name for signal in signals)
+        if outcome is Outcome.DONE or (outcome is Outcome.SKIPPED and not has_failed):
             self._paid(SITE_TEST, situation)
             return TestResult("", None)
         failure = f"the site's test failed: {said}"
@@ -149,11 +170,12 @@ class Testing:
             plan.acted = situation.now.clock
 
 
-def _proof(diagnosis: Diagnosis) -> str:
+def _proof(diagnosis: Diagnosis, present: int) -> str:
     """What may be said of the GPUs, as a clause."""
     why = diagnosis.summary.rstrip(".")
     if diagnosis.verdict is Verdict.HEALTHY:
-        return f"{counted(len(diagnosis.gpus), 'GPU')} passed the {diagnosis.level} test"
+        some = f"{len(diagnosis.gpus)} of " * (len(diagnosis.gpus) < present)
+        return f"{some}{counted(present, 'GPU')} passed the {diagnosis.level} test"
     if diagnosis.verdict is Verdict.UNKNOWN:
         return f"not tested: {why}"
     return f"the {diagnosis.level} test found it {diagnosis.verdict}: {why}"

@@ -329,7 +329,8 @@ def test_a_dry_run_promises_no_release_where_no_remedy_is_left(smid):
     smid.start()
     smid.xid(3, 79, FELL_OFF)
     smid.until("faulty")
-    assert "3. drain\n4. leave it to a person\nsmid would not" in smid.do("repair", "--dry-run")
+    said = "xid-79: reboot needs repair.allow_reboot; site-command needs repair.command."
+    assert smid.do("repair", "--dry-run") == f"No repair for {smid.gpus[3]}: {said}\n"
 
 
 def test_a_repair_whose_question_gets_no_answer_says_so(smid):

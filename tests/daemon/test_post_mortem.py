@@ -34,6 +34,8 @@ def test_the_cli_the_report_and_the_search_engine_all_answer(smid, kube, search)
     smid.nvml.mend()
     smid.tree.reboot()
     smid.start()
+    until(lambda: smid.events("node-ready"))
+    smid.do("resume")
     until(lambda: smid.events("node-released"))
 
     assert id in smid.do("events", "--since", "18h")

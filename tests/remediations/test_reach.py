@@ -83,6 +83,12 @@ def test_a_pod_with_a_claim_is_spared_only_if_it_is_seen_on_another_gpu(bare, no
     assert drained(bare) == ["here", "seen-here", "unseen"]
 
 
+def test_a_claim_that_names_its_gpus_needs_no_process(bare, node):
+    for name, gpus in (("claims-here", {"GPU-aa", "GPU-bb"}), ("claims-there", {"GPU-bb"})):
+        node.add(name, uses_gpu=True, gpus=frozenset(gpus))
+    assert drained(bare) == ["here", "claims-here"]
+
+
 def test_a_mig_instance_counts_as_its_gpu(bare, node):
     bare.see_driver(gpus=tuple(structs.replace(gpu, mig_uuids=(f"MIG-{gpu.index}",)) for gpu in bare.snapshot.gpus))
     node.add("slice-here", "MIG-0")

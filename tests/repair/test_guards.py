@@ -181,14 +181,17 @@ def test_a_persons_cordon_stays_and_takes_no_slot(fleet):
     assert node.record.theirs and is_clean(node) and node.steps.deeds == ["cordon", "release"]
 
 
-def test_an_uncordon_ends_the_hold_of_a_node_that_smid_never_had_out(fleet):
+def test_a_hold_under_a_persons_cordon_outlasts_an_uncordon(fleet):
     world, node = fleet()
     world.scheduler.cordon_by_hand(node)
     node.ask(Hold("new fans"))
     world.run(HOUR)
-    assert is_clean(node) and status(node).repair.held
     world.scheduler.uncordon_by_hand(node)
-    assert not status(node).repair.held
+    world.run(HOUR)
+    assert node.record.ours and not node.record.cordon_slot
+    node.ask(Resume())
+    world.run(HOUR)
+    assert is_clean(node)
 
 
 def test_a_hold_that_is_taken_back_at_once_leaves_no_repair_without_its_slot(fleet):

@@ -73,11 +73,6 @@ class Audit:
     def _in_world(self, node: "Node", clock: float | None) -> float:
         return 0 if clock is None else self._world.time + clock - node.now.clock
 
-    def uncordoned(self, node: "Node") -> None:
-        """That ends only a hold in which smid has no mark of its own."""
-        if node.decider is None or not node.decider.state.repair.claimed:
-            self._accounts[node.name].held = False
-
     def overruled(self, node: "Node") -> None:
         account = self._accounts[node.name]
         account.held = False
@@ -152,7 +147,7 @@ class Audit:
 
     def _need_leave(self, node: "Node", step: Step) -> None:
         world, account = self._world, self._accounts[node.name]
-        self._need(world.settings.mode is not Mode.OBSERVE or step.test, GUARD, node, f"{step.name} in observe mode")
+        self._need(world.settings.mode is not Mode.OBSERVE, GUARD, node, f"{step.name} in observe mode")
         self._need(world.time >= account.paused_until - 1e-3, GUARD, node, f"{step.name} while paused")
         self._need(not account.held, GUARD, node, f"{step.name} while held")
         self._need(not world.scheduler.switched_off, GUARD, node, f"{step.name} while switched off")

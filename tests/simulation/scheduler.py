@@ -135,8 +135,6 @@ class Scheduler:
 
     def uncordon_by_hand(self, node: "Node") -> None:
         """Or by a rolling upgrade."""
-        if not self.outage and node.record.theirs:
-            self._world.audit.uncordoned(node)
         self._kubectl(node, unschedulable=None)
 
     def remove_taint(self, node: "Node") -> None:
