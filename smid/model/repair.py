@@ -62,7 +62,7 @@ class Isolation(msgspec.Struct, frozen=True, omit_defaults=True):
     """How work is to be kept off."""
 
     gpus: tuple[str, ...] = ()  # UUIDs: it is enough to withdraw these, where the scheduler can
-    suspected: bool = False  # the cause may be a switch, or is a mere test, so part of the budget is left to certain faults
+    suspected: bool = False  # it may be a switch's fault, or is a test, so certain faults come first
     for_person: bool = False  # set Kubernetes' cordon flag too
     held: bool = False  # a person vouches for it, so it takes no slot
     amends: bool = False  # smid's mark is in force. If a person has just removed it, do nothing.

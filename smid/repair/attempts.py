@@ -46,7 +46,7 @@ class Attempts:
         self._events.add(EventType.NODE_HELD, f"Held for a person: {why}.", target)
 
     def write_off(self, why: str, target: Target) -> None:
-        """No remedy is worth another try. It is a hold too, since a reboot would close the incident and mend nothing."""
+        """Try no more remedies, and hold the node, since a reboot would close the incident and mend nothing."""
         self._state.repair.beyond_repair[target.incident] = why
         self.hold(why, target)
 

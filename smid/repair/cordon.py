@@ -149,7 +149,7 @@ class Cordon:
 
     @property
     def is_out_for_nothing(self) -> bool:
-        """Whether smid took the node out with no fault in sight, as for a test, and has found and done nothing since."""
+        """Whether smid took the node out with no fault, as for a test, and has found and done nothing since."""
         repair = self._state.repair
         return repair.out_for is not None and not (repair.out_for.incident or repair.disrupted)
 

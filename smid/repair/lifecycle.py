@@ -393,7 +393,9 @@ class Lifecycle:
             self.ordered.end(site_diagnosis(step.test.level, outcome, said), situation)
         elif outcome is not Outcome.WAIT or step.test.occasion is not Occasion.NEW_NODE:
             why = self.ordered.against(situation) if outcome is Outcome.CANCELLED else ""
-            self.ordered.end(diagnosis or not_tested(step.test.level, why or said), situation, ran=diagnosis is not None)
+            self.ordered.end(
+                diagnosis or not_tested(step.test.level, why or said), situation, ran=diagnosis is not None
+            )
 
     def _cordon_finished(self, step: Step, outcome: Outcome, said: str, situation: Situation) -> None:
         repair = self._repair

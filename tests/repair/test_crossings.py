@@ -269,7 +269,6 @@ def test_a_cordon_that_does_not_land_ends_no_hold_and_overrules_nothing(fleet, a
     world, node = fleet()
     world.scheduler.cordon_by_hand(node)
     node.ask(Hold("working on it"))
-    world.run(60)
     node.suffer(faults.DOUBLE_BIT)
     reach(node, "cordon")
     node.crash() if accident == "crash" else world.scheduler.set_outage("no answer")
