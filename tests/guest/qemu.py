@@ -12,6 +12,8 @@ from tests.lab.install import need_debian
 # One on each NUMA node. Buses count up from the node's host bridge: root port, the switch's two sides, the GPU.
 HOST_BRIDGES = (0x10, 0x80)
 GPUS = tuple(f"0000:{bus + 3:02x}:00.0" for bus in HOST_BRIDGES)
+# Two adapters that the stand-in for mlx5_core takes, and a peer. Their hub leads nowhere else.
+NICS = {"0000:00:10.0": "e1000-82545em", "0000:00:11.0": "e1000-82545em", "0000:00:12.0": "e1000"}
 KVM = ["-accel", "kvm", "-cpu", "host"]
 EMULATION = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
 BARE = ["-machine", "q35", "-nodefaults", "-display", "none", "-nic", "none"]
@@ -81,6 +83,11 @@ def _topology() -> list[str]:
             -device x3130-upstream,id=up{node},bus=root{node}
             -device xio3130-downstream,id=down{node},bus=up{node},chassis={node + 1},slot=1
             -device virtio-rng-pci,bus=down{node},disable-legacy=on,aer=on
+        """
+    for n, (address, model) in enumerate(NICS.items()):
+        options += f"""
+            -netdev hubport,id=cable{n},hubid=0
+            -device {model},netdev=cable{n},bus=pcie.0,addr={address[-4:]},romfile=
         """
     return options.split()
 
