@@ -39,7 +39,8 @@ address add 10.7.0.7/24 dev a;b$x noprefixroute
 address add fd01::7/64 dev rail0
 address add fd01::8/64 dev rail0
 address add fd02::7/64 dev rail1
-address add 192.0.2.7/24 dev rdma0
+link add mgmt up type dummy
+address add 192.0.2.7/24 dev mgmt
 route add default via 192.0.2.1
 route add default via 10.1.0.1 metric 500
 route add 10.1.0.0/24 dev rail0 proto kernel scope link src 10.1.0.7 table 101
