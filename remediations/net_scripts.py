@@ -13,7 +13,7 @@ _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _TIMEOUT = 120
 
 _PRELUDE = f"""
-read -r boot < {_BOOT_ID}
+read -r boot < {_BOOT_ID} || exit 1
 [ "$boot" = "$1" ] || exit 0
 shift
 patiently() {{
@@ -32,9 +32,9 @@ tries=$1; shift
 patiently "$tries" add "$@"
 """
 
-# A file, and its value.
+# A file, and its value. Not `read`: dash takes a byte at a time, and a sysctl answers only the first.
 WRITE = """
-read -r now < "$1" && { [ "$now" = "$2" ] || echo "$2" > "$1"; }
+now=$(cat "$1") && { [ "$now" = "$2" ] || echo "$2" > "$1"; }
 """
 
 # A driver, and a PCI address. An unbind that outlived smid may still be under way.
