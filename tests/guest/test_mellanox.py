@@ -150,7 +150,8 @@ def test_a_daemon_killed_with_the_adapter_unbound_puts_it_back(host):
     break_firmware(guest)
     bound = f"/sys/bus/pci/devices/{FIRST}/driver"
     guest.run(f"while test -e {bound}; do :; done; kill -KILL {pid}; sleep 1; ! test -e {bound}", timeout=PATIENCE)
-    host.wait(lambda: "fd04::/64" in guest.run("ip -6 route show table all").output, "the last route")
+    guest.run(f"until test -e {bound}; do sleep 1; done", timeout=PATIENCE)
+    host.wait(lambda: network(guest) == before, "the network to be as it was")
 
     assert host.unit("MainPID") != pid
     assert_as_before(host, before)
