@@ -150,10 +150,10 @@ def test_a_daemon_killed_with_the_adapter_unbound_puts_it_back(host):
     break_firmware(guest)
     bound = f"/sys/bus/pci/devices/{FIRST}/driver"
     guest.run(f"while test -e {bound}; do :; done; kill -KILL {pid}; sleep 1; ! test -e {bound}", timeout=PATIENCE)
-    guest.run(f"until test -e {bound}; do sleep 1; done", timeout=PATIENCE)
-    host.wait(lambda: network(guest) == before, "the network to be as it was")
+    # The repair begins afresh, and keeps only what it finds: that is what the new daemon has put back.
+    host.until_logged("back into service")
 
-    assert host.unit("MainPID") != pid
+    assert "reload-mellanox cancelled: smid stopped while it ran" in host.journal()
     assert_as_before(host, before)
 
 
