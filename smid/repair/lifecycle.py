@@ -242,7 +242,9 @@ class Lifecycle:
         return None if step and step.target.kind == "service" and self._pacing.calming(situation) else step
 
     def _must_take_out(self, situation: Situation) -> bool:
-        step = self._repair.cordoning or self._due_cordon(situation)
+        if (running := self._repair.cordoning) and not running.isolation.amends:
+            return True  # its event comes before those of the repair
+        step = running or self._due_cordon(situation)
         return step is not None and not situation.node.keeps_off(step.isolation.gpus)
 
     def _why_idle(self, situation: Situation) -> str:

@@ -174,8 +174,9 @@ def _proof(diagnosis: Diagnosis, present: int) -> str:
     """What may be said of the GPUs, as a clause."""
     why = diagnosis.summary.rstrip(".")
     if diagnosis.verdict is Verdict.HEALTHY:
-        some = f"{len(diagnosis.gpus)} of " * (len(diagnosis.gpus) < present)
-        return f"{some}{counted(present, 'GPU')} passed the {diagnosis.level} test"
+        busy = present - len(diagnosis.gpus)
+        rest = f", and {busy} in use {'was' if busy == 1 else 'were'} left alone" if busy > 0 else ""
+        return f"{counted(len(diagnosis.gpus), 'GPU')} passed the {diagnosis.level} test{rest}"
     if diagnosis.verdict is Verdict.UNKNOWN:
         return f"not tested: {why}"
     return f"the {diagnosis.level} test found it {diagnosis.verdict}: {why}"
