@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint test-unit test-guest real-gpu bench clean
+.PHONY: setup run test lint test-unit test-guest real-gpu ptx bench clean
 
 setup: .venv/installed
 
@@ -39,6 +39,10 @@ test-guest: setup
 # Safe on any host with a GPU: see docs/real-gpu.md.
 real-gpu: setup
 	$(BIN)/python -m real_gpu $(ARGS)
+
+# After a change to smid/diagnostics/kernels/kernels.cu. The result is committed.
+ptx: setup
+	$(BIN)/python -m tests.lab.ptx
 
 # nvitop, a baseline, pins its own NVML binding, so it lives apart.
 build/nvitop/bin/nvitop:

@@ -21,6 +21,7 @@ CACHE = (
 
 CONDA = {
     "kubernetes": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"],
+    "cuda-compat": ["cuda-compat"],
     "helm": ["kubernetes-helm"],
     "opensearch": ["opensearch=3.5"],
 }
@@ -148,10 +149,11 @@ def _no_services() -> Iterator[None]:
 def main() -> int:
     """Prints what could not be installed. Only in CI is that an error: elsewhere its tests are skipped."""
     from tests.lab.nvml import need_header  # which imports this module
+    from tests.lab.ptx import WHEELS, need_tool
 
     needs = [*(partial(need_conda, name) for name in CONDA), *(partial(need_debian, name) for name in DEBIAN)]
     missing = False
-    for need in [*needs, need_header]:
+    for need in [*needs, need_header, *(partial(need_tool, name) for name in WHEELS)]:
         try:
             need()
         except (pytest.skip.Exception, pytest.fail.Exception) as outcome:

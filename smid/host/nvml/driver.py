@@ -38,13 +38,13 @@ def bound_gpus(root: Root) -> list[str]:
     return sorted(pci for pci in names(top) if os.path.realpath(f"{top}/{pci}/driver").endswith("/nvidia"))
 
 
-def operator_libraries(root: Root) -> list[Path]:
-    """NVML in the GPU Operator's driver container."""
+def operator_libraries(root: Root, library: str = LIBRARY) -> list[Path]:
+    """NVML, or another of the driver's libraries, in the GPU Operator's driver container."""
     if not exists(f"{root.path}/{_OPERATOR_ROOT}"):
         return []
     top, found = root / _OPERATOR_ROOT, []
     for folder in _FOLDERS:
-        path = top / folder / LIBRARY
+        path = top / folder / library
         with suppress(OSError):
             # An absolute link means the container's root, not ours.
             if path.is_symlink() and (target := path.readlink()).is_absolute():
