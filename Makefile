@@ -49,7 +49,9 @@ build/nvitop/bin/nvitop:
 	$(PYTHON) -m venv build/nvitop
 	build/nvitop/bin/pip install --quiet nvitop
 
+# torch, another, is only fetched where there is a GPU to run it on.
 bench: setup build/nvitop/bin/nvitop
+	test ! -e /dev/nvidiactl || $(BIN)/pip install --quiet torch
 	$(BIN)/python -m compileall -q smid checks remediations
 	$(BIN)/python -m benchmarks
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-PLAIN = ("latency", "footprint", "prompt", "scan")
+PLAIN = ("latency", "footprint", "prompt", "scan", "gpu")
 WITH_DATA = ("year", "placement_speed", "placement_openb", "placement_fabric", "placement_faults")
 
 failed = False

@@ -1,4 +1,5 @@
 pytest_plugins = [
+    "tests.lab.cuda_rig",
     "tests.lab.data",
     "tests.lab.kubernetes",
     "tests.lab.prometheus",

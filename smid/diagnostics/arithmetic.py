@@ -6,8 +6,9 @@ from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass
 from functools import partial
 from random import Random
+from statistics import harmonic_mean
 
-from .device import TARGETS, THREADS, Device, Pace
+from .device import LAUNCH_SECONDS, TARGETS, THREADS, Device, Pace
 from .memory import TILE, Memory, Pattern
 from .messages import Outcome, Task, Trouble, TroubleError
 from .problems import INPUT_BYTES, PROBLEMS, Chains, Products
@@ -16,7 +17,8 @@ from .votes import BLOCK_BYTES, Votes
 
 _NOBODY = 2**32 - 1
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 2**30
-_SAMPLES = 3  # at least
+_SAMPLES = 3
+_LONG_LAUNCH_SECONDS = 0.2  # the GPU idles for a few milliseconds while the host checks a launch
 _LAUNCHES_PER_INPUT = 8
 _LAUNCHES_TO_REACH_ALL = 20
 
@@ -71,7 +73,7 @@ class Arithmetic:
         self._device.write(self._in, kernel.problem.random(random))
         digests, _ = strikes.attempt(partial(self._vote, kernel, _LEAST_ROUNDS))
         rates = self._load(kernel, until, strikes, random)
-        signature = hashlib.sha256(digests).hexdigest()
+        signature = task.seed, hashlib.sha256(digests).hexdigest()
         return Outcome(summary=strikes.note, rates=rates, unit=kernel.problem.unit, signature=signature)
 
     def _load(self, kernel: _Kernel, until: float, strikes: Strikes, random: Random) -> tuple[float, ...]:
@@ -79,7 +81,8 @@ class Arithmetic:
         device = self._device
         # What a launch costs besides its rounds is left out, so that a speed does not depend on their number.
         overhead = min(self._launch(kernel, 0) for _ in range(2))
-        pace = Pace(device, _LEAST_ROUNDS, _MOST_ROUNDS)
+        length = max(LAUNCH_SECONDS, min((until - device.spent) / 20, _LONG_LAUNCH_SECONDS))
+        pace = Pace(device, _LEAST_ROUNDS, _MOST_ROUNDS, length)
         rates: list[float] = []
         while len(rates) < _SAMPLES or device.spent < until or len(self._seen) < device.sms:
             if len(rates) >= _LAUNCHES_TO_REACH_ALL and len(self._seen) < device.sms:
@@ -92,7 +95,11 @@ class Arithmetic:
                 rates.append(device.blocks * rounds * kernel.problem.operations / seconds / 1e12)
                 if len(rates) % _LAUNCHES_PER_INPUT == 0:
                     device.write(self._in, kernel.problem.random(random))
-        return tuple(rates[-max(_SAMPLES, len(rates) // 2) :])
+        # In spans, since a GPU that throttles in bursts still has fast launches.
+        span = max(1, len(rates) // (2 * _SAMPLES))
+        return tuple(
+            harmonic_mean(rates[at : at + span]) for at in range(len(rates) - _SAMPLES * span, len(rates), span)
+        )
 
     def _check_known(self, kernel: _Kernel, sums: list[int], random: Random) -> None:
         planted = random.randrange(self._device.blocks * THREADS)
@@ -110,8 +117,8 @@ class Arithmetic:
     def _launch(self, kernel: _Kernel, rounds: int, planted: int = _NOBODY) -> float:
         device = self._device
         device.write(self._out, bytes(device.blocks * BLOCK_BYTES))
-        arguments = c_uint64(self._in), c_uint64(self._out), c_uint32(rounds), c_uint32(planted), *kernel.more
-        return device.time(partial(device.launch, kernel.name, device.blocks, *arguments))
+        arguments = c_uint64(self._in), c_uint64(self._out), c_uint32(rounds), c_uint32(planted)
+        return device.time(partial(device.launch, kernel.name, device.blocks, *arguments, *kernel.more))
 
     def _votes(self, kernel: _Kernel) -> Votes:
         kernel.after()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from .cuda import PEER_ALREADY_ENABLED, CudaError
+from .cuda import PEER_ALREADY_ENABLED, TOO_MANY_PEERS, CudaError
 from .device import Device
 from .messages import Outcome, Task, Trouble, TroubleError
 from .strikes import Strikes
@@ -40,6 +40,8 @@ class Copies:
             try:
                 cuda.call("cuCtxEnablePeerAccess", other.context, 0)
             except CudaError as error:
+                if error.code == TOO_MANY_PEERS:
+                    return Outcome(Trouble.UNSUPPORTED, "the GPU can have no more peers")
                 if error.code != PEER_ALREADY_ENABLED:
                     raise
         copy = partial(cuda.call, "cuMemcpyPeer", destination, receiver.context, origin, sender.context, self._size)

@@ -40,6 +40,7 @@ CALLS: dict[str, tuple[Any, ...]] = {
 OUT_OF_MEMORY = 2
 UNCORRECTABLE_ECC = 214
 PEER_ALREADY_ENABLED = 704
+TOO_MANY_PEERS = 711
 
 _CRASH = "a kernel crashed"
 _FAULTS = {

@@ -20,6 +20,7 @@ TARGETS = {
 LAUNCH_SECONDS = 0.05  # long enough to hide the host's turn, and short enough to stop at once
 
 _BLOCKS_PER_SM = 6  # whole waves, whether one, two, three or six blocks fit in an SM
+_BYTES_PER_BLOCK = 256 << 10  # so that the blocks' own results leave nearly all memory to be tested
 _SM_COUNT, _INTEGRATED, _MAJOR, _MINOR = 16, 18, 75, 76
 
 
@@ -35,9 +36,10 @@ class Device:
             raise TroubleError(Trouble.UNTESTED, "the GPU is older than Volta")
         if cuda.hint("cuDeviceGetAttribute", _INTEGRATED, self.number) == 1:
             raise TroubleError(Trouble.UNTESTED, "the GPU has no memory but the host's")
-        self.blocks: int = _BLOCKS_PER_SM * self.sms
         self.context = cuda.get("cuDevicePrimaryCtxRetain", self.number)
         self.enter()
+        room = self.free_bytes() // (self.sms * _BYTES_PER_BLOCK)
+        self.blocks: int = self.sms * max(2, min(room, _BLOCKS_PER_SM))
         self.spent = 0.0  # seconds of timed work
         self._events = [cuda.get("cuEventCreate", 0) for _ in range(2)]
         self._kernels: dict[str, int] = {}

@@ -31,7 +31,7 @@ class Outcome(msgspec.Struct, frozen=True):
     summary: str = ""
     rates: tuple[float, ...] = ()
     unit: str = ""
-    signature: str = ""  # of results that GPUs of one model must share
+    signature: tuple[int, str] | None = None  # a seed, and a hash of what GPUs of one model must make of it
     link: int = 0  # peer copies are only compared over links of one kind
     last: bool = False  # the worker can do no more
 

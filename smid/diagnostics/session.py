@@ -31,6 +31,7 @@ class Session:
         self._root, self._gpus, self._past, self._cancel, self._show = root, gpus, past, cancel, show
         self._children: list[Child] = []
         self._workers: dict[Gpu, Child] = {}
+        self._slow: set[Key] = set()  # every time that they were measured
         self._done = self._total = 0.0
 
     def run(self, lengths: Lengths, seconds: float | None) -> None:
@@ -116,11 +117,12 @@ class Session:
             speeds = judge_speeds({key: self.outcomes[key] for key in keys if key in self.outcomes}, self._past)
             turns = [[key for key in turn if key in speeds and speeds[key].slow] for turn in turns]
             seconds = min(seconds, _REMEASURE_SECONDS)
+        self._slow.update(*turns)
 
     def _record(self, key: Key, outcome: Outcome) -> None:
-        """A later answer replaces an earlier one, but never a fault, nor the note of a wrong result."""
+        """A later answer replaces an earlier one, but a pass erases no fault, slow result or note."""
         before = self.outcomes.get(key, Outcome())
-        if not (before.trouble and before.trouble.is_fault):
+        if not (before.trouble and before.trouble.is_fault) and (outcome.trouble or key not in self._slow):
             self.outcomes[key] = replace(outcome, summary=outcome.summary or before.summary)
 
     def _ask_workers(self, keys: Sequence[Key], task: Task) -> dict[Key, Outcome]:

@@ -44,9 +44,11 @@ def _gravest(verdicts: Iterable[Verdict]) -> Verdict:
 def _against_siblings(key: Key, outcomes: Mapping[Key, Outcome]) -> Outcome:
     """SMs that are all wrong alike outvote nobody, but other GPUs of the model did the same sums."""
     own = outcomes[key]
+    if own.signature is None:
+        return own
     alike = (outcomes[other] for other in outcomes if (other.test, other.gpu.name) == (key.test, key.gpu.name))
-    votes = Counter(outcome.signature for outcome in alike if outcome.signature)
-    if not own.signature or 2 * votes[own.signature] > votes.total():
+    votes = Counter(other.signature for other in alike if other.signature and other.signature[0] == own.signature[0])
+    if 2 * votes[own.signature] > votes.total():
         return own
     if 2 * max(votes.values()) > votes.total():
         return Outcome(Trouble.WRONG, "all its SMs' results differ from those of its siblings")

@@ -22,11 +22,13 @@ SHAPE = {
     "peers": 1,
     "integrated": 0,
     "hidden": 0,
+    "real_time": 0,  # its clock is the host's, noise and all
 }
 FAULTS = dict.fromkeys(
     [
         *("stuck_offset", "stuck_bit", "stuck_at", "dead_line", "wrong_type", "wrong_sm", "wrong_launches"),
         *("speed", "host_speed", "peer_speed"),  # shares of the healthy speed
+        "slow_downloads",  # how many of a process's first large copies to the host are slow
         "peer_corrupts",
         "idle",  # launches do nothing
         "absent_sms",  # how many never get a block

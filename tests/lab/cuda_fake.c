@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cuda_ptx.h"
@@ -240,8 +241,10 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
 }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+    static int large;
     ENTER; NEED(!load(current, from, to, size));
-    current->clock += size * BYTE_MS / fault(current, "host_speed", 1);
+    int passing = size > current->total / 8 && large++ < fault(current, "slow_downloads", 0);
+    current->clock += size * BYTE_MS / fault(current, "host_speed", 1) * (passing ? 3 : 1);
     return 0;
 }
 
@@ -265,7 +268,9 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER; NEED(!stream);
     if (event->device != current) return CUDA_ERROR_INVALID_HANDLE;
-    event->at = current->clock;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    event->at = value(current, "real_time", 0) ? now.tv_sec * 1e3 + now.tv_nsec / 1e6 : current->clock;
     return 0;
 }
 
