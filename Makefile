@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu bench clean
+.PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu ptx bench clean
 
 setup: .venv/installed
 
@@ -51,12 +51,18 @@ test-guest: setup
 real-gpu: setup
 	$(BIN)/python -m real_gpu $(ARGS)
 
+# After a change to smid/diagnostics/kernels/kernels.cu. The result is committed.
+ptx: setup
+	$(BIN)/python -m tests.lab.ptx
+
 # nvitop, a baseline, pins its own NVML binding, so it lives apart.
 build/nvitop/bin/nvitop:
 	$(PYTHON) -m venv build/nvitop
 	build/nvitop/bin/pip install --quiet nvitop
 
+# torch, another, is only fetched where there is a GPU to run it on.
 bench: compiled build/nvitop/bin/nvitop
+	test ! -e /dev/nvidiactl || $(BIN)/pip install --quiet torch
 	$(BIN)/python -m benchmarks
 
 clean:

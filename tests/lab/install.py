@@ -21,6 +21,7 @@ CACHE = (
 
 CONDA = {
     "kubernetes": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"],
+    "cuda-compat": ["cuda-compat"],
     "helm": ["kubernetes-helm"],
     "opensearch": ["opensearch=3.5"],
 }
@@ -165,10 +166,12 @@ def _install_together() -> None:
 def main() -> int:
     """Prints what could not be installed. Only in CI is that an error: elsewhere its tests are skipped."""
     from tests.lab.nvml import need_header  # which imports this module
+    from tests.lab.ptx import WHEELS, need_tool
 
     needs = [*(partial(need_conda, name) for name in CONDA), _install_together]
     needs += [*(partial(need_debian, name) for name in DEBIAN), need_header]
     missing = False
+    needs += [partial(need_tool, name) for name in WHEELS]
     for need in needs:
         try:
             need()
