@@ -42,7 +42,7 @@ real-gpu: setup
 
 # After a change to smid/diagnostics/kernels/kernels.cu. The result is committed.
 ptx: setup
-	$(BIN)/python -m tests.lab.ptx
+	$(BIN)/python -m tests.lab.ptx smid/diagnostics/kernels
 
 # nvitop, a baseline, pins its own NVML binding, so it lives apart.
 build/nvitop/bin/nvitop:

@@ -97,11 +97,14 @@ class Memory:
     def judge_records(self, start: int = 0) -> None:
         if wrong := self._read_records():
             word, bits = min(wrong)
-            byte, bit = divmod((bits & -bits).bit_length() - 1, 8)
-            where = f"offset {start + 8 * word + byte:#x}"
-            what = f"bit {bit} at {where} is wrong" if bits.bit_count() == 1 else f"the word at {where} is wrong"
+            offset, (byte, bit) = start + 8 * word, divmod(bits.bit_length() - 1, 8)
+            what = (
+                f"bit {bit} at offset {offset + byte:#x}"
+                if bits.bit_count() == 1
+                else f"the word at offset {offset:#x}"
+            )
             others = f", and at least {len(wrong) - 1:,} more words" if len(wrong) > 1 else ""
-            raise TroubleError(Trouble.WRONG, what + others)
+            raise TroubleError(Trouble.WRONG, f"{what} is wrong{others}")
 
     def _read_records(self) -> list[tuple[int, int]]:
         """Each wrong word's index, and its wrong bits."""

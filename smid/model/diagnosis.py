@@ -14,7 +14,7 @@ class Level(StrEnum):
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One test of one GPU. It is `degraded` if slow, `unknown` if it could not run, `unsupported` if it does not apply."""
+    """One test of one GPU: `degraded` if slow, `unknown` if it could not run, `unsupported` if it does not apply."""
 
     name: str  # memory, fp32, tensor-bf16, sustained, host-to-device, peer-3, ...
     status: Verdict

@@ -2,6 +2,7 @@
 
 import pytest
 
+from smid.model.diagnosis import Level
 from smid.model.findings import Verdict
 from tests.lab.cuda import TYPES
 
@@ -170,6 +171,14 @@ def test_a_lone_gpu_is_judged_by_its_past(bench):
     host.cuda.set(0, host_speed=0.5, speed=0.95)
     slow = having(host.run(past=past).gpus[0], Verdict.DEGRADED)
     assert slow == dict.fromkeys(["host-to-device", "device-to-host"], "slow: 0.005 GB/s, against 0.01 for its past")
+
+
+def test_a_burn_in_does_not_forget_a_slow_round(bench):
+    host = bench(2)
+    host.cuda.set(0, speed=0.5)
+    with host.cuda.on_load(0, host.cuda.mend):
+        found = host.run(Level.BURN_IN, seconds=4)
+    assert "fp32" in having(found.gpus[0], Verdict.DEGRADED)
 
 
 def test_a_slow_spell_is_measured_again(bench):

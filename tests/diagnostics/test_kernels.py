@@ -3,13 +3,14 @@
 import ctypes
 import re
 import subprocess
+import sys
 
 import pytest
 
 from smid.diagnostics import cuda
 from smid.model.findings import Verdict
 from tests.lab.install import need_conda
-from tests.lab.ptx import KERNELS, TARGETS, compile_kernels, need_tool
+from tests.lab.ptx import KERNELS, TARGETS, need_tool
 
 ARCHITECTURES = (70, 75, 80, 86, 89, 90, 100, 120)
 
@@ -19,9 +20,11 @@ def real_library():
     return next(need_conda("cuda-compat").rglob("libcuda.so.1"))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_ptx_is_what_the_source_builds(target):
-    assert (KERNELS / f"sm_{target}.ptx").read_text() == compile_kernels(target), "run `make ptx`"
+def test_the_ptx_is_what_the_source_builds(tmp_path):
+    need_tool("libnvrtc.so.11.2")
+    subprocess.run([sys.executable, "-m", "tests.lab.ptx", tmp_path], cwd=KERNELS.parents[2], check=True)
+    built, shipped = ({path.name: path.read_text() for path in folder.glob("*.ptx")} for folder in (tmp_path, KERNELS))
+    assert built == shipped, "run `make ptx`"
 
 
 def test_driver_525_knows_the_ptxs_version():

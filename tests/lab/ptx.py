@@ -1,4 +1,4 @@
-"""NVIDIA's compiler, assembler and header, from its wheels. `python -m tests.lab.ptx` rebuilds the shipped PTX."""
+"""NVIDIA's compiler, assembler and header, from its wheels. `python -m tests.lab.ptx FOLDER` builds the PTX."""
 
 import ctypes
 import platform
@@ -30,7 +30,7 @@ def need_tool(name):
 
 
 def compile_kernels(target):
-    """The PTX of kernels.cu for one of TARGETS."""
+    """The PTX of kernels.cu for one of TARGETS. NVRTC changes the locale, so call this in a process of its own."""
     path = need_tool("libnvrtc.so.11.2")
     ctypes.CDLL(str(path.with_name("libnvrtc-builtins.so.11.8")))  # NVRTC opens it by its bare name
     nvrtc, program = ctypes.CDLL(str(path)), ctypes.c_void_p()
@@ -51,4 +51,4 @@ def compile_kernels(target):
 
 if __name__ == "__main__":
     for target in TARGETS:
-        (KERNELS / f"sm_{target}.ptx").write_text(compile_kernels(target))
+        Path(sys.argv[1], f"sm_{target}.ptx").write_text(compile_kernels(target))
