@@ -7,8 +7,6 @@ import subprocess
 import pytest
 
 from tests.lab.cuda import FakeCuda
-from tests.lab.nvml import ADDRESSES
-from tests.lab.smid import Smid
 from tests.lab.terminal import terminal
 from tests.lab.wait import stays
 from tests.repair.test_one_gpu import commands as commands
@@ -43,13 +41,15 @@ def by_hand(smid, *options):
     return done.returncode, json.loads(done.stdout)
 
 
-def test_a_fault_that_shows_only_under_load_is_caught_after_the_reset_and_costs_no_second_job(smid, kube, commands, few):
+def test_a_fault_that_shows_only_under_load_is_caught_after_the_reset_and_costs_no_second_job(
+    smid, kube, commands, few
+):
     node, namespace = smid.join(kube, "repair"), kube.create_namespace()
     pids = [run_in(smid, kube.create_pod(namespace, f"job-{gpu}", node, gpus=1), "python", gpu) for gpu in range(2)]
     for gpu in range(2):
         smid.tree.add_pod(f"{namespace}/job-{gpu}", smid.nvml.uuid(gpu))
         smid.nvml.set(gpu, pids=[pids[gpu]])
-    few.miscompute(1, "tensor-bf16", sm=2)
+    few.miscompute(1, "tensor-fp16", sm=2)
     few.set(1, only_under_load=1)
     smid.start()
     smid.xid(1, 119)
@@ -187,5 +187,7 @@ def test_the_sites_own_command_runs_on_demand(smid, command, code):
 
 def test_a_bad_schedule_is_named(smid):
     smid.configure(test={"schedule": "nightly"})
-    done = subprocess.run([smid.program, "config", "validate", "--config", smid.config], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [smid.program, "config", "validate", "--config", smid.config], capture_output=True, text=True, check=False
+    )
     assert (done.returncode, "test.schedule" in done.stderr) == (3, True)
