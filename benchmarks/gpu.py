@@ -27,7 +27,7 @@ SECONDS = 0.3  # as long as the quick level gives each type, so that neither sid
 def run_smid(gpu: Gpu) -> tuple[GpuDiagnosis, list[float]]:
     """Its results, and the watts drawn under the sustained load."""
     pynvml.nvmlInit()
-    handle, watts = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid), []
+    handle, watts = pynvml.nvmlDeviceGetHandleByIndex(gpu.index), []
 
     def watch(_: float, stage: str) -> None:
         if stage == "sustained":

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from .messages import Trouble, TroubleError
+from .starvation import Starvation
 
 _INT, _HANDLE = POINTER(c_int), POINTER(c_void_p)
 CALLS: dict[str, tuple[Any, ...]] = {
@@ -84,6 +85,7 @@ class Cuda:
     def __init__(self, library: ctypes.CDLL, beat: Callable[[], None] = lambda: None) -> None:
         self._library = library
         self.beat = beat
+        self.starvation = Starvation()
         self.call("cuInit", 0)
 
     def call(self, name: str, *arguments: object) -> None:

@@ -78,12 +78,14 @@ class Device:
     def time(self, work: Callable[[], object], repeats: int = 1) -> float:
         """Waits for the work, and returns the seconds that one repeat took by the GPU's clock."""
         began = time.monotonic()
-        self.cuda.call("cuEventRecord", self._events[0], None)
-        for _ in range(repeats):
-            work()
-        self.cuda.call("cuEventRecord", self._events[1], None)
+        with self.cuda.starvation.submitting():
+            self.cuda.call("cuEventRecord", self._events[0], None)
+            for _ in range(repeats):
+                work()
+            self.cuda.call("cuEventRecord", self._events[1], None)
         self.cuda.call("cuCtxSynchronize")
         seconds: float = max(self.cuda.get("cuEventElapsedTime", *self._events) / 1e3, 1e-9)
+        self.cuda.starvation.count(seconds)
         self.spent += max(seconds, time.monotonic() - began)
         self.cuda.beat()
         return seconds / repeats

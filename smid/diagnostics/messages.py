@@ -31,6 +31,7 @@ class Outcome(msgspec.Struct, frozen=True):
     summary: str = ""
     rates: tuple[float, ...] = ()
     unit: str = ""
+    starved: float = 0.0  # the share of the timed work for which the worker waited for a CPU
     signature: tuple[int, str] | None = None  # a seed, and a hash of what GPUs of one model must make of it
     link: int = 0  # peer copies are only compared over links of one kind
     last: bool = False  # the worker can do no more

@@ -88,6 +88,10 @@ class Products:
 
     def known(self, random: Random) -> Known:
         matrices = self._draw(lambda: random.randint(-128, 127) if self.whole else random.randint(1, 31))
+        if not self.whole:
+            # Each sum then starts at 2^18 and stays under 2^19, so no later step rounds a wrong last bit away.
+            for i, matrix in enumerate(matrices[: _CHAINS + 1]):
+                matrix[:: self.k] = [256 if i < _CHAINS else 1024] * 16
         lines = [[matrix[at : at + self.k] for at in range(0, len(matrix), self.k)] for matrix in matrices]
         digest = 0
         for i in range(_CHAINS):

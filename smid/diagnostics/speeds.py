@@ -11,6 +11,7 @@ from .messages import Outcome
 
 _SLOW = 0.9  # siblings differ by about 3%, and reruns by 2%
 _MOST_NOISE = 0.6
+_LEAST_FED = 0.05
 
 
 class Key(NamedTuple):
@@ -45,7 +46,8 @@ def judge_speeds(outcomes: Mapping[Key, Outcome], past: Past) -> dict[Key, Speed
             speeds[key] = Speed(median(rates[key]))
             if marks:
                 expected, source = max(marks)
-                slow = max(rates[key]) < expected * _SLOW * max(scatter**2, _MOST_NOISE)
+                best = max(*rates[key], median(rates[key]) / max(1 - outcomes[key].starved, _LEAST_FED))
+                slow = best < expected * _SLOW * max(scatter**2, _MOST_NOISE)
                 speeds[key] = Speed(median(rates[key]), expected, source, slow)
     return speeds
 

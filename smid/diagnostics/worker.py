@@ -76,9 +76,10 @@ class Worker:
     def answer(self, task: Task) -> Outcome:
         try:
             if self._tests is None:
-                cuda = Cuda(library.load(self._root), self._beat)
+                cuda = self._cuda = Cuda(library.load(self._root), self._beat)
                 self._tests = Peers(cuda, self._uuids) if self._uuids[1:] else OneGpu(cuda, self._uuids[0])
-            return Outcome() if task.test == START else self._tests.run(task)
+            outcome = Outcome() if task.test == START else self._tests.run(task)
+            return msgspec.structs.replace(outcome, starved=self._cuda.starvation.take_share())
         except TroubleError as error:
             return msgspec.structs.replace(error.outcome, last=self._tests is None)
         except CudaError as error:  # which sticks to the context

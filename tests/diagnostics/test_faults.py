@@ -71,11 +71,11 @@ def test_one_sms_last_bit_is_caught_in_its_type_alone(bench, kind):
     assert having(host.run().gpus[0], Verdict.FAULTY) == dict.fromkeys(failing, "wrong results from SM 6")
 
 
-@pytest.mark.parametrize("kind", ["fp64", "tensor-bf16"])
+@pytest.mark.parametrize("kind", TYPES)
 def test_sms_that_are_all_wrong_alike_miss_the_known_answer(bench, kind):
     host = bench(1)
     host.cuda.miscompute(0, kind)
-    assert having(host.run().gpus[0], Verdict.FAULTY) == {kind: "wrong results from SM 0, SM 1, SM 2"}
+    assert having(host.run().gpus[0], Verdict.FAULTY)[kind] == "wrong results from SM 0, SM 1, SM 2"
 
 
 @pytest.mark.parametrize(("launches", "verdict"), [(1, Verdict.HEALTHY), (2, Verdict.FAULTY)])

@@ -45,6 +45,11 @@ def test_scattered_samples_widen_the_margin_but_not_without_end():
     assert verdicts([scattered, Outcome(rates=(50, 50, 50))]) == ["healthy", "degraded"]
 
 
+def test_waiting_for_a_cpu_excuses_only_the_time_that_it_took():
+    assert verdicts([Outcome(rates=(100,)), Outcome(rates=(50,), starved=0.5)]) == ["healthy", "healthy"]
+    assert verdicts([Outcome(rates=(100,)), Outcome(rates=(50,), starved=0.2)]) == ["healthy", "degraded"]
+
+
 def test_bridged_pairs_do_not_make_the_other_links_slow():
     assert peer_verdicts(lambda a, b: 250 if a // 2 == b // 2 else 25) == ["healthy"] * 4
 

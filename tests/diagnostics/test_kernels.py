@@ -51,7 +51,8 @@ def test_each_call_has_the_headers_arguments():
         sizes = [8 if re.search(wide, one) else 4 for one in declared.split(",") if one != "void"]
         assert [ctypes.sizeof(argument) for argument in arguments] == sizes, name
         if name not in ("cuDeviceGetUuid", "cuEventElapsedTime"):  # whose first versions every driver has
-            assert not re.search(rf"#define {name} +\S*_v\d", header), name
+            current = re.search(rf"#define {name.removesuffix('_v2')} +\S*?(cu\w+_v\d)", header)
+            assert not current or current[1] == name
 
 
 def test_the_real_library_has_every_call(real_library):

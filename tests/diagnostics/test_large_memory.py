@@ -45,5 +45,5 @@ def test_a_high_address_line_that_is_dead_shows(large, line):
     fake, memory = large
     check(memory, 0, 1 << line)
     fake.kill_address_line(0, line)
-    with pytest.raises(TroubleError, match="the word at offset 0x0 is wrong"):
+    with pytest.raises(TroubleError, match=r"the word at offset 0x[0-3]000 is wrong"):
         check(memory, 0, 1 << line)

@@ -22,7 +22,7 @@ SHAPE = {
     "peers": 1,
     "integrated": 0,
     "hidden": 0,
-    "real_time": 0,  # its clock is the host's, noise and all
+    "real_time": 0,  # its clock is the host's, noise and all, so that the tests last as long as on a real GPU
 }
 FAULTS = dict.fromkeys(
     [
