@@ -49,6 +49,7 @@ def test(
     """Test the GPUs under load: memory, arithmetic and links.
 
     It leaves a GPU that has a job alone, and keeps new work off the node meanwhile, unless the mode is observe.
+
     Exits 0 passed, 1 slow, 2 failed, 3 not tested.
     """
     order = _order(settings, level, seconds, site, bool(gpus))

@@ -108,6 +108,6 @@ def _gpu(gpu: Gpu, results: Sequence[Result], suspicion: str) -> GpuDiagnosis:
     if verdict is not Verdict.HEALTHY:
         worst = next(result for result in results if result.status is verdict)
         untested = worst.name == START and verdict is Verdict.UNKNOWN
-        summary = suspicion or f"{'not tested' if untested else worst.name}: {worst.summary}"
+        summary = suspicion or (worst.summary if untested else f"{worst.name}: {worst.summary}")
     tests = tuple(result for result in results if result.name != START or result.status is Verdict.FAULTY)
     return GpuDiagnosis(pci=gpu.pci, uuid=gpu.uuid, verdict=verdict, summary=summary, tests=tests)

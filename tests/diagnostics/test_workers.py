@@ -38,7 +38,7 @@ def test_what_is_not_the_gpus_fault_leaves_it_untested(bench, call, code, words)
     host.cuda.fail(call, code)
     found = host.run()
     assert (found.verdict, found.gpus[0].verdict, found.gpus[0].tests) == (Verdict.UNKNOWN, Verdict.UNKNOWN, ())
-    assert "not tested: " in found.summary and words in found.summary
+    assert not found.gpus[0].tests and words in found.summary
 
 
 def test_gpus_that_cannot_be_tested_do_not_stop_the_others(bench, monkeypatch):

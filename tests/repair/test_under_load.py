@@ -51,6 +51,7 @@ def test_a_fault_that_shows_only_under_load_is_caught_after_the_reset_and_costs_
         smid.nvml.set(gpu, pids=[pids[gpu]])
     few.miscompute(1, "tensor-fp16", sm=2)
     few.set(1, only_under_load=1)
+    commands.on("modprobe --show-depends", status=1)  # so the reset is the only rung
     smid.start()
     smid.xid(1, 119)
     end_evicted(smid, kube, namespace, "job-1", pids[1])

@@ -7,7 +7,7 @@ from rich.console import Console
 from ...model.diagnosis import Diagnosis, GpuDiagnosis, Result
 from ...model.findings import Verdict
 from ...model.snapshot import Snapshot
-from ...model.text import listed, printable, span
+from ...model.text import printable, span
 from .render import facts, table, word
 
 
@@ -26,16 +26,13 @@ def print_diagnosis(out: Console, diagnosis: Diagnosis, snapshot: Snapshot) -> N
 
 
 def result_rows(gpu: GpuDiagnosis) -> Iterator[tuple[str, str, str, str, str]]:
-    """Name, status, measured, expected and a note. Passes without a figure share a row, and so do good peer links."""
+    """Name, status, measured, expected and a note. Good peer links share a row."""
     if not gpu.tests:
         yield "", "not tested", "", "", gpu.summary
     good = [result for result in gpu.tests if result.status is Verdict.HEALTHY]
-    plain = [result for result in good if result.measured is None and not result.summary]
     peers = [result for result in good if result.name.startswith("peer") and result.measured is not None]
-    if plain:
-        yield "checks", Verdict.HEALTHY, "", "", listed((result.name for result in plain), len(plain))
     for result in gpu.tests:
-        if result not in plain and result not in peers:
+        if result not in peers:
             yield _row(result.name, result, result.summary)
     if peers:
         slowest = min(peers, key=lambda result: result.measured or 0)
