@@ -122,7 +122,7 @@ def test_one_adapter_is_rebound_and_gets_back_all_that_was_set(host, kube, node)
     assert_as_before(host, before)
     assert story(host.events()) == [
         *("node-cordoned", "take-slot done", "drain done", "reload-mellanox done"),
-        *("repair-verified", "node-released"),
+        *("gpu-test skipped", "repair-verified", "node-released"),
     ]
 
 

@@ -47,9 +47,10 @@ def test_the_driver_is_reloaded_and_its_clients_come_back(daemon):
     events = daemon.events()
     steps = [step for step in story(events) if step != "reset-gpu skipped"]  # the guest has no nvidia-smi
     assert steps == [
-        *("node-cordoned", "take-slot done", "drain done", "reload-nvidia done"),
-        *("repair-verified", "node-released"),
+        *("node-cordoned", "drain done", "take-slot done", "reload-nvidia done"),
+        *("gpu-test skipped", "repair-verified", "node-released"),
     ]
+    assert "not tested: libcuda.so.1 was not found" in events[-1]["message"]
     assert len({event["smid"]["incident"] for event in events if "incident" in event["smid"]}) == 1
     daemon.until("healthy")
 
@@ -135,6 +136,6 @@ def test_a_gpu_off_the_bus_gets_a_drain_one_reboot_and_a_release(daemon, kube, n
     # The host may go down before smid has heard that its request was taken.
     assert [step for step in story(daemon.events()) if step != "reboot done"] == [
         *("node-cordoned", "take-slot done", "drain done", "host-booted"),
-        *("site-test done", "repair-verified", "node-released"),
+        *("gpu-test skipped", "site-test done", "repair-verified", "node-released"),
     ]
     assert guest.boot_id == second
