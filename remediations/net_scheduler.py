@@ -64,7 +64,7 @@ def _scheduler(job: Job) -> list[str]:
 
 
 def _api_server(settings: KubernetesSettings) -> list[str]:
-    from smid.cluster.kubernetes.api import Api, Refused
+    from smid.cluster.kubernetes.api import Api, ApiRefusal
 
     dialled = _resolve(_dialled(settings))
     if settings.kubeconfig and not any(ipaddress.ip_address(address).is_loopback for address in dialled):
@@ -72,7 +72,7 @@ def _api_server(settings: KubernetesSettings) -> list[str]:
     # A Service's address, or a proxy's on this host, says nothing of the way to the server behind it.
     try:
         advertised = Api(settings.kubeconfig).call("GET", "/api")["serverAddressByClientCIDRs"]
-    except Refused as error:
+    except ApiRefusal as error:
         if error.status in (403, 404):
             raise ValueError(str(error)) from error
         raise

@@ -25,6 +25,7 @@ from ..model.reading import Reading, Unknown, value_or
 from ..model.repair import GPU_TEST, Step
 from ..model.state import State
 from ..model.status import Status
+from ..repair.dispatcher import Dispatcher
 from ..repair.lifecycle import Lifecycle
 from ..repair.remediation import Remediation
 from ..repair.situation import Situation
@@ -78,6 +79,7 @@ class Decider:
         self.stopping = False  # no further step starts
         self.health = Health(catalog, state)
         self.lifecycle = Lifecycle(catalog.settings, remedies, state)
+        self.dispatcher = Dispatcher(self.lifecycle, state)
         self._commands = CommandHandler(self.health, self.lifecycle, remedies, self._emit)
         self._settings = catalog.settings
         self._effects = Effects()
@@ -97,7 +99,7 @@ class Decider:
                 self._emit(Event(EventType.HOST_BOOTED, "The host has booted anew.", {"boot": now.boot}))
             state.cursor.boot, state.cursor.sequence = now.boot, None
         self.health.suspended = state.maintenance.active
-        self.lifecycle.take_up(self._situation(now))
+        self.dispatcher.take_up(self._situation(now))
         self._collect()
 
     def step(self, input: Input, now: Now) -> Effects:
@@ -112,10 +114,10 @@ class Decider:
         self._report_gaps(now)
         self._collect()
         situation, effects = self._situation(now), self._effects
-        effects.steps = [] if self.stopping else self.lifecycle.decide(situation)
+        effects.steps = [] if self.stopping else self.dispatcher.decide(situation)
         if any(step.name == GPU_TEST for step in effects.steps):
             self._test = GpuTestRun(self.health, now.clock)
-        effects.cancel = self.lifecycle.must_cancel(situation)
+        effects.cancel = self.dispatcher.must_cancel(situation)
         effects.save |= bool(effects.steps)
         self._suspend(now)
         return self._hand_over()
@@ -189,7 +191,7 @@ class Decider:
                 rungs = self.lifecycle.tests.rungs()
                 gpu_tests.record(diagnosis, step.test.occasion, rungs, self.health.incidents, self.state, now)
                 self._collect()
-        result = self.lifecycle.finished(step, end.outcome, end.said, diagnosis, self._situation(now))
+        result = self.dispatcher.finished(step, end.outcome, end.said, diagnosis, self._situation(now))
         self._collect()
         if isinstance(result, Recovery):
             self.health.recover(result, now)
@@ -292,7 +294,7 @@ class Decider:
         present = {part.uuid for part in self.state.baseline.parts.values()}
         status = replace(
             status_of(self.health, "daemon"),
-            repair=self.lifecycle.status(situation),
+            repair=self.dispatcher.status(situation),
             tests=[history[-1] for uuid, history in self.state.gpu_tests.items() if uuid in present],
             tested_as=self.state.repair.tested_as if self._settings.test.automatic else None,
             maintenance=self.state.maintenance.active,

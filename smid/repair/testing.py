@@ -80,13 +80,16 @@ class Testing:
         kind = ladder.kind_of(signal.subject, self._state.baseline, self._settings)
         return kind in (Kind.GPU, Kind.NVSWITCH) or signal.subject == DRIVER or signal.reason == FORGOTTEN
 
-    def next_step(self) -> Step:
+    def next_step(self, situation: Situation) -> Step:
         repair = self._repair
         if GPU_TEST not in repair.owed:
             return Step(SITE_TEST)
         # A quick pass says little of what only a longer test found.
         deep = any(tested.level is not Level.QUICK for tested in self._last_failures())
-        order = Order(level=Level.STANDARD if deep else self._settings.test.level, past=past_of(self._state))
+        level = Level.STANDARD if deep else self._settings.test.level
+        # Where only some GPUs are withdrawn, the others may get work at any moment.
+        gpus = tuple(part.id for part in self._state.baseline.of_kind(Kind.GPU) if part.uuid in situation.node.only)
+        order = Order(level=level, gpus=gpus, past=past_of(self._state))
         return Step(GPU_TEST, self._target or Target(), test=order)
 
     def _last_failures(self) -> list[Tested]:
@@ -175,7 +178,7 @@ def _proof(diagnosis: Diagnosis, present: int) -> str:
     why = diagnosis.summary.rstrip(".")
     if diagnosis.verdict is Verdict.HEALTHY:
         busy = present - len(diagnosis.gpus)
-        rest = f", and {busy} in use {'was' if busy == 1 else 'were'} left alone" if busy > 0 else ""
+        rest = f", and {busy} in service {'was' if busy == 1 else 'were'} left alone" if busy > 0 else ""
         return f"{counted(len(diagnosis.gpus), 'GPU')} passed the {diagnosis.level} test{rest}"
     if diagnosis.verdict is Verdict.UNKNOWN:
         return f"not tested: {why}"

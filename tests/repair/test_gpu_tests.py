@@ -1,6 +1,7 @@
 """When smid tests GPUs, and what it makes of the result."""
 
 import pytest
+from msgspec.structs import replace
 
 from smid.daemon.inputs import TestDue as ScheduleFires
 from smid.model.control import Hold, Pause, Repair, Resume, RunTest, SetMaintenance, StopTest
@@ -106,6 +107,16 @@ def test_the_debt_of_a_test_outlives_a_power_cycle_by_hand(fleet):
     node.reboot()
     world.run(HOUR)
     assert [incident.reason for incident in status(node).incidents] == ["gpu-test-failed"] and node.record.ours
+
+
+def test_where_one_gpu_is_withdrawn_only_that_one_is_tested(fleet):
+    world, node = fleet()
+    view = world.scheduler.view
+    withdrawn = (status(node).gpus[0].uuid,)
+    world.scheduler.view = lambda node: replace(view(node), only=withdrawn * node.record.ours)
+    node.suffer(faults.DOUBLE_BIT)
+    world.run(HOUR)
+    assert [order.gpus for order in node.steps.tests] == [(faults.GPUS[0],)] and is_clean(node)
 
 
 def test_automatic_tests_can_be_turned_off(fleet):

@@ -117,7 +117,7 @@ class Audit:
         account.by_hand &= bool(node.decider.state.repair.plan or node.decider.lifecycle.ordered.order)
         if isinstance(input, StepFinished) and input.outcome is Outcome.QUEUED and account.queued_since is None:
             account.queued_since = time
-        if account.queued_since is not None and not node.decider.lifecycle.waiting_for_budget:
+        if account.queued_since is not None and not node.decider.dispatcher.waiting_for_budget:
             self.waits.append(time - account.queued_since)
             account.queued_since = None
 
