@@ -38,8 +38,9 @@ lab: setup
 test-fast: compiled
 	$(BIN)/pytest -q -m 'not (guest or lab or slow)' --no-lab $(PARALLEL)
 
+# These wait for servers much of the time, so they get a worker more.
 test-unit: compiled lab
-	$(BIN)/pytest -m 'not guest' --durations 20 $(PARALLEL)
+	$(BIN)/pytest -m 'not guest' --durations 20 $(PARALLEL) --numprocesses 3
 
 soak: compiled
 	SMID_SOAK=1 $(BIN)/pytest -m soak $(PARALLEL)

@@ -64,7 +64,8 @@ class CordonLimit(Limit):
         return limit - math.ceil(limit / 3) if suspected and limit > 1 else limit
 
     def _floor(self, nodes: int) -> int:
-        return min(3, math.ceil(nodes / 2))  # or one node that awaits a part would use up a small cluster's budget
+        """Or one node that awaits a part would use up a small cluster's budget."""
+        return 3 if nodes >= 6 else 2 if nodes >= 3 else 1
 
 
 class HourlyLimit(Limit):

@@ -194,12 +194,13 @@ class Attempts:
             self._note_cure(plan, situation)
         elif left and plan.good_since is not None:
             self.conclude(plan, f"{left[0].reason.name} came back")
-        elif left is None or not self.is_overdue(plan, situation):
+        elif left is None or not (self.is_overdue(plan, situation) or (not left and _needs_repair(situation))):
             return f"Checking whether {plan.remedy} worked."
         elif left:
             self.conclude(plan, f"{left[0].reason.name} is still there")
         else:
             self.conclude(plan, success="cured its fault, but another keeps its test from running")
+            self._note_cure(plan, situation)
         return ""
 
     def _note_cure(self, plan: Plan, situation: Situation) -> None:
@@ -217,3 +218,10 @@ class Attempts:
         self._events.add(
             EventType.REPAIR_VERIFIED, message, plan.target, calm=not failure, step=plan.remedy, outcome=outcome
         )
+
+
+def _needs_repair(situation: Situation) -> bool:
+    """Whether a fault is there that no waiting will end."""
+    faults = (signal for incident in situation.incidents for signal in incident.faults)
+    live = (signal for signal in faults if signal.key not in situation.mended and situation.is_live(signal))
+    return any(map(ladder.is_repairable, live))

@@ -95,7 +95,7 @@ def test_an_administrators_drain_is_seen_before_a_remedy_that_needs_no_cordon(sl
     update(slurm, "State=DRAIN", "Reason=new driver")
     remedy = Remediation("load", lambda job: "loaded", action=Action.RELOAD_MODULE, preflight=lambda job: None)
     first = plan_for(remedy, Target(), Settings(), faulty=False).steps[0]
-    reports = Reports(lambda undo: True, print, print, lambda *end: drained.put(cluster.views[-1].theirs))
+    reports = Reports(lambda undo: True, print, print, print, lambda *end: drained.put(cluster.views[-1].theirs))
     Runner(Settings(), {"load": remedy}, host, cluster, reports).start(first, host.snapshot(), [])
     assert first.preflight and drained.get(timeout=60)
 

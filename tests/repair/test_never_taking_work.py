@@ -24,7 +24,7 @@ def test_a_cordon_does_not_wait_for_a_step_under_way(fleet):
 
 @pytest.mark.parametrize(
     ("nodes", "certain", "suspected"),
-    [(None, 1, 1), (1, 1, 1), (2, 1, 1), (3, 2, 1), (4, 2, 1), (8, 3, 2), (39, 3, 2), (100, 10, 6), (1000, 100, 66)],
+    [(None, 1, 1), (1, 1, 1), (2, 1, 1), (3, 2, 1), (5, 2, 1), (6, 3, 2), (39, 3, 2), (100, 10, 6), (1000, 100, 66)],
 )
 def test_the_default_budget_for_cordons(nodes, certain, suspected):
     assert (Budget().cordoned.of(nodes), Budget().cordoned.of(nodes, suspected=True)) == (certain, suspected)
