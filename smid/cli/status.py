@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from ..model.control import GetSnapshot, GetStatus
 from ..model.errors import SmidError
 from ..model.settings import Settings
-from ..model.snapshot import Snapshot
 from ..model.status import Status
 from .client import NoDaemon, ask
 from .common import EXIT_CODES, console, json_option, print_json, with_settings
@@ -52,11 +51,9 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     if (fields is None) != (form is None) or (fields is not None and as_json):
         raise SmidError("--query-gpu and --format=csv go together, and not with --json")
     gc.disable()  # it ends in a moment, and collecting while rich is imported would only slow that
-    note, snapshot = "", Snapshot()
+    note, snapshot = "", None
     try:
         found = ask(settings, GetStatus(), Status, _PATIENCE)
-        if fields is not None or ids is not None:
-            snapshot = ask(settings, GetSnapshot(), Snapshot, _PATIENCE)
     except NoDaemon as absence:
         from .check import look_now
 
@@ -65,8 +62,10 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     if fields is None and ids is None:
         return show(found, as_json, note)
 
+    from ..model.snapshot import Snapshot
     from .query import query_gpus, select
 
+    snapshot = snapshot or ask(settings, GetSnapshot(), Snapshot, _PATIENCE)
     verdicts = {gpu.id: gpu.verdict.value for gpu in found.gpus}
     if fields is not None and form is not None:
         if not verdicts:

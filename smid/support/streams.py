@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
-BLOCK = 1 << 18  # small enough to stay in the CPU's cache while each keyword is looked for
+BLOCK = 1 << 18  # small enough to stay in the CPU's cache for each pass over it
 MAX_LINE = 16 << 20
 MAX_HOLE = 4 << 30  # so that an endless source of zeros ends
 _GZIP = b"\x1f\x8b"

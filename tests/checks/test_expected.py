@@ -64,6 +64,7 @@ def test_the_expectations_are_read_from_the_host(smid):
     assert reasons == {"cpus-too-few", "memory-too-little", "free-space-low"}
 
 
+@pytest.mark.slow
 def test_a_mount_that_hangs_holds_up_no_other_reading(tmp_path, monkeypatch):
     tree, answers, usage = Tree(tmp_path), threading.Event(), psutil.disk_usage
     tree.write("home/file", "")

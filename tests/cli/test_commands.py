@@ -240,6 +240,7 @@ def test_a_drill_touches_nothing(smid):
     assert (status["verdict"], status["incidents"], status["repair"]["out_of_service"]) == ("healthy", [], False)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_whole_recovery_and_ends():
     result = plain("demo", timeout=120)
     steps = ["SIMULATED", "Took the node out", "drained", "reset-gpu worked", "back into service"]

@@ -276,6 +276,7 @@ def test_a_reload_waits_for_the_sites_test(smid):
     assert started.read_text() == "once\n"
 
 
+@pytest.mark.slow
 def test_a_daemon_whose_readings_stop_ends_rather_than_keep_an_old_verdict(tmp_path, monkeypatch):
     class Failing(SimulatedHost):
         readings = 0

@@ -123,6 +123,7 @@ def test_an_overrun_is_survived_and_its_loss_counted(path, monkeypatch):
         assert (heard.sequences(), heard.gaps, heard.statuses) == ([7, 108], [100], [True])
 
 
+@pytest.mark.slow
 def test_a_dead_reader_shows_and_recovers(path):
     with following(path) as heard:
         assert heard.statuses == [UNSUPPORTED]

@@ -170,6 +170,7 @@ def test_details_are_asked_at_a_slower_pace_than_the_table(tree):
     assert (tree / "asked").read_text().count("e") == 4
 
 
+@pytest.mark.slow
 def test_a_detail_that_hangs_is_unknown_and_spoils_nothing_else(tree):
     (tree / "hang").touch()
     npu = NpuReader(Root(tree)).read(4)[0]

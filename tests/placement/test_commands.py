@@ -173,6 +173,7 @@ def test_idle_and_slow_clients_neither_stall_it_nor_displace_the_scheduler(score
     [(b"", 99), (b"Content-Length: %d\r\n\r\n" % MOST_BODY, 1000)],
     ids=["headers", "body"],
 )
+@pytest.mark.slow
 def test_when_unfinished_requests_grow_too_large_the_oldest_makes_way(scorer, start, pieces):
     unfinished = b"POST /filter HTTP/1.1\r\n" + start + b"X: %b\r\n" % (b"x" * 65000) * pieces
     with ExitStack() as stack:

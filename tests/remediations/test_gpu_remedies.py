@@ -12,6 +12,7 @@ MODESET = "sys/module/nvidia_drm/parameters/modeset"
 both = pytest.mark.parametrize("remedy", [RESET, RELOAD], ids=lambda remedy: remedy.name)
 
 
+@pytest.mark.slow
 def test_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
     host.process(500, "python", "nvidia0")  # on the other GPU
     assert host.run(RESET) == "reset GPU-aa"
@@ -22,6 +23,7 @@ def test_a_gpu_is_reset_by_uuid_and_its_holders_are_found_by_minor(host):
     assert len(host.changes) == 1
 
 
+@pytest.mark.slow
 def test_persistence_is_ended_for_a_reset_and_restored_when_that_fails(host):
     host.see_driver(gpus=(replace(host.snapshot.gpus[0], persistence=True), host.snapshot.gpus[1]))
     host.service("nvidia-persistenced", 40, "nvidia-persistenced", "nvidia1")
@@ -172,6 +174,7 @@ def test_a_reload_goes_down_and_up_in_dependency_order_with_services_outermost(h
     ]
 
 
+@pytest.mark.slow
 def test_a_holder_is_named_before_anything_is_unloaded(host):
     host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
     host.process(900, "train", "nvidia-uvm", POD)
@@ -180,6 +183,7 @@ def test_a_holder_is_named_before_anything_is_unloaded(host):
     assert host.changes == []
 
 
+@pytest.mark.slow
 def test_a_service_that_does_not_let_go_is_started_again_and_the_ladder_climbs(host):
     host.service("nvidia-imex", 43, "nvidia-imex", "nvidiactl")
     host.commands.on("systemctl stop")

@@ -103,6 +103,7 @@ def test_a_stand_alone_holder_is_evicted_behind_the_nodes_taint_and_reported(hos
 
 @pytest.mark.parametrize(("label", "stop"), [("dra-driver", "dra-driver=paused-for-smid"), (None, "evict dra")])
 @pytest.mark.parametrize("program", ["gpu-kubelet-plugin", "compute-domain-kubelet-plugin"])
+@pytest.mark.slow
 def test_the_dra_plugin_stops_only_once_the_other_clients_are_gone(host, node, label, stop, program):
     node.add(70, "dra", program, label=label)
     node.add(71, "dcgm", "nv-hostengine", label="dcgm-dra")

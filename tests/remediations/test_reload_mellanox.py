@@ -207,6 +207,7 @@ def test_preflight_rules_out_what_is_unsafe_or_cannot_be_put_back(net, why):
 
 
 @pytest.mark.parametrize(("target", "file"), [(NIC, "umad0"), (MODULE, "umad1")])
+@pytest.mark.slow
 def test_a_subnet_manager_is_named_and_left_running(net, target, file):
     net.host.write(f"sys/bus/pci/devices/{FIRST}/infiniband_mad/umad0")
     net.host.process(77, "opensm", f"infiniband/{file}", "/system.slice/opensm.service")

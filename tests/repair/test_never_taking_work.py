@@ -66,6 +66,7 @@ def test_over_budget_a_dead_service_is_still_restarted_and_nothing_is_drained(fl
     assert status(node).repair.waiting_for_budget
 
 
+@pytest.mark.slow
 def test_under_slurm_a_node_waits_for_its_job_without_a_slot_and_goes_on_when_it_ends(fleet):
     world, slow, idle = fleet(2, kubernetes=None, slurm={}, budget={"cordoned": 2})
     slow.record.protected = True

@@ -15,6 +15,7 @@ def test_two_months_of_the_trace_have_no_wrong_move_even_on_a_tight_budget(data)
     assert year.world.audit.waits and year.noise > 40
 
 
+@pytest.mark.slow
 def test_every_label_with_a_check_opens_an_incident_and_only_a_faulty_one_cordons():
     spans = [Span(label, label, DAY, 2 * DAY) for label in SYMPTOMS]
     year = replay(spans, len(spans), 10, cordoned="100%")

@@ -168,6 +168,7 @@ def test_only_a_good_copy_of_what_was_unsaved_is_taken_up(tmp_path, copy):
         assert (store.state.cursor.clock, len(ship(store, "out"))) == expected
 
 
+@pytest.mark.slow
 def test_a_reader_who_keeps_a_transaction_open_cannot_grow_the_files(store, tmp_path):
     add(store, 1)
     code = (

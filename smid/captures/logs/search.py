@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import re2
 import stringzilla
 
 _BEHIND = 1 << 14  # bytes of the last block that are kept, for looking back
@@ -14,7 +15,10 @@ class Search:
         self.number = 0  # of the line last given
         self._blocks = blocks
         needles = {b"\n"} if b"" in needles else needles
-        self._needles = {needle for needle in needles if not any(other in needle for other in needles - {needle})}
+        options = re2.Options()
+        options.encoding = re2.Options.Encoding.LATIN1
+        # One pass of an automaton, whose time does not grow with the number of keywords.
+        self._keywords = re2.compile(b"|".join(map(re2.escape, sorted(needles))), options)
         self._block = b""
         self._at = 0  # where the next line starts
         self._found: list[int] = []  # the starts of the block's lines with a keyword, last first
@@ -71,11 +75,9 @@ class Search:
         kept = max(0, self._at - _BEHIND)
         self._block = block = self._block[kept:] + new
         self._at -= kept
-        starts = set()
-        for needle in self._needles:
-            at = stringzilla.find(block, needle, self._at)
-            while at >= 0:
-                starts.add(block.rfind(b"\n", 0, at) + 1)
-                at = stringzilla.find(block, needle, block.index(b"\n", at) + 1)
-        self._found = sorted(starts, reverse=True)
+        starts, at = [], self._at
+        while found := self._keywords.search(block, at):
+            starts.append(block.rfind(b"\n", 0, found.start()) + 1)
+            at = block.index(b"\n", found.start()) + 1
+        self._found = starts[::-1]
         return True
