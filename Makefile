@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# Three workers for two cores, since tests spend much of their time waiting.
+PARALLEL := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu ptx bench clean
 
@@ -36,11 +37,10 @@ lab: setup
 	$(BIN)/python -m tests.lab.install
 
 test-fast: compiled
-	$(BIN)/pytest -q -m 'not (guest or lab or slow)' --no-lab $(PARALLEL)
+	$(BIN)/pytest -q -m 'not (guest or lab or slow)' --no-lab --ignore tests/placement --ignore tests/fabric $(PARALLEL)
 
-# These wait for servers much of the time, so they get a worker more.
 test-unit: compiled lab
-	$(BIN)/pytest -m 'not guest' --durations 20 $(PARALLEL) --numprocesses 3
+	$(BIN)/pytest -m 'not guest' --durations 20 $(PARALLEL)
 
 soak: compiled
 	SMID_SOAK=1 $(BIN)/pytest -m soak $(PARALLEL)
