@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from smid.cluster.base import ClusterError, Workload
-from smid.diagnostics.run import diagnose
 from smid.host.processes.holders import gpu_users
 from smid.host.processes.jobs import Jobs
 from smid.model.diagnosis import Diagnosis, GpuDiagnosis, Occasion, Order, Progress, not_tested
@@ -44,6 +43,8 @@ def gpu_test(job: Job) -> str:
 
 
 def _run(job: Job, order: Order, gpus: list[Gpu], work: list[Workload]) -> Diagnosis:
+    from smid.diagnostics.run import diagnose  # an idle daemon need not carry it
+
     told = 0.0
 
     def progress(share: float, stage: str) -> None:
@@ -71,7 +72,7 @@ def _watching(
     known_here = set(jobs.allocations())
 
     def on_host() -> list[str]:
-        started = [f"job {jobs.number(name)}" for name in jobs.allocations().keys() - known_here] if for_work else []
+        started = [f"job {jobs.number(name)}" for name in jobs.allocations().keys() - known_here]
         return started or _holders(job, gpus)
 
     def in_scheduler() -> list[str]:

@@ -1,3 +1,7 @@
+import pytest
+
+from tests.lab.commands import build_recorder
+
 pytest_plugins = [
     "tests.lab.cuda_rig",
     "tests.lab.data",
@@ -8,3 +12,8 @@ pytest_plugins = [
     "tests.lab.smid",
     "tests.lab.tiers",
 ]
+
+
+@pytest.fixture(scope="session")
+def recorder(tmp_path_factory):
+    return build_recorder(tmp_path_factory.mktemp("recorder"))

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from ..diagnostics.levels import BURN_IN_SECONDS
 from ..model.control import GetRecording, GetSnapshot, GetTest, RunTest, StopTest
 from ..model.diagnosis import Diagnosis, Level, Occasion, Order, Progress
 from ..model.errors import SmidError
@@ -22,7 +23,6 @@ from .client import NotRunning, ask
 from .common import DURATION, EXIT_CODES, console, json_option, print_json, with_settings, write_file
 from .query import select
 
-_BURN_IN = 3600
 _POLL = 0.25
 _COLLECT_EVERY = 60  # seconds; the flight recorder keeps ten minutes
 
@@ -91,7 +91,7 @@ def _order(settings: Settings, named: str | None, seconds: float | None, site: b
     level = Level(named) if named else Level.BURN_IN if seconds else settings.test.level
     if seconds and level is not Level.BURN_IN:
         raise click.UsageError(f"--for is the length of a burn-in; {level} has its own")
-    seconds = (seconds or _BURN_IN) if level is Level.BURN_IN else None
+    seconds = (seconds or BURN_IN_SECONDS) if level is Level.BURN_IN else None
     return Order(occasion=Occasion.BY_HAND, level=level, seconds=seconds, site=site)
 
 
@@ -108,7 +108,7 @@ def _of_gpus(order: Order, names: tuple[str, ...], snapshot: Snapshot) -> Order:
     if not names:
         return order
     chosen = select(",".join(names), snapshot, {gpu.id: "" for gpu in snapshot.gpus})
-    return replace(order, gpus=tuple(dict.fromkeys(chosen)))
+    return replace(order, gpus=tuple(chosen))
 
 
 @contextmanager

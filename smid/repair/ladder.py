@@ -147,7 +147,7 @@ def plan_for(remedy: Remediation, target: Target, settings: Settings, *, faulty:
 def evacuation(incident: Incident, target: Target, baseline: Baseline, settings: Settings) -> Plan:
     """The plan that only moves work off the broken parts, for when no remedy is left."""
     parts = tuple(dict.fromkeys(signal.subject for signal in incident.faults))
-    kinds = {"gpus" if part.startswith((DRIVER, "nvidia")) else kind_of(part, baseline, settings) for part in parts}
+    kinds = {"gpus" if part.startswith(DRIVER) else kind_of(part, baseline, settings) for part in parts}
     reach = Reach.NODE
     if kinds <= {Kind.GPU, Kind.NPU, Kind.NIC}:
         reach = Reach.PARTS

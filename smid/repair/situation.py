@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from ..model.clock import Now
-from ..model.findings import Clears, Severity
+from ..model.findings import Clears
 from ..model.incident import Incident, Key, Signal
 from ..model.node import NodeView
 
@@ -24,8 +24,7 @@ class Situation:
 
     @property
     def has_faults(self) -> bool:
-        signals = (signal for incident in self.incidents for signal in incident.signals)
-        return any(signal.severity is Severity.FAULTY and signal.key not in self.mended for signal in signals)
+        return any(signal.key not in self.mended for incident in self.incidents for signal in incident.faults)
 
     def is_live(self, signal: Signal) -> bool:
         """Whether it is known to hold now. What merely has not been disproved never starts a repair."""

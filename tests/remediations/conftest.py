@@ -11,7 +11,7 @@ from smid.model.repair import Step, Target
 from smid.model.settings import RepairSettings, Settings
 from smid.model.snapshot import Snapshot
 from smid.repair.remediation import Job
-from tests.lab.commands import Commands, build_recorder
+from tests.lab.commands import Commands
 
 QUESTIONS = ("systemctl is-active", "modprobe --show-depends", "ip ", "nvidia-smi -L")
 
@@ -105,11 +105,6 @@ class Host:
                     self.root.run(each.command, 30)
                 else:
                     self.cluster.set_labels(each.labels)
-
-
-@pytest.fixture(scope="session")
-def recorder(tmp_path_factory):
-    return build_recorder(tmp_path_factory.mktemp("recorder"))
 
 
 @pytest.fixture

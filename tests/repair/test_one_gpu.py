@@ -4,17 +4,12 @@ import pytest
 
 from smid.cluster.kubernetes.api import Api
 from smid.cluster.kubernetes.clients import KubernetesClients
-from tests.lab.commands import Commands, build_recorder
+from tests.lab.commands import Commands
 from tests.lab.wait import stays, until
 
 PATIENCE = 120
 DEPLOY = "nvidia.com/gpu.deploy."
 LAYOUT = ["3g.40gb", "3g.40gb"]
-
-
-@pytest.fixture(scope="module")
-def recorder(tmp_path_factory):
-    return build_recorder(tmp_path_factory.mktemp("recorder"))
 
 
 @pytest.fixture

@@ -4,17 +4,12 @@ import signal
 
 import pytest
 
-from tests.lab.commands import Commands, build_recorder
+from tests.lab.commands import Commands
 from tests.lab.smid import Smid
 from tests.lab.wait import stays, until
 
 PATIENCE = 120
 THEIR_TAINT = {"key": "example.com/reserved", "effect": "NoSchedule"}
-
-
-@pytest.fixture(scope="module")
-def recorder(tmp_path_factory):
-    return build_recorder(tmp_path_factory.mktemp("recorder"))
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from tests.lab.terminal import terminal
 from tests.lab.wait import stays
 from tests.repair.test_one_gpu import commands as commands
 from tests.repair.test_one_gpu import end_evicted, resets, run_in, soon
-from tests.repair.test_one_gpu import recorder as recorder
 
 STARTING = {"key": "smid.io/starting", "effect": "NoSchedule"}
 

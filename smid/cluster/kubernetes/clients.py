@@ -39,12 +39,7 @@ class KubernetesClients:
         return {label: value for label, value in labels.items() if label in GPU_CLIENT_LABELS and value == "true"}
 
     def pods(self) -> list[Client]:
-        return [_client(pod) for pod in drain.running(self._api, self._node).items if _of_daemon_set(pod)]
-
-
-def _of_daemon_set(pod: Object) -> bool:
-    owners = pod["metadata"].get("ownerReferences", ())
-    return any(owner.get("controller") and owner["kind"] == "DaemonSet" for owner in owners)
+        return [_client(pod) for pod in drain.running(self._api, self._node).items if drain.of_daemon_set(pod)]
 
 
 def _client(pod: Object) -> Client:

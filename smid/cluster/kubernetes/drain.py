@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from ...model.clock import timestamp
-from ...model.text import printable
 from ..base import ClusterError, Workload
 from .api import Api, ApiRefusal, Listing, Object
 from .dra import Dra
+from .events import event_about
 from .marks import annotations_of
 
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -68,10 +68,13 @@ def name_of(pod: Object) -> str:
     return f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
-def _must_leave(pod: Object) -> bool:
+def of_daemon_set(pod: Object) -> bool:
     owners = pod["metadata"].get("ownerReferences", ())
-    daemon = any(owner.get("controller") and owner["kind"] == "DaemonSet" for owner in owners)
-    return not daemon and "kubernetes.io/config.mirror" not in annotations_of(pod)
+    return any(owner.get("controller") and owner["kind"] == "DaemonSet" for owner in owners)
+
+
+def _must_leave(pod: Object) -> bool:
+    return not of_daemon_set(pod) and "kubernetes.io/config.mirror" not in annotations_of(pod)
 
 
 def _protected(pod: Object, now: float) -> bool:
@@ -129,16 +132,14 @@ def _evict(api: Api, pod: Workload) -> str:
 
 
 def _tell(api: Api, node: str, pod: Workload, why: str) -> None:
-    (namespace, name), now = _address(pod), timestamp(time.time())
-    event = {
-        "metadata": {"name": f"smid.{pod.uid}"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid},
-        "type": "Warning",
-        "reason": "EvictedForRepair",
-        "message": printable(f"smid evicted this pod from {node} for {why}"),
-        "source": {"component": "smid", "host": node},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    }
+    namespace, name = _address(pod)
+    event = event_about(
+        {"kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid},
+        id=pod.uid,
+        node=node,
+        reason="EvictedForRepair",
+        message=f"smid evicted this pod from {node} for {why}",
+        time=timestamp(time.time()),
+        warning=True,
+    )
     api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)

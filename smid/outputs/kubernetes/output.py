@@ -9,6 +9,7 @@ import msgspec
 from ...cluster.base import ClusterError
 from ...cluster.kubernetes.api import ApiRefusal, Object
 from ...cluster.kubernetes.cluster import KubernetesCluster
+from ...cluster.kubernetes.events import event_about
 from ...cluster.kubernetes.marks import add_missing_taint
 from ...model.clock import timestamp
 from ...model.findings import Verdict, rank
@@ -126,16 +127,13 @@ def _worth_showing(document: Object) -> bool:
 
 
 def _event(document: Object, node: Object) -> Object:
-    name, action = node["metadata"]["name"], document["event"]["action"]
-    bad_news = document["event"]["kind"] == "alert"
-    return {
-        "metadata": {"name": f"smid.{document['event']['id']}"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
-        "type": "Warning" if bad_news else "Normal",
-        "reason": action.title().replace("-", ""),
-        "message": printable(document["message"]),
-        "source": {"component": "smid", "host": name},
-        "firstTimestamp": document["@timestamp"],
-        "lastTimestamp": document["@timestamp"],
-        "count": 1,
-    }
+    name, event = node["metadata"]["name"], document["event"]
+    return event_about(
+        {"kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
+        id=event["id"],
+        node=name,
+        reason=event["action"].title().replace("-", ""),
+        message=document["message"],
+        time=document["@timestamp"],
+        warning=event["kind"] == "alert",
+    )
