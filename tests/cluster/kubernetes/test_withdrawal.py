@@ -74,8 +74,10 @@ def test_the_scheduler_hands_out_every_gpu_but_the_withdrawn_one_until_its_relea
 
 
 def test_a_withdrawal_takes_one_slot_and_widens_to_more_gpus_and_then_the_node(kube, fleet, node):
+    refused = fleet.start(node, cordoned=0, namespace=kube.create_namespace())
     with pytest.raises(OverBudget):
-        fleet.start(node, cordoned=0, namespace=kube.create_namespace()).cluster.cordon("why", only("GPU-b"))
+        refused.cluster.cordon("why", only("GPU-b"))
+    refused.stop()  # two daemons on one node would each take the other's new rules for leftovers
     assert kube.device_rules(node) == {}
     agent = fleet.start(node, cordoned=1)
     for gpu in ("GPU-b", "GPU-b", "GPU-c"):
