@@ -34,6 +34,7 @@ admissionPolicy: true
 # It has no effect until a scheduler is told of it: see deploy/scheduler.
 scorer:
   enabled: true
+  replicas: 2
   policy: hybrid # or compact, spread
   cpuReserve: 0 # thousandths of a core that pods without a GPU must leave for each free GPU
   clusterIP: "" # fix one for a scheduler on the host's network, which has no cluster DNS
