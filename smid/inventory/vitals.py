@@ -4,17 +4,20 @@ import re
 
 from msgspec.structs import replace
 
+from ..model.findings import Verdict, rank
 from ..model.gpu import ClockEvent
 from ..model.position import NVLINK_DOMAIN, Position
 from ..model.reading import value_or
 from ..model.snapshot import Snapshot
 from ..model.state import State
 from ..model.status import GpuStatus, Status
-from ..model.vitals import RECENT, GpuVitals, Vitals
+from ..model.text import printable
+from ..model.vitals import RECENT, GpuVitals, IncidentBrief, Vitals, fault_weight
 from .labels import inventory_labels
 from .topology import has_local_nic, link_groups, numa_nodes
 from .usage import Usage, Usages
 
+_MOST_INCIDENTS = 4  # the heartbeat is written every minute, so it stays small
 _THROTTLED = int(  # a power cap is normal
     ClockEvent.HW_SLOWDOWN
     | ClockEvent.SW_THERMAL_SLOWDOWN
@@ -48,6 +51,7 @@ def _vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State) ->
     groups, nics, parts = link_groups(snapshot), has_local_nic(snapshot), state.baseline.parts
     throttled = {gpu.id for gpu in snapshot.gpus if value_or(gpu.clock_events, 0) & _THROTTLED}
     nodes = numa_nodes(snapshot)
+    slow = {tested.gpu.uuid for tested in status.tests if tested.gpu.verdict is Verdict.DEGRADED}
     gpus = []
     for gpu in status.gpus:
         usage = usages.by_id.get(gpu.id) or Usage()
@@ -70,19 +74,39 @@ def _vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State) ->
                 power=usage.load("power"),
                 throttled=gpu.id in throttled,
                 idle_seconds=usage.idle_seconds,
+                slow=gpu.uuid in slow,
             )
         )
     pressure, clock = value_or(snapshot.pressure, None), state.cursor.clock
     faults = [wall for at, wall in state.faults if clock - at < RECENT]
     guids = (part.uuid.replace(":", "").lower() for part in parts.values() if part.kind == "nic" and part.uuid)
+    open_faults = sum(incident.faulty for incident in state.incidents)
     return Vitals(
         gpus=tuple(gpus),
         cpu_pressure=round(pressure.cpu) if pressure else None,
         io_pressure=round(pressure.io) if pressure else None,
-        faults=len(faults) + sum(incident.faulty for incident in state.incidents),
+        faults=len(faults) + open_faults,
         repairs=sum(attempt.disruptive and clock - attempt.clock < RECENT for attempt in state.repair.attempts),
         last_fault=faults[-1] if faults else None,
         guids=tuple(guid for guid in guids if re.fullmatch("[0-9a-f]{16}", guid)),
         doing=status.repair.summary,
         waiting_for_budget=status.repair.waiting_for_budget,
+        lemon=round(open_faults + sum(fault_weight(clock - at) for at, _ in state.faults), 2),
+        incidents=_briefs(status),
+        paused=status.repair.paused,
+        held=status.repair.held,
+    )
+
+
+def _briefs(status: Status) -> tuple[IncidentBrief, ...]:
+    gravest = sorted(status.incidents, key=lambda incident: -rank(incident.severity))[:_MOST_INCIDENTS]
+    return tuple(
+        IncidentBrief(
+            id=incident.id,
+            reason=incident.reason,
+            severity=incident.severity,
+            summary=printable(incident.summary, 160),
+            subject=incident.subject,
+        )
+        for incident in gravest
     )

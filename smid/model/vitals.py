@@ -5,12 +5,26 @@ Fields are only ever added. A reader ignores those it does not know, and a whole
 
 import msgspec
 
-from .findings import Verdict
+from .findings import Severity, Verdict
 
 ANNOTATION = "smid.io/vitals"
 VERSION = 1
 
 RECENT = 30 * 86400  # seconds for which a fault is told to the scorer
+_HALF_LIFE = 10 * 86400
+
+
+def fault_weight(age: float) -> float:
+    """What a fault of that age says of the next: a node that has just failed is the likeliest to fail again."""
+    return float(0.5 ** (max(age, 0) / _HALF_LIFE))
+
+
+class IncidentBrief(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    reason: str
+    severity: Severity
+    summary: str
+    subject: str = ""
 
 
 class GpuVitals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -33,6 +47,7 @@ class GpuVitals(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     power: int | None = None  # of its limit
     throttled: bool = False  # by heat or a power brake
     idle_seconds: int | None = None  # how long it has been held without being used
+    slow: bool = False  # its last test found it so
 
 
 class Vitals(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,3 +61,7 @@ class Vitals(msgspec.Struct, frozen=True, kw_only=True):
     guids: tuple[str, ...] = ()  # node GUIDs of its RDMA adapters: 16 lower-case hex digits
     doing: str = ""  # what smid is doing about the node, or why it holds back
     waiting_for_budget: bool = False
+    lemon: float = 0  # its recent faults, each by `fault_weight`
+    incidents: tuple[IncidentBrief, ...] = ()  # the gravest few of the open ones
+    paused: bool = False
+    held: bool = False

@@ -47,4 +47,7 @@ class Heartbeat:
 
 def _gist(vitals: Vitals | None) -> object:
     """What cannot wait for the next beat. Loads can."""
-    return vitals and ([(gpu.pci, gpu.verdict, gpu.holders) for gpu in vitals.gpus], vitals.waiting_for_budget)
+    if vitals is None:
+        return None
+    gpus = [(gpu.pci, gpu.verdict, gpu.holders) for gpu in vitals.gpus]
+    return gpus, [incident.id for incident in vitals.incidents], vitals.waiting_for_budget, vitals.paused, vitals.held
