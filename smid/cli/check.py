@@ -14,7 +14,7 @@ from ..extensions.loading import load_catalog
 from ..health.matcher import Matcher
 from ..model.control import GetSnapshot
 from ..model.errors import SmidError
-from ..model.findings import Verdict
+from ..model.findings import Verdict, rank
 from ..model.settings import Expected, Settings
 from ..model.snapshot import Snapshot
 from ..model.status import Status
@@ -50,16 +50,27 @@ def look_now(settings: Settings, only: Sequence[str] = (), deadline: float = DEA
 @click.option("--only", metavar="CHECK,…", help="Run only these checks.")
 @click.option("--from", "source", metavar="FILE", help="Judge a `smid snapshot` or `nvidia-smi -q -x` output.")
 @click.option("--deadline", type=DURATION, default="30s", show_default=True, help="End by then, whatever hangs.")
+@click.option("--line", is_flag=True, help="Print one line, the same on all nodes in the same state, for clush -b.")
 @click.option("--prolog", is_flag=True, help="For Slurm: fail only if a GPU is gone, or smid has drained the node.")
+@click.option("--epilog", is_flag=True, help="For Slurm: fail only for a broken GPU that no daemon will drain for.")
 def check(
-    config: Path | None, as_json: bool, only: str | None, source: str | None, deadline: float, prolog: bool
+    config: Path | None,
+    as_json: bool,
+    only: str | None,
+    source: str | None,
+    deadline: float,
+    line: bool,
+    prolog: bool,
+    epilog: bool,
 ) -> int:
     """Run the checks once, and change nothing.
 
     Exits 0 healthy, 1 degraded, 2 faulty, 3 unknown.
     """
-    if prolog:
-        return _prolog(config)
+    if prolog or epilog:
+        return _for_slurm(config, epilog=not prolog)
+    if line and as_json:
+        raise SmidError("give --line or --json, not both")
     settings = load_settings(config)
     names = (only or "").replace(",", " ").split()
     if only is not None and not names:
@@ -69,15 +80,36 @@ def check(
             capture = load_capture(stream, spoken(source))
         if settings.expect == Expected():
             settings = replace(settings, expect=capture.expected)
-        return show(judge_capture(load_catalog(settings, names), capture), as_json)
-    return show(look_now(settings, names, deadline * DEADLINE / 30)[0], as_json)
+        status = judge_capture(load_catalog(settings, names), capture)
+    else:
+        status, _ = look_now(settings, names, deadline * DEADLINE / 30)
+    if not line:
+        return show(status, as_json)
+    click.echo(one_line(status))
+    return EXIT_CODES[status.verdict]
 
 
-def _prolog(config: Path | None) -> int:
+def one_line(status: Status) -> str:
+    """The verdict first. It has no name, address, id, time or count, and a fixed order, so that clush can fold it."""
+    names: dict[Verdict, set[str]] = {status.verdict: set()}
+    for incident in status.incidents:
+        names.setdefault(incident.severity.verdict, set()).update(incident.reasons)
+    for each in status.checks:
+        if each.status is Verdict.UNKNOWN and not each.advisory:
+            names.setdefault(Verdict.UNKNOWN, set()).add(each.name)
+    parts = [
+        f"{verdict}: {' '.join(sorted(names[verdict]))}".removesuffix(": ")
+        for verdict in sorted(names, key=rank, reverse=True)
+    ]
+    return printable("; ".join([*parts, "in maintenance"] if status.maintenance else parts))
+
+
+def _for_slurm(config: Path | None, epilog: bool) -> int:
     try:
-        incident = against_jobs(load_settings(config))
+        incident = against_jobs(load_settings(config), epilog=epilog)
     except Exception as error:  # a typo in the settings of every node must not drain the cluster
-        click.echo(f"smid: letting the job start: {printable(str(error))}", err=True)
+        outcome = "leaving the node in service" if epilog else "letting the job start"
+        click.echo(f"smid: {outcome}: {printable(str(error))}", err=True)
         return 0
     if incident is None:
         return 0

@@ -1,4 +1,4 @@
-"""`smid check --prolog` on a made-up host. tests/cluster/test_slurm_daemon.py has Slurm run it."""
+"""`smid check --prolog` and `--epilog` on a made-up host. tests/cluster/test_slurm_daemon.py has Slurm run them."""
 
 import signal
 import time
@@ -10,11 +10,15 @@ from smid.store.database import Store
 from tests.lab.wait import until
 
 
-def prolog(smid):
+def prolog(smid, flag="--prolog"):
     """The reason for which it fails, if it does."""
-    done = smid.run("check", "--prolog")
+    done = smid.run("check", flag)
     assert done.returncode == (2 if done.stderr else 0), done.stderr
     return done.stderr.split(": ")[1] if done.stderr else None
+
+
+def epilog(smid):
+    return prolog(smid, "--epilog")
 
 
 def remove(smid):
@@ -41,7 +45,7 @@ def started(smid):
 def test_without_a_daemon_it_finds_a_gpu_that_is_gone(started, reason):
     started.stop(signal.SIGKILL)
     GONE[reason](started)
-    assert prolog(started) == reason
+    assert prolog(started) == epilog(started) == reason
 
 
 def test_a_pause_a_stuck_daemon_or_a_damaged_store_lets_no_job_start_on_it_but_observe_does(started):
@@ -108,3 +112,33 @@ def test_a_gpu_that_smid_is_resetting_is_not_gone(started):
     store.close()
     remove(started)
     assert prolog(started) is None
+
+
+def test_without_a_daemon_the_epilog_fails_for_a_damaged_gpu_alone(smid):
+    smid.configure(mode="cordon", expect={"gpus": 9, "modules": ["nvidia_peermem"]})
+    smid.xid(0, 92)
+    assert {it["severity"] for it in smid.json("check")["incidents"]} == {"degraded", "faulty"}
+    assert epilog(smid) is None
+    smid.xid(1, 48)
+    assert epilog(smid) == "xid-48"
+    smid.configure(mode="observe")
+    assert epilog(smid) is None
+
+
+def test_the_epilog_leaves_draining_to_a_daemon_unless_a_gpu_is_gone_and_the_node_takes_jobs(started):
+    started.do("pause")
+    started.xid(1, 48)
+    started.until("faulty")
+    assert epilog(started) is None
+    remove(started)
+    until(lambda: len(started.status()["incidents"]) == 2)
+    assert epilog(started) == "gpu-missing"
+    started.do("resume")
+    until(lambda: started.status()["repair"]["out_of_service"])
+    assert epilog(started) is None
+
+
+def test_broken_settings_fail_no_epilog(smid):
+    smid.config.write_text("mdoe = 1")
+    done = smid.run("check", "--epilog")
+    assert done.returncode == 0 and done.stderr.startswith("smid: leaving the node in service: ")

@@ -41,10 +41,13 @@ def ran(smid, words):
     return sum(words in call for call in smid.commands.calls)
 
 
-def use_prolog(slurm, smid):
+def check_script(smid, flag):
     env = [f"{name}={value}" for name, value in smid.nvml.env.items()]
-    command = ["/usr/bin/env", *env, str(smid.program), "check", "--prolog", "--config", str(smid.config)]
-    slurm.set_prolog(shlex.join(command))
+    return shlex.join(["/usr/bin/env", *env, str(smid.program), "check", flag, "--config", str(smid.config)])
+
+
+def use_prolog(slurm, smid):
+    slurm.set_prolog(check_script(smid, "--prolog"))
 
 
 def spend_budget(slurm):
@@ -108,6 +111,20 @@ def test_with_the_daemon_dead_jobs_start_until_a_gpu_is_lost(slurm, node):
     soon(lambda: slurm.node("gpu1").reason == "Prolog error")
     assert not slurm.began(job)
     assert "Prolog error" in smid.do("fleet")
+
+
+def test_with_the_daemon_dead_the_epilog_drains_for_a_broken_gpu_and_not_for_a_degraded_one(slurm, node):
+    smid = node("gpu1")
+    slurm.set_epilog(check_script(smid, "--epilog"))
+    smid.stop(signal.SIGKILL)
+    smid.xid(0, 92)
+    assert smid.run("check").returncode == 1
+    job = slurm.submit("gpu1", 0)
+    soon(lambda: slurm.job_state(job) == "COMPLETED")  # which it is only after the epilog
+    assert slurm.node("gpu1") == ("IDLE", "")
+    smid.xid(0, 48)
+    slurm.submit("gpu1", 0)
+    soon(lambda: slurm.node("gpu1") == ("IDLE+DRAIN", "Epilog error"))
 
 
 def test_a_hold_keeps_the_drain_outside_the_budget_and_leaving_keeps_it_too(slurm, node):

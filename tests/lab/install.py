@@ -30,6 +30,7 @@ DEBIAN = {
     "promtool": ["prometheus"],
     "gcc": ["gcc", "libc6-dev"],
     "umockdev-wrapper": ["umockdev"],
+    "clush": ["clustershell"],
     **{name: [name] for name in ("chromium", "faketime", "openssl", "prometheus-alertmanager", "tmux")},
     **dict.fromkeys(["slurmctld", "slurmd", "scontrol", "munged", "libnss_wrapper.so"], SLURM),
     **{name: ["ibsim-utils", "infiniband-diags"] for name in ("ibsim", "ibnetdiscover")},

@@ -46,6 +46,7 @@ SlurmdParameters=config_overrides
 ReturnToService=1
 KillWait=1
 Prolog={folder}/prolog
+Epilog={folder}/epilog
 {nodes}
 PartitionName=gpu Nodes=ALL Default=YES State=UP
 """
@@ -67,6 +68,7 @@ class Slurm:
         ]
         self._port = free_port()
         self.set_prolog("true")
+        self.set_epilog("true")
         user = pwd.getpwuid(os.geteuid()).pw_name
         self.config.write_text(CONFIG.format(folder=folder, port=self._port, user=user, nodes="\n".join(nodes)))
         self._controller = self._daemon("slurmctld", "slurmctld")
@@ -96,8 +98,15 @@ class Slurm:
 
     def set_prolog(self, script: str) -> None:
         """What the shell runs on a node before each job."""
-        (self._folder / "prolog").write_text(f"#!/bin/sh\n{script}\n")
-        (self._folder / "prolog").chmod(0o755)
+        self._set_script("prolog", script)
+
+    def set_epilog(self, script: str) -> None:
+        """The same, after each job."""
+        self._set_script("epilog", script)
+
+    def _set_script(self, name: str, script: str) -> None:
+        (self._folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self._folder / name).chmod(0o755)
 
     def began(self, job: str) -> bool:
         return (self._folder / f"began-{job}").exists()
