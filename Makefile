@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Three workers for two cores, since tests spend much of their time waiting.
 PARALLEL := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu ptx bench clean
+.PHONY: setup run test lint compiled lab test-fast test-unit test-guest soak real-gpu ptx bench dist clean
 
 setup: .venv/installed
 
@@ -65,6 +65,10 @@ build/nvitop/bin/nvitop:
 bench: compiled build/nvitop/bin/nvitop
 	test ! -e /dev/nvidiactl || $(BIN)/pip install --quiet torch
 	$(BIN)/python -m benchmarks
+
+# The deb, the rpm and the tar file. For Grace hosts: make dist ARCH=aarch64
+dist:
+	packaging/build dist $(ARCH)
 
 clean:
 	rm -rf .venv .run build dist *.egg-info

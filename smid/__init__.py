@@ -1,3 +1,3 @@
 """smid keeps GPU hosts healthy."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -2,11 +2,14 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from importlib.metadata import distributions
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 
 from ..model.errors import SmidError
@@ -52,10 +55,35 @@ def _words(words: Iterable[str], prefix: str = "") -> str:
     return " ".join(written)
 
 
+def installed_command() -> list[str]:
+    """What the installed unit runs, if there is one."""
+    found = re.search(r"(?m)^ExecStart=(.*)", UNIT.read_text()) if UNIT.is_file() else None
+    return shlex.split(found[1]) if found else []
+
+
+def installed_config() -> Path | None:
+    """The --config that the service was installed with."""
+    return next((Path(word) for before, word in pairwise(installed_command()) if before == "--config"), None)
+
+
+def plugins_left_behind(venv: Path) -> list[str]:
+    """Those that a venv of smid's has, and this installation lacks."""
+    theirs = distributions(path=[str(folder) for folder in venv.glob("lib/python3*/site-packages")])
+    plugins = {it.name for it in theirs if any(point.group.startswith("smid.") for point in it.entry_points)}
+    return sorted(plugins - {it.name for it in distributions()})
+
+
+def systemd_runs() -> bool:
+    """Not so where a node's image is built, in a container or a chroot."""
+    with suppress(OSError):
+        return Path("/run/systemd/system").is_dir() and Path("/proc/1/root").samefile("/")
+    return False
+
+
 def need_root_and_systemd() -> None:
     if os.geteuid() != 0:
         raise SmidError("only root may install or remove the service; try again with sudo")
-    if not Path("/run/systemd/system").is_dir():
+    if not systemd_runs():
         raise SmidError("systemd is not running here; have your init system start `smid run`")
 
 
@@ -82,7 +110,7 @@ def write_unit(text: str) -> None:
     if UNIT.is_symlink():
         raise SmidError(f"{UNIT} is masked or linked by someone; remove that link first")
     UNIT.write_text(text)
-    systemctl("daemon-reload")
+    _reload_units()
 
 
 def remove_unit() -> None:
@@ -90,6 +118,11 @@ def remove_unit() -> None:
         systemctl("disable", UNIT.name)
         systemctl("reset-failed", UNIT.name, check=False)
         UNIT.unlink()
+        _reload_units()
+
+
+def _reload_units() -> None:
+    if systemd_runs():
         systemctl("daemon-reload")
 
 
