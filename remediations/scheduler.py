@@ -4,7 +4,10 @@ from smid.repair.remediation import Job, Remediation
 
 
 def cordon(job: Job) -> str:
-    job.cluster.cordon(job.target.summary, job.step.isolation)
+    target, why = job.target, job.target.summary
+    if job.settings.slurm and target.incident:  # Slurm has only the reason to say it in, and cuts that short
+        why = why.replace(": ", f": incident {target.incident}, ", 1)
+    job.cluster.cordon(why, job.step.isolation)
     return "took the node out of service"
 
 

@@ -17,6 +17,8 @@ _SUMMARY = {
     "out_of_service": "out of service",
     "repairing": "under repair",
     "waiting_for_budget": "waiting for budget",
+    "held": "held",
+    "paused": "paused",
     "silent": "silent",
     "repeat_offender": "with repeated faults",
     "idle_gpus": "with idle allocations",
@@ -40,7 +42,7 @@ def show_nodes(settings: Settings, as_json: bool, everything: bool) -> None:
     out, shown = console(), [node for node in nodes if everything or _needs_a_look(node)]
     words = [Text.assemble(f"{count:,} ", word(verdict)) for verdict, count in verdicts.items()]
     if unjudged := len(nodes) - verdicts.total():
-        words.append(Text(f"{unjudged:,} {'without smid' if settings.kubernetes else 'not drained by smid'}"))
+        words.append(Text(f"{unjudged:,} without smid"))
     states = ", ".join(f"{count:,} {_SUMMARY[name]}" for name, count in counts.items() if count)
     hint = ""
     if settings.kubernetes and verdicts and all(node.heard is None for node in nodes):
@@ -79,7 +81,9 @@ def _state(node: FleetNode) -> str:
         "silent": node.silent,
         "repairing": node.repairing,
         "waiting": node.waiting_for_budget,
+        "held": node.held,
         "out": node.out_of_service,
+        "paused": node.paused,
     }
     return next((state for state, holds in states.items() if holds), "in service")
 
@@ -90,6 +94,12 @@ def _notes(node: FleetNode) -> list[str]:
     notes = [
         f"last heard {span(node.heard)} ago" if node.silent and node.heard else "",
         node.why,
+        *(f"incident {each.id}: {each.reason}" for each in node.incidents if each.id not in node.why),
+        *(
+            flag
+            for flag in ("held", "paused")
+            if getattr(node, flag) and flag not in f"{_state(node)} {node.doing}".lower()
+        ),
         node.doing or ("waiting for budget" if node.waiting_for_budget else ""),
         f"{counted(len(node.withdrawn), 'GPU')} withdrawn" if node.withdrawn else "",
         "taken out by someone else" if node.out_of_service == "others" else "",

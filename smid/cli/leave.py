@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import click
 import msgspec
 
-from ..cluster.slurm.scontrol import PREFIX, Control, Marks
+from ..cluster.slurm.scontrol import Control, Marks
 from ..host.root import Root
 from ..inventory.labels import HEALTH, is_inventory
 from ..model.control import GetStatus
@@ -61,7 +61,7 @@ def _leave_everywhere(settings: Settings, force: bool) -> list[str]:
         done, nodes = [], Control(settings.slurm.scontrol, "").nodes()
         with progress("Nodes") as advance:
             for node in nodes:
-                if node.ours or node.marks != Marks():
+                if node.ours or node.note or node.marks != Marks():
                     done += [f"{node.name}: {line}" for line in _disown(Control(settings.slurm.scontrol, node.name))]
                 advance(1, len(nodes))
         return done
@@ -93,10 +93,10 @@ def _drop_feature_file(settings: Settings) -> list[str]:
 
 def _disown(control: Control) -> list[str]:
     node = control.node()  # afresh, since a person may have drained it meanwhile
-    why = node.reason.removeprefix(PREFIX).strip()
-    control.update(node, Marks(), *(["State=DRAIN", f"Reason=left to a person: {why}"] if node.ours else []))
-    done = [f"left the node drained; smid had it out for {why}"] if node.ours else []
-    return done if node.marks == Marks() else [*done, "removed smid's part of the comment"]
+    drain = ["State=DRAIN", f"Reason=left to a person: {node.why}"] if node.ours else []
+    control.update(node, Marks(), *drain, note="")
+    done = [f"left the node drained; smid had it out for {node.why}"] if node.ours else []
+    return [*done, "removed smid's part of the comment"] if node.note or node.marks != Marks() else done
 
 
 def _daemon_writes(label: str) -> bool:

@@ -59,6 +59,12 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Cou
 
         assert isinstance(cluster, KubernetesCluster)
         outputs.append(KubernetesOutput(cluster, outbox("kubernetes")))
+    if settings.slurm:
+        from ..cluster.slurm.cluster import SlurmCluster
+        from ..outputs.slurm import SlurmOutput
+
+        assert isinstance(cluster, SlurmCluster)
+        outputs.append(SlurmOutput(cluster))
     if settings.elasticsearch:
         from ..outputs.elasticsearch.output import ElasticsearchOutput
 

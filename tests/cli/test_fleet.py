@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import time
 
@@ -29,7 +30,11 @@ def cluster():
         for number in range(255):
             add(f"fine-{number}", "healthy")
         add("garbled", "healthy", "[" * 5000)
-        add("mending", "faulty", {"doing": "Resetting the GPU \x1b[2J", "faults": 3}, healthy=7)
+        incident = {"id": "883c298817", "reason": "xid-79", "severity": "faulty", "summary": "It fell off the bus."}
+        mending = {"doing": "Resetting the GPU \x1b[2J", "faults": 3, "incidents": [incident]}
+        add("mending", "faulty", mending, healthy=7)
+        add("resting", "healthy", {"paused": True})
+        add("taken", "healthy", {"held": True})
         add(LONG, "faulty", {"waiting_for_budget": True}, healthy=7)
         add("quiet", "healthy", {"doing": "long ago"}, age=3 * 3600)
         add("wasted", "healthy", {"gpus": [{"idle_seconds": 7200, "holders": ["pod ml/notebook"]}, {}]})
@@ -48,9 +53,9 @@ def fleet(*options):
 @pytest.mark.lab
 def test_it_counts_every_page_and_each_kind_of_trouble(cluster):
     found = json.loads(fleet(f"--kubeconfig={cluster.kubeconfig}", "--json").stdout)
-    assert found["verdicts"] == {"faulty": 2, "healthy": 258}
+    assert found["verdicts"] == {"faulty": 2, "healthy": 260}
     assert set(found["counts"].values()) == {1}
-    assert [node["name"] for node in found["nodes"][:4]] == [LONG, "mending", "quiet", "wasted"]
+    assert [node["name"] for node in found["nodes"][:6]] == [LONG, "mending", "quiet", "resting", "taken", "wasted"]
 
 
 @pytest.mark.lab
@@ -59,6 +64,7 @@ def test_at_80_columns_it_shows_the_trouble_and_folds_the_rest(cluster, tmp_path
         screen = window.shows("exit 0")
     for words in ("xid-79 on 0000:18:00.0", "3 faults in 30 days", "last heard 3h", "1 GPU idle for 2h", r"\x1b[2J"):
         assert words in screen
+    assert "incident 883c298817" in screen and re.search(r"resting .* paused\s+taken .* held", screen)
     assert "257 more nodes" in screen and "fine-" not in screen and "long ago" not in screen
     assert "fine-254" in fleet(f"--kubeconfig={cluster.kubeconfig}", "--all").stdout
 
@@ -79,6 +85,7 @@ def test_it_shows_what_a_real_daemon_publishes(kube, smid):
 
     node = until(published, 120, "the vitals")
     assert (node["verdict"], node["healthy_gpus"], node["silent"]) == ("faulty", 7, False)
+    assert [it["id"] for it in node["incidents"]] == [smid.status()["incidents"][0]["id"]]
     assert node["why"] == f"xid-79 on {smid.gpus[3]}"
 
 

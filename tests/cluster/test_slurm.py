@@ -8,17 +8,21 @@ import pytest
 
 from smid.cluster.base import ClusterError, OverBudget
 from smid.cluster.slurm.cluster import SlurmCluster
-from smid.cluster.slurm.scontrol import in_hostlist
+from smid.cluster.slurm.note import Note
+from smid.cluster.slurm.scontrol import Control, in_hostlist
 from smid.demo.host import SimulatedHost
-from smid.model.findings import Action
+from smid.extensions.loading import load_catalog
+from smid.model.findings import Action, Severity, Verdict
 from smid.model.repair import Isolation, Target
 from smid.model.settings import Budget, CordonLimit, Limit, Settings, SlurmSettings
+from smid.model.vitals import IncidentBrief
 from smid.repair.ladder import plan_for
 from smid.repair.remediation import Remediation
 from smid.repair.runner import Reports, Runner
 from tests.lab.wait import stays, until
 
 CERTAIN, SUSPECTED, HELD = Isolation(), Isolation(suspected=True), Isolation(held=True, amends=True)
+FAR_OFF = ("StartTime=now+300days", "Duration=1", "Users=root", "NodeCnt=1")
 
 
 @pytest.fixture
@@ -268,6 +272,53 @@ def test_outside_text_is_only_a_reason_and_the_sites_comment_is_kept(slurm, join
     assert comment[0] in slurm.run("scontrol", "show", "node", "gpu1").splitlines()
 
 
+def test_sinfo_shows_the_reasons_name_alone(slurm, join):
+    join("gpu1").cordon("xid-79: incident 883c298817, 0000:18:00.0: The GPU has fallen off the bus.", CERTAIN)
+    assert slurm.run("sinfo", "-R", "--noheader")[:21].strip() == "smid: xid-79"
+    assert Control("scontrol", "gpu1").node().why.startswith("xid-79: incident 883c298817, 0000:18:00.0: The GPU")
+
+
+def test_no_two_faulty_reasons_look_alike_in_sinfo():
+    names = {it.name for check in load_catalog(Settings()).known for it in check.reasons if it.severity == "faulty"}
+    assert len({f"smid: {name}"[:20] for name in names}) == len(names)
+
+
+@pytest.mark.parametrize("comment", ["rack 7", '"quoted" rack "7"', "rack 7\nticket 12 [open]"])
+def test_the_note_leaves_the_sites_comment_whole(slurm, join, comment):
+    update(slurm, f"Comment={comment}", "Extra=theirs")
+    before, cluster = slurm.run("scontrol", "show", "node", "gpu1").partition("Comment=")[2], join("gpu1", interval=0.1)
+    control = Control("scontrol", "gpu1")
+    incident = IncidentBrief(id="883c298817", reason="xid-79", severity=Severity.FAULTY, summary="")
+    for note in (Note(Verdict.HEALTHY, 8, 8), Note(Verdict.FAULTY, 8, 7, 2, True, True, (incident,))):
+        cluster.publish(note)
+        until(lambda note=note: control.node().note == note)
+    cluster.cordon("Xid 79", CERTAIN)
+    assert (slurm.marks("gpu1"), control.node().note) == (["drained"], note)
+    cluster.release()
+    cluster.publish(None)
+    cluster.refresh()  # which waits for a poll that is under way
+    control.update(node := control.node(), node.marks, note="")
+    assert slurm.run("scontrol", "show", "node", "gpu1").partition("Comment=")[2] == before
+
+
+def test_a_refused_note_is_told_and_is_no_outage(slurm, join, tmp_path):
+    scontrol = tmp_path / "scontrol"
+    scontrol.write_text('#!/bin/sh\n[ "$1" != update ] || { echo Invalid user id; exit 1; }\nexec scontrol "$@"\n')
+    scontrol.chmod(0o755)
+    cluster = join("gpu1", interval=0.1, scontrol=str(scontrol))
+    with pytest.raises(ClusterError, match="Invalid user id"):
+        until(lambda: cluster.publish(Note(Verdict.HEALTHY)))
+    assert not any(view.problem for view in cluster.views)
+
+
+def test_a_switch_that_no_poll_has_seen_yet_stops_a_drain(slurm, join):
+    cluster = join("gpu1")
+    slurm.run("scontrol", "create", "reservation", "ReservationName=smid-pause", *FAR_OFF)
+    with pytest.raises(ClusterError, match="smid-pause"):
+        cluster.cordon("Xid 79", CERTAIN)
+    assert cluster.views[-1].switched_off and slurm.node("gpu1") == ("IDLE", "")
+
+
 def test_racing_nodes_never_pass_the_budget_for_cordons(slurm, join):
     clusters = [join(name, cordoned="50%") for name in slurm.nodes]
     won = winners(clusters, lambda cluster: cluster.cordon("Xid 79", CERTAIN))
@@ -312,8 +363,7 @@ def test_the_claim_of_a_node_that_died_stops_counting(slurm, join):
 def test_a_reservation_is_the_cluster_wide_switch(slurm, join):
     cluster = join("gpu1", interval=0.1)
     assert not cluster.views[-1].switched_off
-    far_off = ("StartTime=now+300days", "Duration=1", "Users=root", "NodeCnt=1")
-    slurm.run("scontrol", "create", "reservation", "ReservationName=smid-pause", *far_off)
+    slurm.run("scontrol", "create", "reservation", "ReservationName=smid-pause", *FAR_OFF)
     until(lambda: cluster.views[-1].switched_off)
     slurm.run("scontrol", "delete", "ReservationName=smid-pause")
     until(lambda: not cluster.views[-1].switched_off)

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import time
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_over_budget_the_fleet_shows_the_node_and_only_a_lost_gpu_stops_jobs_and
     spend_budget(slurm)
     smid.xid(0, 48)
     soon(lambda: slurm.marks("gpu1") == ["waiting"])
-    assert in_fleet(smid) == ("faulty", None, True)
+    soon(lambda: in_fleet(smid) == ("faulty", None, True))
     shown = smid.do("fleet")
     assert "1 waiting for budget" in shown and "gpu1" in shown and "2 more nodes with nothing to report" in shown
     harmless = slurm.submit("gpu1", 0, wait=False)
@@ -143,3 +144,32 @@ def test_a_hold_keeps_the_drain_outside_the_budget_and_leaving_keeps_it_too(slur
     smid.do("leave")
     state, reason = slurm.node("gpu1")
     assert (state, reason.startswith("left to a person: xid-48"), slurm.marks("gpu1")) == ("MIXED+DRAIN", True, [])
+    assert "Comment=" not in slurm.run("scontrol", "show", "node", "gpu1")
+
+
+def test_the_fleet_shows_verdicts_incidents_pauses_and_a_daemon_that_has_died(slurm, node):
+    faulty, degraded = node("gpu1"), node("gpu2")
+    long_ago = f"Comment=[smid-health healthy gpus=8/8 heard@{time.time() - 3600:.0f}]"
+    slurm.run("scontrol", "update", "NodeName=gpu3", long_ago)
+    slurm.submit("gpu1", 600)
+    faulty.xid(0, 48)
+    degraded.do("pause")
+    degraded.xid(0, 92)
+    ids = [smid.until(verdict)["incidents"][0]["id"] for smid, verdict in ((faulty, "faulty"), (degraded, "degraded"))]
+
+    def nodes():
+        return {
+            it["name"]: (it["verdict"], it["silent"], it["paused"], [incident["id"] for incident in it["incidents"]])
+            for it in faulty.json("fleet")["nodes"]
+        }
+
+    wanted = {
+        "gpu1": ("faulty", False, False, ids[:1]),
+        "gpu2": ("degraded", False, True, ids[1:]),
+        "gpu3": ("healthy", True, False, []),
+        "gpu4": (None, False, False, []),
+    }
+    soon(lambda: nodes() == wanted)
+    assert ids[0] in soon(lambda: slurm.node("gpu1").reason)
+    print(shown := faulty.do("fleet"))
+    assert all(words in shown for words in (*ids, "1 paused", "1 silent", "1 without smid", "last heard"))

@@ -113,7 +113,7 @@ class Slurm:
 
     def marks(self, name: str) -> list[str]:
         """The words of smid's part of the node's comment, without their times."""
-        found = re.search(r"Comment=.*\[smid (.*)\]", self.run("scontrol", "show", "node", name))
+        found = re.search(r"\[smid ([^\]]*)\]", self.run("scontrol", "show", "node", name))
         return [word.partition("@")[0] for word in found[1].split()] if found else []
 
     def stop_controller(self) -> None:

@@ -4,10 +4,13 @@ import os
 import re
 import time
 from dataclasses import dataclass
+from typing import Literal
 
 from ...model.text import printable
 from ...support.commands import CommandError, run_command
 from ..base import ClusterError, Workload
+from .note import PATTERN as _NOTE
+from .note import Note
 
 PREFIX = "smid:"
 PAUSE = "smid-pause"
@@ -16,6 +19,7 @@ _MAX_OUTPUT = 128 << 20  # a node or a job takes about 1 KiB
 _EPILOG_GRACE = 120  # a job that has been completing for longer is stuck
 _ACTIVE = {"RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING", "COMPLETING", "SIGNALING", "RESIZING", "STAGE_OUT"}
 _MARKS = re.compile(r" ?\[smid ([^\]]*)\]")
+_COMMENT = re.compile(r"^ +Comment=(.*?)(?=\n {3}[A-Z]\w+=|\Z)", re.MULTILINE | re.DOTALL)  # it may have many lines
 # What Slurm may write over smid's reason, as a result of the same fault or of its repair.
 _SLURMS_OWN = re.compile(
     r"Not responding|Node unexpectedly rebooted|(Prolog|Epilog) error|Kill task failed|batch job complete failure"
@@ -62,6 +66,12 @@ class Node:
     reason: str
     comment: str
     marks: Marks
+    note: Note | None
+
+    @property
+    def marked(self) -> bool:
+        """Whether smid has a drain, a slot or a claim on it."""
+        return self.ours or self.marks != Marks(repairs=self.marks.repairs)
 
     @property
     def ours(self) -> bool:
@@ -69,6 +79,11 @@ class Node:
         meant = self.marks.drained or self.marks.waiting or self.marks.wants == "cordon"
         overwritten = meant and _SLURMS_OWN.match(self.reason) is not None
         return "DRAIN" in self.state and (self.reason.startswith(PREFIX) or overwritten)
+
+    @property
+    def why(self) -> str:
+        """The reason, without smid's prefix and padding."""
+        return re.sub(r" {2,}", ": ", self.reason.removeprefix(PREFIX).strip()) if self.ours else self.reason
 
     @property
     def waiting(self) -> bool:
@@ -100,10 +115,12 @@ class Control:
                 return node
         raise ClusterError(f"Slurm lists no node {self._name}; set node_name to its NodeName")
 
-    def update(self, node: Node, marks: Marks, *changes: str) -> None:
-        """Write the marks and the changes in one request."""
-        if marks.within(node.comment) != node.comment:
-            changes += (f"Comment={marks.within(node.comment)}",)
+    def update(self, node: Node, marks: Marks, *changes: str, note: Note | Literal[""] | None = None) -> None:
+        """Write the marks and the changes in one request. With them goes the note, if any: an empty one removes it."""
+        comment = node.comment if note is None else f"{_NOTE.sub('', node.comment)} {note}".strip()
+        comment = marks.within(comment)
+        if comment != node.comment:
+            changes += (f"Comment={comment}",)
         if changes:
             self._run("update", f"NodeName={self._name}", *changes)
 
@@ -129,8 +146,9 @@ class Control:
         for each, record in _records(self._run("--all", "show", "nodes", *name), "NodeName"):
             state = frozenset(re.findall(r"[A-Z_]+", _field(record, "State").partition(" ")[0]))
             reason = re.sub(r" \[[^\[]*@[^\[]*\]$", "", _field(record, "Reason"))
-            comment = _field(record, "Comment").removeprefix("(null)")
-            nodes.append(Node(each, state, reason, comment, Marks.parse(comment)))
+            found = _COMMENT.search(record)
+            comment = found[1].strip().removeprefix("(null)") if found else ""
+            nodes.append(Node(each, state, reason, comment, Marks.parse(comment), Note.parse(comment)))
         return nodes
 
     def _run(self, *argv: str) -> str:
