@@ -1,7 +1,7 @@
 """The host's files and commands, wherever its root is mounted."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -35,14 +35,14 @@ class Root:
         paths = [program] if program.startswith("/") else [f"{folder}/{program}" for folder in _COMMAND_FOLDERS]
         return next((path for path in paths if os.path.lexists(self / path)), None)
 
-    def run(self, argv: Sequence[str], timeout: float) -> Finished:
+    def run(self, argv: Sequence[str], timeout: float, leash: Callable[[], bool] | None = None, **env: str) -> Finished:
         """Run one of the host's own commands, inside its root."""
         program = self.find(argv[0])
         if program is None:
             raise CommandError(f"{argv[0]} is not installed under {self.path}")
-        env = {"PATH": ":".join(_COMMAND_FOLDERS), "LC_ALL": "C"}
+        env |= {"PATH": ":".join(_COMMAND_FOLDERS), "LC_ALL": "C"}
         if self.path.resolve() == Path("/"):
-            return run_command([program, *argv[1:]], timeout, env=env)
+            return run_command([program, *argv[1:]], timeout, env=env, leash=leash)
         # Without this, systemctl notices the chroot, does nothing and reports success.
         env["SYSTEMD_IGNORE_CHROOT"] = "1"
-        return run_command(["chroot", str(self.path), program, *argv[1:]], timeout, env=env)
+        return run_command(["chroot", str(self.path), program, *argv[1:]], timeout, env=env, leash=leash)

@@ -27,6 +27,7 @@ DAEMONS = {FABRIC_MANAGER, PERSISTENCED, *DRA_PLUGINS, *SHARED_DAEMONS} | {
         "dcgm-exporter",
         "gpu-feature-discovery",
         "nv-hostengine",
+        "nvidia-debugdump",  # which a bug report can leave stuck in a broken driver
         "nvidia-device-plugin",
         "nvidia-gpu-device-plugin",  # GKE's
         "nvidia-gridd",
