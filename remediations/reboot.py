@@ -5,6 +5,7 @@ from smid.model.findings import Action
 from smid.model.text import listed
 from smid.repair.remediation import Job, Refused, Remediation
 
+from .bug_report import TIME_LIMIT, after_bug_report
 from .commands import change, need
 
 
@@ -21,8 +22,8 @@ def reboot(job: Job) -> str:
 
 REMEDIATION = Remediation(
     "reboot",
-    reboot,
-    deadline=180,
+    after_bug_report(reboot),
+    deadline=180 + TIME_LIMIT,
     action=Action.REBOOT,
     disruptive=True,
     preflight=preflight,

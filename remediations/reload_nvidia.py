@@ -4,6 +4,7 @@ from smid.model.findings import Action
 from smid.model.repair import Reach
 from smid.repair.remediation import Job, Remediation, Skipped
 
+from .bug_report import TIME_LIMIT, after_bug_report
 from .bus import need_on_bus
 from .clients import free_gpus, need_freeable
 from .mig import lay_out, layouts
@@ -34,8 +35,8 @@ def reload_nvidia(job: Job) -> str:
 
 REMEDIATION = Remediation(
     "reload-nvidia",
-    reload_nvidia,
-    deadline=1200,
+    after_bug_report(reload_nvidia),
+    deadline=1200 + TIME_LIMIT,
     action=Action.RELOAD_MODULE,
     kinds=("gpu", "nvswitch", "module"),
     disruptive=True,

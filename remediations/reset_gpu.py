@@ -8,6 +8,7 @@ from smid.model.reading import value_or
 from smid.model.repair import Reach
 from smid.repair.remediation import Job, Remediation, Skipped
 
+from .bug_report import TIME_LIMIT, after_bug_report
 from .bus import need_on_bus
 from .clients import free_gpus, need_freeable
 from .commands import change
@@ -57,8 +58,8 @@ def _uuid(job: Job) -> str:
 
 REMEDIATION = Remediation(
     "reset-gpu",
-    reset,
-    deadline=1200,
+    after_bug_report(reset),
+    deadline=1200 + TIME_LIMIT,
     action=Action.RESET_GPU,
     kinds=("gpu",),
     disruptive=True,

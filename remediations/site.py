@@ -6,6 +6,7 @@ from smid.model.text import listed
 from smid.repair.remediation import Job, Refused, Remediation, Skipped
 from smid.support.commands import missing_file
 
+from .bug_report import TIME_LIMIT, after_bug_report
 from .commands import run_site
 
 _TIMEOUT = 1800
@@ -30,8 +31,8 @@ def site_command(job: Job) -> str:
 
 COMMAND = Remediation(
     "site-command",
-    site_command,
-    deadline=_TIMEOUT + 60,
+    after_bug_report(site_command),  # it may well cut the power
+    deadline=_TIMEOUT + 60 + TIME_LIMIT,
     action=Action.INSPECT,
     disruptive=True,
     allowed=lambda settings: settings.repair.command is not None,
