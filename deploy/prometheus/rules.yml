@@ -1,4 +1,5 @@
 # Alert rules for smid's metrics, under any job name. `promtool test rules rules_test.yml` tests them.
+# Each `runbook` is a path in smid's repository. docs/alerts.md says how to make links of them.
 groups:
   - name: smid
     rules:
@@ -16,6 +17,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "smid on {{ $labels.node }} does not answer, so nothing watches that node."
+          runbook: docs/runbook.md#smiddown
 
       - alert: SmidReadingsStale
         expr: |
@@ -25,6 +27,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "smid on {{ $labels.node }} has stopped reading its host, or that host's clock is wrong."
+          runbook: docs/runbook.md#smidreadingsstale
 
       - alert: SmidNodeFaulty
         expr: |
@@ -33,7 +36,8 @@ groups:
         for: 2m
         labels: {source: smid, severity: critical}
         annotations:
-          summary: "{{ $labels.node }} is faulty. `smid explain` there says why."
+          summary: "{{ $labels.node }} is faulty. `smid` there says why."
+          runbook: docs/runbook.md#smidnodefaulty
 
       - alert: SmidNodeUnknown
         expr: |
@@ -43,6 +47,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "smid cannot judge {{ $labels.node }}. `smid` there says which check cannot look."
+          runbook: docs/runbook.md#smidnodeunknown
 
       - alert: SmidNodeOutOfServiceLong
         expr: |
@@ -52,6 +57,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "{{ $labels.node }} has been out of service for 6 hours."
+          runbook: docs/runbook.md#smidnodeoutofservicelong
 
       - alert: SmidBudgetExhausted
         expr: sum by (job) (smid_repair_waiting_for_budget) > 0
@@ -59,6 +65,7 @@ groups:
         labels: {source: smid, severity: critical}
         annotations:
           summary: "The budget is used up. Nodes that wait for it: {{ $value }}."
+          runbook: docs/runbook.md#smidbudgetexhausted
 
       - alert: SmidManyNodesFaulty
         expr: |
@@ -68,6 +75,7 @@ groups:
         labels: {source: smid, severity: critical}
         annotations:
           summary: "{{ $value }} nodes are faulty, over a fifth of all. Look for one cause, such as a rollout."
+          runbook: docs/runbook.md#smidmanynodesfaulty
 
       - alert: SmidPartFailing
         expr: (smid_problem == 1) * on (job, instance) group_left (node, leaf, nvlink_domain) instance:smid_node:info
@@ -75,6 +83,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "smid on {{ $labels.node }} cannot use its {{ $labels.part }}. `smid` there says why."
+          runbook: docs/runbook.md#smidpartfailing
 
       - alert: SmidEventsDropped
         expr: |
@@ -83,6 +92,7 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "The store on {{ $labels.node }} dropped events before {{ $labels.output }} had them."
+          runbook: docs/runbook.md#smideventsdropped
 
       - alert: SmidEventsRejected
         expr: |
@@ -91,3 +101,4 @@ groups:
         labels: {source: smid, severity: warning}
         annotations:
           summary: "Elasticsearch rejects events of {{ $labels.node }}. See elasticsearch-rejected.jsonl there."
+          runbook: docs/runbook.md#smideventsrejected

@@ -17,6 +17,7 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1}
             exp_annotations:
               summary: "smid on gpu-a does not answer, so nothing watches that node."
+              runbook: docs/runbook.md#smiddown
 
   - name: readings that stop are reported, except in maintenance
     interval: 1m
@@ -36,6 +37,7 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1}
             exp_annotations:
               summary: "smid on gpu-a has stopped reading its host, or that host's clock is wrong."
+              runbook: docs/runbook.md#smidreadingsstale
 
   - name: a faulty node is one alert across an upgrade, and ends with the fault
     interval: 1m
@@ -50,7 +52,8 @@ tests:
         exp_alerts:
           - exp_labels: {source: smid, severity: critical, job: smid, instance: a, node: gpu-a, leaf: su1, verdict: faulty}
             exp_annotations:
-              summary: "gpu-a is faulty. `smid explain` there says why."
+              summary: "gpu-a is faulty. `smid` there says why."
+              runbook: docs/runbook.md#smidnodefaulty
       - {eval_time: 12m, alertname: SmidNodeFaulty}
 
   - name: a faulty node that a person holds calls nobody
@@ -78,6 +81,7 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1, verdict: unknown}
             exp_annotations:
               summary: "smid cannot judge gpu-a. `smid` there says which check cannot look."
+              runbook: docs/runbook.md#smidnodeunknown
 
   - name: a node that stays out of service is reported
     interval: 1m
@@ -92,6 +96,7 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1}
             exp_annotations:
               summary: "gpu-a has been out of service for 6 hours."
+              runbook: docs/runbook.md#smidnodeoutofservicelong
 
   - name: an exhausted budget is one alert
     interval: 1m
@@ -107,6 +112,7 @@ tests:
           - exp_labels: {source: smid, severity: critical, job: smid}
             exp_annotations:
               summary: "The budget is used up. Nodes that wait for it: 2."
+              runbook: docs/runbook.md#smidbudgetexhausted
 
   - name: three faulty nodes of four are many, and two are not
     interval: 1m
@@ -123,6 +129,7 @@ tests:
           - exp_labels: {source: smid, severity: critical, job: smid}
             exp_annotations:
               summary: "3 nodes are faulty, over a fifth of all. Look for one cause, such as a rollout."
+              runbook: docs/runbook.md#smidmanynodesfaulty
 
   - name: a part that keeps failing is reported
     interval: 1m
@@ -137,6 +144,7 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1, part: webhook}
             exp_annotations:
               summary: "smid on gpu-a cannot use its webhook. `smid` there says why."
+              runbook: docs/runbook.md#smidpartfailing
 
   - name: new losses are reported for an hour, and old ones never
     interval: 1m
@@ -153,11 +161,13 @@ tests:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1, output: webhook}
             exp_annotations:
               summary: "The store on gpu-a dropped events before webhook had them."
+              runbook: docs/runbook.md#smideventsdropped
       - eval_time: 12m
         alertname: SmidEventsRejected
         exp_alerts:
           - exp_labels: {source: smid, severity: warning, job: smid, instance: a, node: gpu-a, leaf: su1}
             exp_annotations:
               summary: "Elasticsearch rejects events of gpu-a. See elasticsearch-rejected.jsonl there."
+              runbook: docs/runbook.md#smideventsrejected
       - {eval_time: 80m, alertname: SmidEventsDropped}
       - {eval_time: 80m, alertname: SmidEventsRejected}

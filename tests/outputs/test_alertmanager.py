@@ -37,6 +37,7 @@ def test_an_incident_pages_once_with_its_position_and_once_when_it_closes(alertm
     wanted = {"node": "n", "leaf": "su1", "nvlink_domain": "rack.1", "reason": "xid-79", "severity": "critical"}
     assert wanted.items() <= alert["labels"].items()
     assert alert["annotations"]["incident"] == LOST_GPU.id
+    assert alert["annotations"]["runbook"] == "docs/runbook.md#smidincident"
     output.converge(HEALTHY)
     until(lambda: len(receiver.messages) > 1)
     assert [message["status"] for message in receiver.messages] == ["firing", "resolved"]
@@ -132,6 +133,8 @@ def test_what_needs_a_person_fires_and_the_past_does_not(alertmanagers, store):
     record(store, *[Event(EventType.STORE_CORRUPT, "corrupt")] * 50, Event(EventType.NODE_CORDONED, "routine"))
     output.converge(status_of(repair=RepairStatus(held=True, waiting_for_budget=True), problems={"store": "full"}))
     assert names(server) == ["SmidNodeHeld", "SmidNotice", "SmidStoreFailing", "SmidWaitingForBudget"]
+    runbooks = sorted(alert["annotations"]["runbook"] for alert in server.firing())
+    assert runbooks == [f"docs/runbook.md#{name.lower()}" for name in names(server)]
     output.converge(status_of(repair=RepairStatus(held=True, held_by_hand=True)))
     assert [alert["labels"].get("event") for alert in server.firing()] == ["store-corrupt"]
 

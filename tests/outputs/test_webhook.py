@@ -53,18 +53,22 @@ def test_an_incident_is_told_as_it_opens_escalates_needs_a_person_and_closes(cha
     assert chat.after(event("incident-opened", severity="degraded", workloads=["ml/train"])) == [
         [
             "smid on n, leaf su1, NVLink domain rack.1",
-            "Opened, degraded: lost (incident a1; hit ml/train)",
+            "Opened, degraded: lost (incident a1; hit ml/train) See docs/runbook.md#smidincident",
         ]
     ]
     assert chat.after("a finding", event("node-cordoned"), event("repair-step")) == []
-    for action, title in [
-        ("incident-escalated", "Escalated, faulty"),
-        *[(it, "Needs a person") for it in ("node-held", "repair-stopped", "repair-queued", "node-overruled")],
-        ("incident-closed", "Closed"),
+    for action, title, section in [
+        ("incident-escalated", "Escalated, faulty", "smidincident"),
+        ("node-held", "Needs a person", "smidnodeheld"),
+        ("repair-stopped", "Needs a person", "smidnodeheld"),
+        ("node-ready", "Needs a person", "smidnodeready"),
+        ("repair-queued", "Needs a person", "smidwaitingforbudget"),
+        ("node-overruled", "Needs a person", "smidnotice"),
+        ("incident-closed", "Closed", None),
     ]:
         chat.restart()
         [[_, line]] = chat.after(event(action))
-        assert line == f"{title}: lost (incident a1)"
+        assert line == f"{title}: lost (incident a1)" + (f" See docs/runbook.md#{section}" if section else "")
 
 
 def test_a_flapping_fault_is_muted_and_its_end_is_told_once_it_calms_down(chat):
@@ -116,12 +120,13 @@ def test_every_drill_arrives_marked(chat):
         drill = [event(it, message="DRILL: a test.", drill=True) for it in ("incident-opened", "incident-closed")]
         [lines] = chat.after(*drill)
         assert [line[:6] for line in lines] == ["DRILL:"] * 3
+        assert lines[1].endswith("docs/runbook.md#smiddrill")
 
 
 def test_a_store_that_cannot_be_written_is_told_once(chat):
     failing = status_of(problems={"store": "disk is full"})
     [[_, line]] = chat.after(status=failing)
-    assert "disk is full" in line
+    assert "disk is full" in line and line.endswith("docs/runbook.md#smidstorefailing")
     assert chat.after(status=failing) == []
 
 
@@ -143,6 +148,7 @@ def test_outside_text_makes_no_mention_link_or_line(chat):
     sent = json.dumps(message)
     assert (len(lines), [it for it in ("<", ">", "@here", "://", "](", "www.") if it in sent]) == (2, [])
     assert all(it["text"]["type"] == "plain_text" and len(it["text"]["text"]) <= 3000 for it in message["blocks"])
+    assert lines[1].endswith("docs/runbook.md#smidincident")
 
 
 @pytest.mark.parametrize(

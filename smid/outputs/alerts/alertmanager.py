@@ -20,13 +20,13 @@ from ...support.client import BadStatus, call
 from ...support.urls import shown, split_query, with_query
 from ..base import Output
 from .news import News, NewsFeed, Repeats
+from .runbook import LASTING, AlertName
 
 _RESEND = 60.0  # Alertmanager forgets its alerts when it restarts
 _LIFE = 3600.0  # of an alert that is not sent again; longer than a reboot, which must not pass for a cure
 _SKEW = 30.0  # the server ignores an earlier end that still lies ahead by its own clock
 _NOTICE_LIFE = 900.0
 _DRILL_LIFE = 300.0  # a drill is over at once, but an alert that ends within `group_wait` reaches nobody
-_LASTING = ("SmidIncident", "SmidNodeHeld", "SmidNodeReady", "SmidWaitingForBudget", "SmidStoreFailing")
 
 Key = frozenset[tuple[str, str]]
 
@@ -91,7 +91,7 @@ class AlertmanagerOutput(Output):
         query = urlencode({"filter": ['source="smid"', f'node="{node}"']}, doseq=True)
         with suppress(BadStatus, msgspec.DecodeError):  # a gateway may allow only posts; they then end by themselves
             found = msgspec.json.decode(self._call(f"/api/v2/alerts?{query}"), type=list[Alert])
-            return {alert.key: alert for alert in found if alert.labels.get("alertname") in _LASTING}
+            return {alert.key: alert for alert in found if alert.labels.get("alertname") in LASTING}
         return {}
 
 
@@ -100,11 +100,11 @@ def _timed(alert: Alert, start: float, life: float) -> Alert:
     return replace(alert, starts_at=timestamp(start), ends_at=timestamp(start + life))
 
 
-def _alert(name: str, status: Status, grave: bool, labels: dict[str, str], **annotations: str | None) -> Alert:
+def _alert(name: AlertName, status: Status, grave: bool, labels: dict[str, str], **annotations: str | None) -> Alert:
     known = {"alertname": name, "source": "smid", "node": status.node, "severity": "critical" if grave else "warning"}
     return Alert(
         {label: printable(value) for label, value in (known | asdict(status.position) | labels).items() if value},
-        {title: printable(text) for title, text in annotations.items() if text},
+        {title: printable(text) for title, text in annotations.items() if text} | {"runbook": name.runbook},
     )
 
 
@@ -112,7 +112,7 @@ def _lasting(status: Status) -> Iterator[Alert]:
     """An incident's id is no label: its recurrence is the same alert, and one silence covers both."""
     for incident in status.incidents:
         yield _alert(
-            "SmidIncident",
+            AlertName.INCIDENT,
             status,
             incident.severity is Severity.FAULTY and not status.repair.held_by_hand,  # a person has it in hand
             {"check": incident.check, "reason": incident.reason, "subject": incident.subject},
@@ -126,25 +126,25 @@ def _lasting(status: Status) -> Iterator[Alert]:
     repair, faulty = status.repair, status.verdict is Verdict.FAULTY
     if repair.held and not repair.held_by_hand:
         summary = f"The node waits for a person{causes and f' ({causes})'}."
-        yield _alert("SmidNodeHeld", status, False, {}, summary=summary, description=repair.summary)
+        yield _alert(AlertName.NODE_HELD, status, False, {}, summary=summary, description=repair.summary)
     if repair.phase is Phase.READY:
         summary = "The node is good again, and waits for a person to uncordon it."
-        yield _alert("SmidNodeReady", status, False, {}, summary=summary, description=repair.summary)
+        yield _alert(AlertName.NODE_READY, status, False, {}, summary=summary, description=repair.summary)
     if repair.waiting_for_budget:
         summary = f"The cluster's budget is used up, and this node has to wait{causes and f' ({causes})'}."
-        yield _alert("SmidWaitingForBudget", status, faulty, {}, summary=summary, description=repair.summary)
+        yield _alert(AlertName.WAITING_FOR_BUDGET, status, faulty, {}, summary=summary, description=repair.summary)
     if problem := status.problems.get("store"):
         summary = "smid cannot write its store, so it repairs nothing, and keeps events only in memory."
-        yield _alert("SmidStoreFailing", status, False, {}, summary=summary, description=problem)
+        yield _alert(AlertName.STORE_FAILING, status, False, {}, summary=summary, description=problem)
 
 
 def _passing(news: News, status: Status, now: float) -> Iterator[Alert]:
     if news.drill and news.action == EventType.INCIDENT_OPENED:
         labels = {"drill": "true", "incident": news.incident}
         grave = news.fields.get("severity") == Severity.FAULTY
-        yield _timed(_alert("SmidDrill", status, grave, labels, summary=news.message), now, _DRILL_LIFE)
+        yield _timed(_alert(AlertName.DRILL, status, grave, labels, summary=news.message), now, _DRILL_LIFE)
     elif news.urgency is Urgency.NOTICE:
         alert = _alert(
-            "SmidNotice", status, False, {"event": news.action}, summary=news.message, incident=news.incident
+            AlertName.NOTICE, status, False, {"event": news.action}, summary=news.message, incident=news.incident
         )
         yield _timed(alert, now, _NOTICE_LIFE)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...model.errors import SmidError
 from ...model.event_types import EventType
@@ -18,10 +18,11 @@ from ...support.client import call
 from ...support.secrets import read_secret
 from ..base import Output
 from .news import News, NewsFeed, Repeats
+from .runbook import STORE_FAILING, AlertName, alert_of
 
 _BURST, _REFILL = 10, 60.0  # so many messages at once, and then one in so many seconds
 _MOST_LINES = 15
-_LONGEST_LINE = 580  # five times this, once escaped, fits Slack's 3,000 for a section
+_LONGEST_LINE = 580  # five times this, once escaped, and the runbook's path fit Slack's 3,000 for a section
 # Other chats that take Slack's format make mentions and links of these, escaped or not.
 _ACTIVE = re.compile(r"(?<=@)|(?<=:)(?=//)|(?<=\])(?=\()|(?<=www)(?=\.)", re.IGNORECASE)
 _ZERO_WIDTH_SPACE = "\u200b"
@@ -33,6 +34,11 @@ _TITLES: dict[str, str] = {
 }
 
 Key = tuple[str, ...]
+
+
+class Line(NamedTuple):
+    text: str
+    alert: AlertName | None  # whose section of the runbook says what to do; None for good news
 
 
 class WebhookOutput(Output):
@@ -62,7 +68,7 @@ class WebhookOutput(Output):
             news, problem = self._feed.read(status, now), status.problems.get("store")
             if problem and not self._store_failing:  # which no event tells
                 message = f"The node is {status.verdict}, and repairs wait for smid's store: {problem}"
-                news.append(News("store-failing", message, now, {}))
+                news.append(News(STORE_FAILING, message, now, {}))
             damper = copy.deepcopy(self._damper)  # a message that fails must not count as said
             if lines := damper.lines(news, now):
                 call("the webhook", url, self._ca_file, _message(status, lines))
@@ -73,14 +79,15 @@ class WebhookOutput(Output):
                 return
 
 
-def _message(status: Status, lines: list[str]) -> dict[str, Any]:
+def _message(status: Status, lines: list[Line]) -> dict[str, Any]:
     position = {"leaf": status.position.leaf, "NVLink domain": status.position.nvlink_domain}
     where = ", ".join([status.node, *(f"{name} {value}" for name, value in position.items() if value)])
-    drill = all(line.startswith("DRILL:") for line in lines)
+    drill = all(line.text.startswith("DRILL:") for line in lines)
     head = [f"{'DRILL: ' * drill}smid on {where}"]
     if len(lines) > _MOST_LINES:
         head.append(f"Left out: {counted(len(lines) - _MOST_LINES, 'earlier alert')}, which `smid events` shows.")
-    texts = [_inert(line) for line in head + lines[-_MOST_LINES:]]
+    texts = [_inert(line) for line in head]
+    texts += [_inert(text) + (f" See {alert.runbook}" if alert else "") for text, alert in lines[-_MOST_LINES:]]
     return {
         "text": "\n".join(texts),
         "blocks": [{"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}} for text in texts],
@@ -103,12 +110,12 @@ class Damper:
         self._muted: dict[Key, News | None] = {}  # with the closing that is held back, while the fault is away
         self._quiet: dict[str, Key] = {}  # the open incidents of muted faults
 
-    def lines(self, news: list[News], now: float) -> list[str]:
-        lines = [line for item in news if (line := self._line(item, now))]
+    def lines(self, news: list[News], now: float) -> list[Line]:
+        lines = [Line(text, _alert(item)) for item in news if (text := self._line(item, now))]
         for key in [key for key in self._muted if not self._repeats.often(key, now)]:
             self._quiet = {id: other for id, other in self._quiet.items() if other != key}
             if closing := self._muted.pop(key):
-                lines.append(_worded(closing, now))
+                lines.append(Line(_worded(closing, now), None))
         return lines
 
     def _line(self, news: News, now: float) -> str:
@@ -130,6 +137,12 @@ class Damper:
         if news.action == EventType.INCIDENT_OPENED:
             self._quiet[news.incident] = key
         return "" if told else f"Keeps coming back, so muted until it calms down. {_worded(news, now)}"
+
+
+def _alert(news: News) -> AlertName | None:
+    if news.action == EventType.INCIDENT_CLOSED:
+        return None
+    return AlertName.DRILL if news.drill else alert_of(news.action)
 
 
 def _worded(news: News, now: float) -> str:
