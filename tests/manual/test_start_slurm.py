@@ -1,17 +1,20 @@
 """Runs docs/start-slurm.md on a real Slurm.
 
-It cannot run `systemctl reload`, and sends the daemon the signal that the unit would. Its /etc and /run are folders of
-its own. The settings for NHC need hardware and a program that are not here, so they are only loaded.
+Only the guest's tests may install a package or reload a service. In place of `apt install`, this one unpacks that deb
+and starts its daemon; in place of `systemctl reload`, it sends the signal that the unit would. Its /etc and /run are
+folders of its own. The settings for NHC need hardware and a program that are not here, so they are only loaded.
 """
 
 import re
 import shlex
 import signal
+import subprocess
 import tomllib
 
 import pytest
 
 from smid.support.settings_file import load_settings
+from tests.lab.packages import need_package
 from tests.lab.wait import until
 from tests.manual.walk import PATIENCE, ROOT, Reader, shows
 
@@ -24,6 +27,13 @@ class SlurmAdmin(Reader):
         self.etc.mkdir()
         smid.env |= slurm.env
         self.places |= {"/etc/smid/": f"{self.etc}/", "/etc/slurm/": f"{self.etc}/", "/usr/bin/": f"{self.bin}/for-"}
+
+    def install(self, pattern):
+        smid, deb, root = self.smid, need_package("deb"), self.smid.folder / "package"
+        assert deb.match(pattern)
+        subprocess.run(["dpkg-deb", "--extract", deb, root], check=True)
+        assert (root / "usr/share/doc/smid/docs/runbook.md").exists()
+        smid.program = root / "usr/bin/smid"
         # Slurm gives a prolog none of the environment that leads to the fakes.
         needed = [f"{name}={smid.env[name]}" for name in (*smid.nvml.env, "SMID_CONFIG")]
         run = shlex.join(["/usr/bin/env", *needed, str(smid.program)])
@@ -49,6 +59,8 @@ class SlurmAdmin(Reader):
             before = len(self.smid.events("settings-reloaded"))
             self.smid.process.send_signal(signal.SIGHUP)
             until(lambda: len(self.smid.events("settings-reloaded")) > before, PATIENCE)
+        elif line.startswith("sudo apt install ./"):
+            self.install(line.partition("./")[2])
         else:
             assert "systemctl" not in line
             super().type(line, shown.replace("/etc/smid/smid.toml", str(self.smid.config)))
