@@ -1,101 +1,46 @@
-"""The chart in a real control plane. The tests play the scheduler and the kubelet, and run each pod's command."""
+"""What the chart makes, and what it lets each pod's command do."""
 
 import os
 import re
+import shutil
 import subprocess
-import tomllib
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, suppress
+from unittest import mock
 
 import pytest
 import yaml
 
 from smid import __version__
-from smid.cluster.kubernetes.marks import PINS, STARTUP_TAINT
+from smid.cluster.kubernetes.marks import PINS
 from smid.support.settings_file import load_settings
-from tests.lab import rest
-from tests.lab.install import need_conda
-from tests.lab.kubernetes import RULES, STRATEGIC, control_plane
+from tests.deploy.chart import (
+    CHART,
+    GPU_NODE,
+    LEASES,
+    NAMESPACE,
+    PODS,
+    SETTINGS,
+    TOP,
+    helm,
+    helm_command,
+    installed,
+    rendered,
+)
+from tests.lab import kubernetes, rest
+from tests.lab.kubernetes import RULES, STRATEGIC
+from tests.lab.packages import FIRST_RELEASE
 from tests.lab.server import Server
 from tests.lab.smid import PROGRAM
 from tests.lab.wait import free_port, stays, until
 
-TOP = Path(__file__).parents[2]
-CHART = TOP / "deploy/helm/smid"
-NAMESPACE = "gpu-health"
-LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
-PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-SETTINGS = '[expect]\ngpus = 8\n[host]\nboot_grace = "2m"\n[budget]\ncordoned = 5\n'
+VALUES = TOP / "deploy/helm/values"
+QUOTA = "--set=priorityQuota=true"
+MONITORS = "--api-versions=monitoring.coreos.com/v1/PodMonitor,monitoring.googleapis.com/v1/PodMonitoring"
 
 
-def helm_command(*argv):
-    return [need_conda("helm") / "bin/helm", *map(str, argv)]
-
-
-def helm(*argv):
-    return subprocess.run(helm_command(*argv), capture_output=True, text=True, timeout=200, check=False)
-
-
-def rendered(*argv):
-    done = helm("template", "smid", CHART, "--namespace=smid", *argv)
-    assert done.returncode == 0, done.stderr
-    return [found for found in yaml.safe_load_all(done.stdout) if found]
-
-
-class Release:
-    def __init__(self, kube):
-        self.kube, self.refusal = kube, kube.refusal
-        self.where = [f"--kubeconfig={kube.kubeconfig}", f"--namespace={NAMESPACE}"]
-        values = ["--set=mode=cordon", "--set-literal", f"settings={SETTINGS}"]
-        done = helm("install", "smid", CHART, "--create-namespace", *values, *self.where)
-        assert done.returncode == 0, done.stderr
-        # The API server takes a moment to load new policies, and loads them together.
-        node = kube.create_node()
-        token = kube.service_account_token(NAMESPACE, "smid")
-        until(lambda: "bound to its pod" in self.refusal(token, "PATCH", f"/api/v1/nodes/{node}", {}))
-
-    def start_pod(self, account, node):
-        """Binds the pod that a controller has made, and returns its container and its token."""
-
-        def waiting():
-            for pod in self.kube.pods(NAMESPACE).values():
-                spec = pod["spec"]
-                if spec["serviceAccountName"] == account and (account != "smid" or node in str(spec["affinity"])):
-                    return pod
-            return None
-
-        pod = until(waiting, 60, f"a pod of {account}")
-        name = pod["metadata"]["name"]
-        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": node}}
-        self.kube.request("POST", f"{PODS}/{name}/binding", binding)
-        return pod, self.kube.service_account_token(NAMESPACE, account, name)
-
-    def settings(self, name):
-        return self.kube.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{name}")["data"]["smid.toml"]
-
-    def start_daemon(self, smid, **labels):
-        """With the chart's settings and the pod's token. Only the paths are the test's."""
-        node = self.kube.create_node(labels={"kubernetes.io/os": "linux", **labels})
-        taints = [{"key": key, "effect": "NoSchedule"} for key in ("smid.io/starting", STARTUP_TAINT)]
-        self.kube.patch_node(node, {"spec": {"taints": taints}})
-        pod, token = self.start_pod("smid", node)
-        (container,) = pod["spec"]["containers"]
-        assert container["args"] == ["run"]
-        smid.env |= {it["name"]: node for it in container["env"] if "spec.nodeName" in str(it)}
-        del smid.settings["node_name"]
-        smid.configure(**tomllib.loads(self.settings("smid")))
-        smid.configure(host={"root": "host"}, kubernetes={"kubeconfig": self.kube.kubeconfig_for(token)})
-        smid.start()
-        return node
-
-    def leases(self):
-        return {lease["metadata"]["name"] for lease in self.kube.get(LEASES)["items"]}
-
-
-@contextmanager
-def installed():
-    with control_plane("daemonset", "deployment", "replicaset", "job", device_taints=True) as kube:
-        yield Release(kube)
+def the(kind, objects):
+    [found] = (it for it in objects if (it["kind"], it["metadata"]["name"]) == (kind, "smid"))
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +52,7 @@ def release():
 @pytest.fixture(scope="module")
 def confined(release):
     """A node with others' marks on it, and its daemon's token."""
-    node = release.kube.create_node(labels={"kubernetes.io/os": "linux", "smid.io/pool": "public"})
+    node = release.kube.create_node(labels=GPU_NODE | {"smid.io/pool": "public"})
     release.kube.patch_node(node, {"spec": {"taints": [{"key": "site", "effect": "NoSchedule"}]}})
     return node, release.start_pod("smid", node)[1]
 
@@ -167,21 +112,117 @@ def test_the_api_server_accepts_every_option(release):
     assert said.count("server dry run") == len(objects)
 
 
-def test_the_image_is_built_from_every_folder_of_the_package():
-    folders = tomllib.loads((TOP / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
-    assert set(folders) <= set(re.findall(r"^COPY (\S+) \1$", (TOP / "Containerfile").read_text(), re.MULTILINE))
+@pytest.mark.lab
+def test_it_renders_with_the_values_that_an_upgrade_reuses(tmp_path):
+    """With --reuse-values, Helm takes the first release's values in place of this chart's."""
+    chart = shutil.copytree(CHART, tmp_path / "smid")
+    old = subprocess.check_output(["git", "show", f"{FIRST_RELEASE}:deploy/helm/smid/values.yaml"], cwd=TOP)
+    (chart / "values.yaml").write_bytes(old)
+    done = helm("template", "smid", chart, MONITORS)
+    assert done.returncode == 0, done.stderr
+    assert the("DaemonSet", filter(None, yaml.safe_load_all(done.stdout)))["spec"]["template"]["spec"]["affinity"] == {}
 
 
-def test_the_images_links_lead_the_loader_to_the_hosts_nvml(smid, tmp_path):
-    recipe = (TOP / "Containerfile").read_text().replace("\\\n", "")
-    recipe = recipe.replace("/opt/nvml", str(tmp_path / "links")).replace("/host/", f"{tmp_path}/host/")
-    subprocess.run(["sh", "-c", re.search(r"^RUN (set -e.*)", recipe, re.MULTILINE)[1]], check=True)
-    folder = tmp_path / "host/usr/lib/aarch64-linux-gnu"
-    folder.mkdir(parents=True)
-    library = Path(smid.env["LD_LIBRARY_PATH"].split(":")[0], "libnvidia-ml.so.1")
-    (folder / library.name).write_bytes(library.read_bytes())
-    smid.env["LD_LIBRARY_PATH"] = re.search(r"LD_LIBRARY_PATH=(\S+)", recipe)[1]
-    assert [gpu["verdict"] for gpu in smid.json("check")["gpus"]] == ["healthy"] * 8
+NODES = {
+    "plain": {"node.kubernetes.io/instance-type": "m7i.large"},
+    "left-by-smid": {"smid.io/gpu.count": "0", "nvidia.com/gpu.present": "false"},
+    "operator": {"nvidia.com/gpu.present": "true"},
+    "no-operands": {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.deploy.operands": "false"},
+    "last-gpu-lost": {"nvidia.com/gpu.present": "false", "smid.io/gpu.count": "1"},
+    "nfd": {"feature.node.kubernetes.io/pci-0302_10de.present": "true"},
+    "gke": {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb"},
+    "karpenter": {"karpenter.k8s.aws/instance-gpu-manufacturer": "nvidia"},
+    "node-group": {"node.kubernetes.io/instance-type": "p5.48xlarge"},
+    "pool": {"pool": "gpu"},
+}
+LABELLED = {"operator", "no-operands", "last-gpu-lost", "nfd", "gke", "karpenter"}
+
+
+@pytest.fixture(scope="module")
+def gke():
+    """A cluster that guards the system's priority classes as GKE does, and has each of NODES."""
+    scope = {"scopeName": "PriorityClass", "operator": "In"}
+    scope["values"] = ["system-node-critical", "system-cluster-critical"]
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    quota = version | {"kind": "ResourceQuotaConfiguration"}
+    quota["limitedResources"] = [{"resource": "pods", "matchScopes": [scope]}]
+    admission = version | {"kind": "AdmissionConfiguration"}
+    admission["plugins"] = [{"name": "ResourceQuota", "configuration": quota}]
+
+    def guarded(argv, log):
+        if log.stem == "kube-apiserver":
+            log.with_name("admission.yaml").write_text(yaml.safe_dump(admission))
+            argv = [*argv, "--admission-control-config-file=admission.yaml"]
+        return Server(argv, log)
+
+    with ExitStack() as stack:
+        with mock.patch.object(kubernetes, "Server", guarded):
+            kube = stack.enter_context(kubernetes.control_plane("daemonset", "resourcequota"))
+        for name, labels in NODES.items():
+            kube.create_node(name, {"kubernetes.io/os": "linux", **labels})
+        yield kube
+
+
+def apply_daemon(kube, *argv):
+    """In a namespace of its own, which is returned."""
+    namespace = kube.create_namespace()
+    objects = rendered("--no-hooks", f"--namespace={namespace}", *argv)
+    kube.apply(it for it in objects if it["kind"] in ("ServiceAccount", "ResourceQuota", "DaemonSet"))
+    return namespace
+
+
+@pytest.mark.lab
+def test_without_the_quota_such_a_cluster_admits_no_daemon(gke):
+    namespace = apply_daemon(gke)
+    until(lambda: "insufficient quota" in str(gke.get(f"/api/v1/namespaces/{namespace}/events")), 120)
+    assert not gke.pods(namespace)
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(
+    ("argv", "chosen"),
+    [
+        ([f"--values={VALUES}/gke.yaml"], LABELLED),
+        (["--kube-version=v1.33.5-gke.1080000"], LABELLED),
+        ([QUOTA, f"--values={VALUES}/eks.yaml"], LABELLED | {"node-group"}),
+        ([QUOTA, f"--values={VALUES}/gpu-operator.yaml"], {"operator", "last-gpu-lost"}),
+        ([QUOTA, "--set=daemon.nodeSelector.pool=gpu"], {"pool"}),
+        ([QUOTA, "--set=daemon.acceleratorLabels=null"], set(NODES)),
+    ],
+)
+def test_daemons_go_to_the_nodes_with_an_accelerator_or_to_those_that_the_site_chooses(gke, argv, chosen):
+    namespace = apply_daemon(gke, *argv)
+    status = f"/apis/apps/v1/namespaces/{namespace}/daemonsets/smid"
+    wanted = until(lambda: gke.get(status)["status"]["desiredNumberScheduled"], 120, "the controller")
+    until(lambda: len(gke.pods(namespace)) == wanted, 120, "the pods")
+    terms = [re.search(r"'metadata.name'.*?\['(.*?)'", str(pod["spec"])) for pod in gke.pods(namespace).values()]
+    assert {term[1] for term in terms} == chosen
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(
+    ("value", "listen", "port"),
+    [
+        ("mode=observe", "0.0.0.0:9835", 9835),
+        ('settings=metrics.listen = "[::]:9000"', "[::]:9000", 9000),
+        ('settings=metrics.listen = "127.0.0.1:9000"', "127.0.0.1:9000", None),
+        ('settings=metrics.listen = ""', "", None),
+        ("metrics.scrape=false", "127.0.0.1:9835", None),
+    ],
+)
+def test_prometheus_is_told_of_the_metrics_where_it_can_reach_them(value, listen, port, tmp_path):
+    objects = rendered("--no-hooks", MONITORS, f"--set={value}")
+    (tmp_path / "smid.toml").write_text(the("ConfigMap", objects)["data"]["smid.toml"])
+    assert load_settings(tmp_path / "smid.toml").metrics.listen == listen
+    pod = the("DaemonSet", objects)["spec"]["template"]
+    ports = {it["name"]: it["containerPort"] for it in pod["spec"]["containers"][0].get("ports", ())}
+    notes = {key: text for key, text in pod["metadata"]["annotations"].items() if key.startswith("prometheus.io/")}
+    assert notes == ({"prometheus.io/scrape": "true", "prometheus.io/port": str(port)} if port else {})
+    monitors = [it["spec"] for it in objects if it["kind"].startswith("PodMonitor")]
+    assert len(monitors) == (2 if port else 0)
+    for monitor in monitors:
+        [endpoint] = monitor.get("endpoints") or monitor["podMetricsEndpoints"]
+        assert (monitor["selector"]["matchLabels"], ports[endpoint["port"]]) == (pod["metadata"]["labels"], port)
 
 
 def test_the_daemon_and_the_scorer_work_with_what_the_chart_grants(release, smid, tmp_path):
@@ -326,7 +367,7 @@ def test_a_daemon_may_make_and_delete_only_its_own_device_rules(release, confine
 def test_a_daemon_starts_on_a_node_that_smid_has_taken_out(release):
     node = release.kube.create_node()
     marks = {"unschedulable": True, "taints": [{"key": "smid.io/faulty", "effect": "NoSchedule"}]}
-    release.kube.patch_node(node, {"metadata": {"labels": {"kubernetes.io/os": "linux"}}, "spec": marks})
+    release.kube.patch_node(node, {"metadata": {"labels": GPU_NODE}, "spec": marks})
     assert release.start_pod("smid", node)
 
 

@@ -10,6 +10,7 @@ from tests.lab.install import enter, need_debian, unavailable
 
 CHECKOUT = Path(__file__).parents[2]
 FOLDER = CHECKOUT / "build/packages"  # not dist/, which is the user's
+FIRST_RELEASE = "2c23ea4"  # the commit of 0.1.0
 
 
 def sources() -> list[Path]:

@@ -1,4 +1,5 @@
 # Build it from the Containerfile, and push it where your nodes can pull it.
+# Give each build a tag of its own: an upgrade to the same tag restarts nothing.
 image:
   repository: smid
   tag: "" # the chart's appVersion
@@ -17,7 +18,19 @@ secret: ""
 daemon:
   # Turn it off where smid runs as a systemd service: its permissions and their policy stay.
   enabled: true
-  # Choose GPU nodes by a label that stays when a GPU is lost, such as the node pool's.
+  # A daemon runs on each node that has one of these labels, with one of its values ([] is any), and stays once it has
+  # seen an accelerator there. With null, it runs on every node.
+  acceleratorLabels:
+    nvidia.com/gpu.present: ["true"] # the GPU Operator's; set it yourself on a node that has none of these
+    feature.node.kubernetes.io/pci-10de.present: ["true"] # Node Feature Discovery's, for NVIDIA
+    feature.node.kubernetes.io/pci-0300_10de.present: ["true"]
+    feature.node.kubernetes.io/pci-0302_10de.present: ["true"]
+    feature.node.kubernetes.io/pci-1200_19e5.present: ["true"] # and for Ascend
+    accelerator: [huawei-Ascend910, huawei-Ascend310P]
+    cloud.google.com/gke-accelerator: []
+    eks.amazonaws.com/instance-gpu-manufacturer: [nvidia]
+    karpenter.k8s.aws/instance-gpu-manufacturer: [nvidia]
+  # A label that you add here, or an affinity, chooses the nodes instead. Take one that stays when a GPU is lost.
   nodeSelector:
     kubernetes.io/os: linux
   affinity: {}
@@ -27,6 +40,16 @@ daemon:
   # No limits: a throttled or killed daemon watches nothing.
   resources:
     requests: {cpu: 20m, memory: 160Mi}
+
+metrics:
+  # Serve them on port 9835 of the node, and tell Prometheus: by the pods' annotations, and by a PodMonitor or GKE's
+  # PodMonitoring where the cluster has that kind. [metrics] listen in the settings chooses another address.
+  scrape: true
+  monitorLabels: {} # kube-prometheus-stack wants {release: ITS_RELEASE}
+
+# A ResourceQuota for the system priority classes, without which GKE admits no pod of smid's. A cluster whose version
+# says that it is GKE gets it in any case.
+priorityQuota: false
 
 # Confines each daemon to its own node and to smid's own fields.
 admissionPolicy: true

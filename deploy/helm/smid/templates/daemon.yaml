@@ -1,5 +1,6 @@
 {{- if .Values.daemon.enabled }}
 {{- $settings := include "smid.settings" . }}
+{{- $port := include "smid.metricsPort" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -27,7 +28,8 @@ spec:
       labels: {app.kubernetes.io/name: smid}
       annotations:
         checksum/settings: {{ sha256sum $settings | quote }}
-        {{- with .Values.daemon.podAnnotations }}
+        {{- $scraped := ternary (dict "prometheus.io/scrape" "true" "prometheus.io/port" $port) dict (ne $port "") }}
+        {{- with mergeOverwrite $scraped (default dict .Values.daemon.podAnnotations) }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
@@ -35,7 +37,8 @@ spec:
       priorityClassName: {{ .Values.daemon.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.daemon.nodeSelector }}
-      affinity: {{ toJson .Values.daemon.affinity }}
+      affinity:
+        {{- include "smid.affinity" . | nindent 8 }}
       # A broken node is where smid is needed.
       tolerations:
         - operator: Exists
@@ -51,6 +54,10 @@ spec:
             - name: SMID_NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+          {{- with $port }}
+          ports:
+            - {name: metrics, containerPort: {{ . }} }
+          {{- end }}
           resources: {{ toJson .Values.daemon.resources }}
           securityContext:
             privileged: true # for /dev/kmsg and the GPUs, without claiming one
