@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...model.settings import Settings
+from ...model.settings import AlertSettings, Settings
 from ...store.outbox import Outbox
 from ..base import Output
 from .alertmanager import AlertmanagerOutput
@@ -13,10 +13,15 @@ def alert_outputs(settings: Settings, outbox: Callable[[str], Outbox]) -> list[O
     alerts = settings.alerts
     if alerts is None:
         return []
-    outputs: list[Output] = []
-    for number, url in enumerate(dict.fromkeys(alerts.alertmanager), 1):
-        name = "alertmanager" if number == 1 else f"alertmanager-{number}"
-        outputs.append(AlertmanagerOutput(name, url, alerts.ca_file, outbox(name)))
+    outputs: list[Output] = [
+        AlertmanagerOutput(name, url, alerts.ca_file, outbox(name)) for name, url in alertmanagers(alerts).items()
+    ]
     if alerts.webhook_url_file:
         outputs.append(WebhookOutput(alerts.webhook_url_file, alerts.ca_file, outbox("webhook")))
     return outputs
+
+
+def alertmanagers(alerts: AlertSettings) -> dict[str, str]:
+    """Each URL, by the name of its output."""
+    urls = enumerate(dict.fromkeys(alerts.alertmanager), 1)
+    return {"alertmanager" if number == 1 else f"alertmanager-{number}": url for number, url in urls}

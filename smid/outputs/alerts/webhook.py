@@ -41,6 +41,13 @@ class Line(NamedTuple):
     alert: AlertName | None  # whose section of the runbook says what to do; None for good news
 
 
+def read_url(file: Path) -> str:
+    url = read_secret(file)
+    if not re.fullmatch(r"https?://[^/?#@\s]+([/?]\S*)?", url):
+        raise SmidError(f"{file} must hold the webhook's URL, with no user name in it")
+    return url
+
+
 class WebhookOutput(Output):
     name = "webhook"
     period = _REFILL
@@ -58,9 +65,7 @@ class WebhookOutput(Output):
         self._store_failing = False
 
     def converge(self, status: Status) -> None:
-        url = read_secret(self._url_file)  # each time, so that a mistake shows before the first fault does
-        if not re.fullmatch(r"https?://[^/?#@\s]+([/?]\S*)?", url):
-            raise SmidError(f"{self._url_file} must hold the webhook's URL, with no user name in it")
+        url = read_url(self._url_file)  # each time, so that a mistake shows before the first fault does
         now = self._clock()
         self._allowance = min(_BURST, self._allowance + max(now - self._counted, 0) / _REFILL)
         self._counted = now
