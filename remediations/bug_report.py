@@ -11,14 +11,10 @@ from pathlib import Path
 
 from smid.host.processes.holders import gpu_users
 from smid.model.text import listed, printable, span
+from smid.repair.driver import BUG_REPORT, DRIVER_ROOT, driver_program
 from smid.repair.remediation import Job, Stop, Wait
 from smid.support.commands import CommandError
 
-from .modules import DRIVER_ROOT
-from .smi import driver_program
-
-SCRIPT = "nvidia-bug-report.sh"
-FOLDER = "bug-reports"
 TIME_LIMIT = 120  # seconds. The kernel's and the driver's logs come well before the slow dumps of the adapters.
 _LARGEST = 64 << 20
 _MOST_FILES, _MOST_BYTES = 10, 256 << 20
@@ -30,7 +26,7 @@ def after_bug_report(remedy: Callable[[Job], str]) -> Callable[[Job], str]:
     """The remedy, with the report before it. However it ends, it says where the report is."""
 
     def run(job: Job) -> str:
-        if (script := driver_program(job, SCRIPT)) is None:
+        if (script := driver_program(job, BUG_REPORT)) is None:
             return remedy(job)
         before = _unscheduled_users(job)
         try:
@@ -54,7 +50,7 @@ def _unscheduled_users(job: Job) -> set[str]:
 
 
 def _save(job: Job, script: tuple[str, ...]) -> str:
-    folder, incident = job.settings.state_dir / FOLDER, job.target.incident
+    folder, incident = job.settings.state_dir / "bug-reports", job.target.incident
     folder.mkdir(parents=True, exist_ok=True)
     for earlier in folder.glob(f"{incident}-*.log.gz") if incident else ():
         if 0 <= time.time() - earlier.stat().st_mtime < _FRESH:
@@ -67,7 +63,7 @@ def _save(job: Job, script: tuple[str, ...]) -> str:
         # It adds .gz only where it finds gzip.
         written = next((each for each in Path(scratch).glob("report.log*") if each.stat().st_size), None)
         if written is None:
-            return f"no bug report was saved: {trouble or f'{SCRIPT} wrote none'}"
+            return f"no bug report was saved: {trouble or f'{BUG_REPORT} wrote none'}"
         _keep(written, file)
     return f"the bug report is in {file}" + (f", and is incomplete: {trouble}" if trouble else "")
 
@@ -85,11 +81,11 @@ def _run(job: Job, script: tuple[str, ...], scratch: Path, inside: str) -> str:
         done = job.root.run(argv, TIME_LIMIT, leash, TMPDIR=inside)
     except CommandError as error:
         if _size(scratch) > _LARGEST:
-            return f"{SCRIPT} wrote more than {_LARGEST >> 20} MiB"
+            return f"{BUG_REPORT} wrote more than {_LARGEST >> 20} MiB"
         late = time.monotonic() - began >= TIME_LIMIT
-        return f"{SCRIPT} did not finish in {span(TIME_LIMIT)}" if late else str(error)
+        return f"{BUG_REPORT} did not finish in {span(TIME_LIMIT)}" if late else str(error)
     last_line = printable(done.output.strip().rpartition("\n")[2], 120)
-    return f"{SCRIPT} ended with status {done.status}: {last_line}".removesuffix(": ") if done.status else ""
+    return f"{BUG_REPORT} ended with status {done.status}: {last_line}".removesuffix(": ") if done.status else ""
 
 
 def _size(folder: Path) -> int:

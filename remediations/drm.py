@@ -5,10 +5,10 @@ from smid.host.modules import read_modules
 from smid.model.reading import value_or
 from smid.model.repair import Undo
 from smid.model.snapshot import Module
+from smid.repair.driver import DRIVER_ROOT, gpu_operator_owns_driver
 from smid.repair.remediation import Job, Skipped
 
 from .commands import ask, change, need
-from .modules import DRIVER_ROOT, gpu_operator_owns_driver
 
 _NAME = "nvidia_drm"
 

@@ -3,24 +3,17 @@
 from graphlib import TopologicalSorter
 
 from smid.host.modules import read_modules
-from smid.host.nvml.driver import operator_libraries
-from smid.model.gpu import Nvidia
 from smid.model.repair import Undo
 from smid.model.snapshot import Module
 from smid.model.text import listed
+from smid.repair.driver import gpu_operator_owns_driver
 from smid.repair.remediation import Job, Refused, Skipped
 
 from .commands import ask, change, need
 
 NVIDIA = ("nvidia", "nv_peer_mem", "gdrdrv")  # how the names start
 RDMA = ("mlx", "ib_", "rdma_")
-DRIVER_ROOT = "/run/nvidia/driver"
 _NETWORK_DRIVER_ROOT = "/run/mellanox/drivers"
-
-
-def gpu_operator_owns_driver(job: Job) -> bool:
-    nvidia = job.snapshot.nvidia
-    return (isinstance(nvidia, Nvidia) and nvidia.containerized) or bool(operator_libraries(job.root))
 
 
 def need_hosts_own(job: Job, module: str) -> None:

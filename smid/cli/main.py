@@ -27,6 +27,7 @@ COMMANDS = {
         "report": "report",
         "top": "top",
         "fleet": "fleet",
+        "doctor": "doctor",
         "snapshot": "check",
         "topo": "topo",
     },

@@ -1,8 +1,9 @@
 """Every reason not to act, in one ordered table. Each gives the clause that smid tells a person, or nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..model.repair import DRAIN, Plan, RepairState
 from ..model.settings import Mode, Settings
@@ -148,27 +149,38 @@ def _cooldown(case: _Case) -> str:
 
 _ALL_STEPS = {Act.ANYTHING, Act.CORDON, Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_SCHEDULE, Act.RELEASE}
 
-# The first that objects is the one that a person is told.
-_GUARDS: tuple[tuple[Callable[[_Case], str], set[Act]], ...] = (
-    (_held_by_hand, _ALL_STEPS - {Act.CORDON}),
-    (_paused, _ALL_STEPS),
-    (_switched_off, _ALL_STEPS),
-    (_overruled, {Act.ANSWER_INCIDENT}),
-    (_mode, {Act.CORDON, Act.REPAIR}),
-    (_takes_no_slot, {Act.TEST_ON_SCHEDULE}),
-    (_maintenance, {Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_ORDER, Act.TEST_ON_SCHEDULE}),
-    (_store_fails, {Act.REPAIR}),
-    (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.TEST_ON_SCHEDULE, Act.RELEASE}),
-    (_cordoned_by_others, {Act.REPAIR}),
-    (_not_taken_out, {Act.REPAIR}),
-    (_no_shared_budget, {Act.REPAIR}),
-    (_held, {Act.BEGIN_REPAIR}),
-    (_handed_to_person, {Act.BEGIN_REPAIR}),
-    (_history_lost, {Act.ATTEMPT}),
-    (_attempts_exhausted, {Act.ATTEMPT}),
-    (_cooldown, {Act.ATTEMPT_NOW}),
+_RESUME = "`smid resume` ends that."
+
+# With what each stops, and what a person can do about it. The first that objects is the one that a person is told.
+_GUARDS: tuple[tuple[Callable[[_Case], str], set[Act], str], ...] = (
+    (_held_by_hand, _ALL_STEPS - {Act.CORDON}, _RESUME),
+    (_paused, _ALL_STEPS, _RESUME),
+    (_switched_off, _ALL_STEPS, "Delete the ConfigMap, or Slurm's reservation, of that name."),
+    (_overruled, {Act.ANSWER_INCIDENT}, _RESUME),
+    (_mode, {Act.CORDON, Act.REPAIR}, 'Set mode = "repair" when you want them.'),
+    (_takes_no_slot, {Act.TEST_ON_SCHEDULE}, ""),
+    (
+        _maintenance,
+        {Act.PREFLIGHT, Act.REPAIR, Act.TEST, Act.TEST_ON_ORDER, Act.TEST_ON_SCHEDULE},
+        "`smid maintenance off` ends yours.",
+    ),
+    (_store_fails, {Act.REPAIR}, ""),
+    (_scheduler_away, {Act.CORDON, Act.HOLD, Act.REPAIR, Act.TEST_ON_SCHEDULE, Act.RELEASE}, ""),
+    (_cordoned_by_others, {Act.REPAIR}, "Put the node back when that work is done, or use `smid repair`."),
+    (_not_taken_out, {Act.REPAIR}, ""),
+    (_no_shared_budget, {Act.REPAIR}, "Set a scheduler, or repair.standalone = true."),
+    (_held, {Act.BEGIN_REPAIR}, _RESUME),
+    (_handed_to_person, {Act.BEGIN_REPAIR}, ""),
+    (_history_lost, {Act.ATTEMPT}, _RESUME),
+    (_attempts_exhausted, {Act.ATTEMPT}, "`smid resume` allows more."),
+    (_cooldown, {Act.ATTEMPT_NOW}, ""),
 )
-_OF_ACT = {act: [guard for guard, stops in _GUARDS if act in stops] for act in Act}
+_OF_ACT = {act: [guard for guard, stops, _ in _GUARDS if act in stops] for act in Act}
+
+
+class Objection(NamedTuple):
+    why: str
+    mend: str
 
 
 class Guards:
@@ -179,6 +191,15 @@ class Guards:
 
     def against(self, act: Act, situation: Situation, plan: Plan | None = None, incident: str = "") -> str:
         """Why smid must not do this now. Empty means go ahead."""
-        disruptive = plan is not None and is_disruptive(plan, self._remedies)
-        case = _Case(self._settings, self._repair, situation, plan, disruptive, incident)
+        case = self._case(situation, plan, incident)
         return next(filter(None, (guard(case) for guard in _OF_ACT[act])), "")
+
+    def objections(self, acts: Collection[Act], situation: Situation, plan: Plan) -> list[Objection]:
+        """All that stands against any of the acts."""
+        case = self._case(situation, plan, "")
+        found = (Objection(guard(case), mend) for guard, stops, mend in _GUARDS if not stops.isdisjoint(acts))
+        return [objection for objection in dict.fromkeys(found) if objection.why]
+
+    def _case(self, situation: Situation, plan: Plan | None, incident: str) -> _Case:
+        disruptive = plan is not None and is_disruptive(plan, self._remedies)
+        return _Case(self._settings, self._repair, situation, plan, disruptive, incident)

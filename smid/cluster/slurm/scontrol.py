@@ -124,6 +124,14 @@ class Control:
         if changes:
             self._run("update", f"NodeName={self._name}", *changes)
 
+    def why_no_updates(self) -> str:
+        """Changes nothing: Slurm asks who may update before it finds that no node has such a name."""
+        try:
+            self._run("update", "NodeName=smid-doctor-no-such-node", "Comment=none")
+        except ClusterError as error:
+            return "" if "Invalid node name" in str(error) else str(error)
+        return ""
+
     def paused(self) -> bool:
         return re.search(rf"^ReservationName={PAUSE}\s", self._run("show", "reservations"), re.MULTILINE) is not None
 
