@@ -40,7 +40,9 @@ class Watcher:
         cordoned, version = False, "0"
         while True:
             try:
-                for event in api.watch("/api/v1/nodes", fieldSelector=f"metadata.name={node}", resourceVersion=version):
+                for event in api.watch(
+                    "/api/v1/nodes", 45, fieldSelector=f"metadata.name={node}", resourceVersion=version
+                ):
                     version = event["object"]["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK" and event["object"]["spec"].get("unschedulable", False) != cordoned:
                         cordoned = not cordoned

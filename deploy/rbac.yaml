@@ -70,6 +70,10 @@ rules:
     resources: [configmaps]
     resourceNames: [smid-pause]
     verbs: [list, watch]
+  # Requests from `--node`, and their answers. Without `patch`, no node can give a command.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -99,6 +103,44 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smid-kubelet-lease}
 subjects:
   - {kind: ServiceAccount, name: smid, namespace: smid}
+---
+# For people, and bound to nobody. `smid fleet` reads Nodes, so bind this with either Role below.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: smid-viewer
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
+# `smid fleet`, and `status`, `explain` and `report` with --node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: smid-viewer
+  namespace: smid
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [watch, create, delete]
+---
+# Every command with --node too: `patch` is what makes a request a command.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: smid-operator
+  namespace: smid
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [watch, create, patch, delete]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -288,3 +330,42 @@ metadata:
 spec:
   policyName: smid-own-devices
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: smid-requests
+spec:
+  policyName: smid-requests
+  validationActions: [Deny]
+---
+# Nobody signs a command with another's name, and only the node itself answers.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: smid-requests
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: smid}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [podtemplates]}
+  variables:
+    - name: notes
+      expression: "(object == null ? oldObject : object).template.?metadata.?annotations.orValue({})"
+    - name: answer
+      expression: request.operation == 'CREATE' && object.metadata.name.endsWith('-answer')
+  validations:
+    - expression: >-
+        request.operation != 'UPDATE' || object.template == oldObject.template
+        || variables.notes[?'smid.io/user'].orValue(request.userInfo.username) == request.userInfo.username
+      message: a command must name its own sender
+    - expression: >-
+        !variables.answer || authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()
+      message: only a daemon may answer
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:smid:smid' || ((variables.answer || request.operation == 'DELETE')
+          && variables.notes[?'smid.io/node'].orValue('-')
+            == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0])
+      message: smid may only take and answer its own node's requests

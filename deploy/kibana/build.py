@@ -120,6 +120,78 @@ TABLES = [
         [terms("Driver", "smid.driver", 10), terms("Reason", "smid.reason", 10)],
     ),
 ]
+INVENTORY, USE = 'event.action:"inventory"', 'event.action:"gpu-use"'
+DRIFTING = {
+    "driver": "Driver",
+    "vbios": "VBIOS",
+    "nic_firmware": "NIC firmware",
+    "kernel": "Kernel",
+    "ecc": "ECC",
+    "power_limit": "Power limit",
+    "port_rate": "Port rate",
+    "memory_gib": "Memory in GiB",
+}
+HELD = agg("sum", "Held GPU-seconds", field="smid.gpu_seconds")
+FLEET_TABLES = [
+    table(
+        "by-model",
+        "Incidents by GPU model",
+        "The tables of drift show how many nodes have each model.",
+        OPENED,
+        [INCIDENTS, NODES],
+        [terms("Model", "smid.model", 20)],
+    ),
+    table(
+        "times",
+        "Times by reason",
+        "Means. To recover is to the incident's closing.",
+        f'event.action:("incident-opened" OR "node-cordoned" OR "incident-closed") AND {REAL}',
+        [
+            INCIDENTS,
+            *(agg("avg", f"To {verb}, s", field=f"smid.{verb}_seconds") for verb in ("detect", "isolate", "recover")),
+        ],
+        [terms("Reason", "smid.reason")],
+    ),
+    table(
+        "time-out",
+        "Time out of service",
+        "Counted when a node comes back.",
+        'event.action:"node-released" AND _exists_:smid.incident',
+        [agg("sum", "Seconds", field="smid.recover_seconds"), INCIDENTS],
+        [terms("Node", "host.name")],
+    ),
+    table(
+        "waste",
+        "Held but unused, by team",
+        "A team is a Slurm account, a namespace or a user.",
+        USE,
+        [agg("sum", "Unused GPU-seconds", field="smid.idle_gpu_seconds"), HELD],
+        [terms("Team", "smid.teams")],
+    ),
+    table(
+        "shares",
+        "Real use of shared GPUs",
+        "The peaks that a HAMi share or a MIG profile must fit.",
+        f"{USE} AND _exists_:smid.sharing",
+        [
+            HELD,
+            agg("max", "Peak memory, MiB", field="smid.peak_memory_mib"),
+            agg("max", "Peak busy, %", field="smid.peak_busy"),
+        ],
+        [terms("Owner", "smid.owners"), terms("Model", "smid.model", 5)],
+    ),
+    *(
+        table(
+            f"drift-{field.replace('_', '-')}",
+            f"Drift: {label}",
+            "Set the time range to the last day. Click a rare value to see its nodes.",
+            INVENTORY,
+            [NODES],
+            [terms("Model", "smid.model", 20), terms(label, f"smid.{field}", 20)],
+        )
+        for field, label in DRIFTING.items()
+    ),
+]
 SEARCHES = [
     search(
         "node",
@@ -156,37 +228,48 @@ SEARCHES = [
         OPENED,
         "smid.leaf smid.nvlink_domain smid.driver host.name smid.reason message",
     ),
+    search(
+        "blame",
+        "Was it the node or my code?",
+        "Add a filter on smid.workloads, smid.owners or smid.evicted. A finding with restart-app is the application's.",
+        f"(_exists_:smid.workloads OR _exists_:smid.evicted) AND NOT {USE}",
+        "smid.workloads smid.evicted host.name event.action smid.reason smid.severity smid.action message",
+    ),
 ]
 
 
-def dashboard():
+def dashboard(name, title, tables, days):
     """The tables in two columns, and below them the events that the filters leave."""
-    places = [{"x": 24 * (at % 2), "y": 15 * (at // 2), "w": 24, "h": 15} for at in range(len(TABLES))]
+    places = [{"x": 24 * (at % 2), "y": 15 * (at // 2), "w": 24, "h": 15} for at in range(len(tables))]
     places.append({"x": 0, "y": places[-1]["y"] + 15, "w": 48, "h": 24})
     panels, references = [], []
-    for shown, place in zip([*TABLES, SEARCHES[0]], places, strict=True):
+    for shown, place in zip([*tables, SEARCHES[0]], places, strict=True):
         id, kind = shown["id"], shown["type"]
         panel = {"version": "8.9.0", "type": kind, "gridData": place | {"i": id}, "panelIndex": id}
         panels.append(panel | {"embeddableConfig": {}, "panelRefName": f"panel_{id}"})
         references.append({"name": f"{id}:panel_{id}", "type": kind, "id": id})
     source = {"query": {"query": "", "language": "kuery"}, "filter": []}
     attributes = {
-        "title": "smid: After an outage",
+        "title": f"smid: {title}",
         "description": "Click any value to filter the whole dashboard by it.",
         "panelsJSON": json.dumps(panels),
         "optionsJSON": json.dumps({"useMargins": True, "hidePanelTitles": False}),
         "timeRestore": True,
-        "timeFrom": "now-7d",
+        "timeFrom": f"now-{days}d",
         "timeTo": "now",
         "version": 1,
         "kibanaSavedObjectMeta": {"searchSourceJSON": json.dumps(source)},
     }
-    return saved("dashboard", "smid-outage", attributes, references)
+    return saved("dashboard", f"smid-{name}", attributes, references)
 
 
 def ndjson():
     view = saved("index-pattern", DATA_VIEW, {"title": "logs-smid-*", "name": "smid", "timeFieldName": "@timestamp"})
-    return "".join(json.dumps(saved) + "\n" for saved in [view, *SEARCHES, *TABLES, dashboard()])
+    boards = [
+        dashboard("outage", "After an outage", TABLES, 7),
+        dashboard("fleet", "The fleet's month", [*TABLES[:2], TABLES[3], *FLEET_TABLES], 30),
+    ]
+    return "".join(json.dumps(saved) + "\n" for saved in [view, *SEARCHES, *TABLES, *FLEET_TABLES, *boards])
 
 
 if __name__ == "__main__":

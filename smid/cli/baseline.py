@@ -7,8 +7,8 @@ from ..model.control import AcceptBaseline
 from ..model.settings import Settings
 from ..model.text import printable
 from ..store.reader import Records
+from .client import ask
 from .common import console, json_option, print_json, with_settings
-from .operate import tell_daemon
 from .views.render import facts, joined, table
 
 
@@ -32,7 +32,7 @@ def baseline(settings: Settings, as_json: bool, verb: str) -> None:
     if verb == "accept":
         if as_json:
             raise click.UsageError("--json goes with `smid baseline` alone")
-        tell_daemon(settings, AcceptBaseline())
+        click.echo(printable(ask(settings, AcceptBaseline(), str)))
         return
     remembered = Records(settings.state_dir).state().baseline
     if as_json:

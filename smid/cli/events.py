@@ -3,11 +3,8 @@
 import re
 import sys
 import time
-from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import click
@@ -15,59 +12,52 @@ import msgspec
 from rich.table import Table
 from rich.text import Text
 
+from ..model.clock import wall_of
 from ..model.control import GetStatus
 from ..model.errors import SmidError
+from ..model.event_filter import EventFilter, JobName
 from ..model.event_types import EventType
 from ..model.pci import pci_address
-from ..model.settings import Seconds, Settings
+from ..model.settings import Settings
 from ..model.status import Status
-from ..model.text import printable
+from ..model.text import listed, printable
 from ..store.reader import Records
+from ..support.hostlist import expand
 from .client import NoDaemon, ask
-from .common import console, json_option, print_json, with_settings
+from .common import console, json_option, with_settings
+from .periods import with_period
 from .views.render import table, when
 
 Document = dict[str, Any]
 
 _SHOWN = 40
-# Shown with the id that `smid explain` takes.
-_NAMING = (EventType.INCIDENT_OPENED, EventType.INCIDENT_CLOSED, EventType.NODE_CORDONED)
 _PAGE = 1000
-_MOST_FROM_CLUSTER = 10_000  # Elasticsearch's own limit for one search
-
-
-def _wall(document: Document) -> float:
-    return datetime.fromisoformat(document["@timestamp"]).timestamp()
-
-
-@dataclass
-class Filter:
-    since: float | None
-    until: float | None
-    node: str | None
-    gpu: str | None
-    reason: str | None
-    incident: str | None
-
-    def __call__(self, document: Document) -> bool:
-        own = document["smid"]
-        return (
-            (self.since is None or _wall(document) >= self.since)
-            and (self.until is None or _wall(document) <= self.until)
-            and self.node in (None, document["host"]["name"])
-            and (self.gpu is None or self.gpu in (own.get("pci"), own.get("uuid"), own.get("serial")))
-            and (self.reason is None or self.reason in (own.get("reason"), own.get("signal")))
-            and self.incident in (None, own.get("incident"))
-        )
+# Shown with their reason, their jobs and the id that `smid explain` takes.
+_NAMING = (
+    EventType.INCIDENT_OPENED,
+    EventType.INCIDENT_ESCALATED,
+    EventType.INCIDENT_CLOSED,
+    EventType.NODE_CORDONED,
+    EventType.FINDING,
+)
 
 
 def _cells(document: Document, *, ids: bool, nodes: bool) -> list[str | Text]:
-    event, message = document["event"], Text(printable(document["message"]))
-    if ids and event["action"] in _NAMING and (id := document["smid"].get("incident")):
-        message.append(printable(f" [incident {id}]"), "dim")
+    event, own, said = document["event"], document["smid"], document["message"]
+    if "index" in own and said.startswith(own.get("subject", "-")):
+        said = f"GPU {own['index']} at {said}"
+    message = Text(printable(said))
+    if ids and event["action"] in _NAMING:
+        notes = [
+            own.get("reason"),
+            listed(own.get("workloads", ()), 3),
+            f"incident {own['incident']}" if "incident" in own else "",
+        ]
+        if told := "; ".join(filter(None, notes)):
+            message.append(printable(f" [{told}]"), "dim")
     action = Text(printable(event["action"]), "yellow" if event["kind"] == "alert" else "")
     node = [printable(document["host"]["name"])] if nodes else []
-    return [when(_wall(document))[5:], *node, action, message]
+    return [when(wall_of(document["@timestamp"]))[5:], *node, action, message]
 
 
 def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = False, heading: bool = True) -> Table:
@@ -79,17 +69,6 @@ def event_table(documents: list[Document], *, ids: bool = False, nodes: bool = F
     for document in documents:
         rows.add_row(*_cells(document, ids=ids, nodes=nodes))
     return rows
-
-
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    with suppress(ValueError):
-        return time.time() - Seconds.parse(text.removesuffix(" ago"))
-    try:
-        return datetime.fromisoformat(text.strip()).timestamp()
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f'{text!r} is no time; write "12h" ago, "2026-03-04" or "2026-03-04 22:30"') from None
 
 
 def reason_name(text: str) -> str:
@@ -115,27 +94,17 @@ def _device(settings: Settings, name: str | None) -> str | None:
     return found[0]
 
 
-def _pages(records: Records, wanted: Filter) -> Iterator[list[Document] | None]:
-    """The wanted events, page by page without end; None each time that it has caught up."""
-    position = 0
-    while True:
-        rows = records.events_after(position, _PAGE)
-        position = rows[-1][0] if rows else position
-        yield list(filter(wanted, (msgspec.json.decode(body) for _, body in rows))) if rows else None
-
-
 @click.command()
 @with_settings
 @json_option
-@click.option(
-    "--since", metavar="WHEN", callback=_moment, help='So long ago ("12h"), or a local time ("2026-03-04 22:30").'
-)
-@click.option("--until", metavar="WHEN", callback=_moment, help="Likewise.")
+@with_period
 @click.option("--gpu", metavar="ID", help="By index, PCI address, UUID or serial.")
 @click.option("--reason", metavar="NAME", type=reason_name, help="Such as xid-79.")
 @click.option("--incident", metavar="ID", type=str.lower, help="Only this incident's.")
-@click.option("--node", metavar="NAME", help="With --cluster: only this node.")
+@click.option("--job", metavar="JOB", type=JobName.parse, help="A Slurm job id, a pod or its owner.")
+@click.option("--node", metavar="NAME", help="With --cluster: only this node, or a list such as gpu[1-4].")
 @click.option("--cluster", is_flag=True, help="Ask Elasticsearch, about every node.")
+@click.option("--all", "everything", is_flag=True, help="Show inventory and gpu-use events too, as --json does.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")
 @click.option(
     "-n",
@@ -143,44 +112,62 @@ def _pages(records: Records, wanted: Filter) -> Iterator[list[Document] | None]:
     type=click.IntRange(1, 10**9),
     help=f"Only the last N. [default: {_SHOWN}; all with --json or --since]",
 )
-def events(settings: Settings, as_json: bool, cluster: bool, follow: bool, last: int | None, **filters: Any) -> None:
+def events(
+    settings: Settings, as_json: bool, cluster: bool, everything: bool, follow: bool, last: int | None, **filters: Any
+) -> None:
     """Show what has happened on this node, or in the cluster."""
-    wanted = Filter(gpu=_device(settings, filters.pop("gpu")), **filters)
+    names = filters.pop("node")
+    wanted = EventFilter(
+        nodes=frozenset(() if names is None else expand(names)),
+        gpu=_device(settings, filters.pop("gpu")),
+        bookkeeping=bool(as_json or everything or filters["job"]),
+        **filters,
+    )
     last = last or (None if as_json or wanted.since else _SHOWN)
-
-    def show(documents: list[Document], heading: bool = True) -> None:
-        if as_json:
-            for document in documents:
-                print_json(document)
-        elif documents and not sys.stdout.isatty():  # a line each, for grep
-            for document in documents:
-                click.echo("  ".join(map(str, _cells(document, ids=True, nodes=cluster))))
-        elif documents:
-            console().print(event_table(documents, ids=True, nodes=cluster, heading=heading))
-        elif heading and not follow:
-            click.echo("No such events are recorded.")
-
     if cluster:
-        show(_from_cluster(settings, wanted, last, follow))
-        return
-    pages = _pages(Records(settings.state_dir), wanted)
-    show(list(deque((document for page in iter(pages.__next__, None) for document in page), maxlen=last)))
-    for page in pages if follow else ():
-        if page is None:
+        pages = _from_cluster(settings, wanted, last, follow)
+    else:
+        if wanted.nodes and settings.node_name not in wanted.nodes:
+            click.echo(f"smid: this is the store of {settings.node_name}; --cluster asks Elasticsearch", err=True)
+        pages = _from_store(Records(settings.state_dir), wanted, last, follow)
+    shown = False
+    for page in filter(None, pages):
+        _show(page, as_json, cluster, heading=not shown)
+        shown = True
+    if not (shown or as_json):
+        click.echo("No such events are recorded.")
+
+
+def _show(documents: list[Document], as_json: bool, nodes: bool, heading: bool) -> None:
+    if as_json:
+        click.echo(msgspec.json.Encoder().encode_lines(documents), nl=False)
+    elif sys.stdout.isatty():
+        console().print(event_table(documents, ids=True, nodes=nodes, heading=heading))
+    else:  # a line each, for grep
+        click.echo("\n".join("  ".join(map(str, _cells(document, ids=True, nodes=nodes))) for document in documents))
+
+
+def _from_store(records: Records, wanted: EventFilter, last: int | None, follow: bool) -> Iterator[list[Document]]:
+    end, position = records.last_position(), 0
+    if last:
+        found = (at for at, body in records.newest_first(end) if wanted(msgspec.json.decode(body)))
+        position = min(islice(found, last), default=end + 1) - 1
+    while follow or position < end:
+        if rows := records.events_after(position, _PAGE):
+            yield list(filter(wanted, (msgspec.json.decode(body) for at, body in rows if follow or at <= end)))
+            position = rows[-1][0]
+        elif follow:
             time.sleep(0.25)
         else:
-            show(page, heading=False)
+            return
 
 
-def _from_cluster(settings: Settings, wanted: Filter, last: int | None, follow: bool) -> list[Document]:
+def _from_cluster(settings: Settings, wanted: EventFilter, last: int | None, follow: bool) -> Iterable[list[Document]]:
     if settings.elasticsearch is None:
         raise SmidError("--cluster needs the table [elasticsearch] in the settings")
     if follow:
         raise SmidError("--follow is for this node's own events, not for --cluster")
     from ..outputs.elasticsearch.client import search_events
 
-    limit = min(last or _MOST_FROM_CLUSTER, _MOST_FROM_CLUSTER)
-    found = search_events(settings.elasticsearch, limit=limit, **asdict(wanted))
-    if len(found) == _MOST_FROM_CLUSTER:
-        click.echo(f"smid: these are only the last {limit:,}; narrow the search for earlier ones", err=True)
-    return found
+    found = search_events(settings.elasticsearch, wanted, last)
+    return iter(lambda: list(islice(found, _PAGE)), [])

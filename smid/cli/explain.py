@@ -6,15 +6,13 @@ from typing import Any
 import click
 import msgspec
 
-from ..extensions.loading import load_catalog
-from ..health.catalog import Catalog
+from ..model.control import GetDossier, GetReason, SiteReason
+from ..model.dossier import Dossier
 from ..model.findings import Clears, Reason
-from ..model.incident import Incident
-from ..model.settings import Settings
 from ..model.text import headline, listed, printable, span
-from ..store.reader import Records
-from .common import console, json_option, print_json, with_settings
+from .common import console, json_option, print_json
 from .events import event_table, reason_name
+from .nodes import Node, with_node
 from .views.render import facts, joined, when, word
 
 
@@ -30,34 +28,26 @@ def how_it_clears(reason: Reason) -> str:
 
 
 @click.command()
-@with_settings
+@with_node
 @json_option
 @click.argument("what", nargs=-1, required=True)
-def explain(settings: Settings, as_json: bool, what: tuple[str, ...]) -> None:
+def explain(node: Node, as_json: bool, what: tuple[str, ...]) -> None:
     """Explain an Xid, a reason or an incident.
 
     For example: smid explain 79; smid explain remap-pending; smid explain 3fa9c1d2e0
     """
     name = " ".join(what).strip().lower()
-    records = Records(settings.state_dir)
     if re.fullmatch(r"[0-9a-f]{10}", name):
-        incident = records.incident(name)
-        if incident is None:
-            raise click.ClickException(f"there is no incident {name} in {settings.state_dir}")
-        _explain_incident(incident, records.events(incident=name), as_json)
+        _explain_incident(node.ask(GetDossier(name), Dossier), as_json)
     else:
-        catalog = load_catalog(settings)
-        _explain_reason(catalog, catalog.reason(reason_name(name)), as_json)
+        _explain_reason(node.ask(GetReason(printable(reason_name(name), 200)), SiteReason), as_json)
 
 
-def _explain_reason(catalog: Catalog, defined: Reason, as_json: bool) -> None:
-    logged = not any(defined in rule.reasons for check in catalog.known for rule in check.rules)
-    finding = catalog.overridden(defined.on(""), logged=logged)
-    reason = msgspec.structs.replace(finding.reason, severity=finding.severity, action=finding.action)
+def _explain_reason(found: SiteReason, as_json: bool) -> None:
+    reason, override = found.reason, found.override
     if as_json:
         print_json(reason)
         return
-    override = catalog.settings.reasons.get(reason.name)
     counts = joined(
         "; ",
         f"after {span(reason.after)}" if reason.after else "",
@@ -92,8 +82,9 @@ def _times(documents: list[dict[str, Any]]) -> str:
     )
 
 
-def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) -> None:
-    report, documents = incident.report(), [msgspec.json.decode(body) for body in bodies]
+def _explain_incident(dossier: Dossier, as_json: bool) -> None:
+    (incident,), documents = dossier.incidents, dossier.events
+    report = incident.report()
     if as_json:
         story = {
             "closed": incident.closed,
@@ -104,12 +95,15 @@ def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) ->
         return
     out = console()
     out.print(printable(f"Incident {incident.id}: {report.reason}"), style="bold")
-    versions = {"driver": incident.driver, "firmware": incident.firmware}
+    if dossier.note:
+        out.print(printable(dossier.note), style="dim")
+    versions = {"driver": incident.driver, "firmware": incident.firmware, "kernel": incident.kernel}
     closed = f"{when(incident.closed)}: {incident.resolution}" if incident.closed else ""
     out.print(
         facts(
             ("What", headline(report.subject, report.summary)),
             ("Part", joined(", ", incident.uuid, incident.serial and f"serial {incident.serial}")),
+            ("Chassis", f"serial {incident.chassis}" if incident.chassis else ""),
             ("Software", ", ".join(f"{name} {version}" for name, version in versions.items() if version)),
             ("Hit", listed(incident.workloads, 50)),
             ("Severity", word(report.severity)),
@@ -118,6 +112,7 @@ def _explain_incident(incident: Incident, bodies: list[bytes], as_json: bool) ->
             ("Opened", when(incident.opened)),
             ("Closed", closed) if closed else ("Clears", how_it_clears(incident.lead.reason)),
             ("Times", _times(documents)),
+            *(("Bug report", path) for path in dossier.bug_reports),
             indent=2,
         )
     )

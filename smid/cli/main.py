@@ -28,6 +28,7 @@ COMMANDS = {
         "top": "top",
         "fleet": "fleet",
         "doctor": "doctor",
+        "blame": "blame",
         "snapshot": "check",
         "topo": "topo",
     },

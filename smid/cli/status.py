@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from ..model.control import GetSnapshot, GetStatus
 from ..model.errors import SmidError
-from ..model.settings import Settings
 from ..model.status import Status
-from .client import NoDaemon, ask
-from .common import EXIT_CODES, console, json_option, print_json, with_settings
+from .client import NoDaemon
+from .common import EXIT_CODES, console, json_option, print_json
+from .nodes import Node, with_node
 
 _PATIENCE = 15  # seconds; a daemon answers once it has taken its first reading
 
@@ -35,7 +35,7 @@ def _list_fields(context: click.Context, _: click.Parameter, wanted: bool) -> No
 
 
 @click.command()
-@with_settings
+@with_node
 @json_option
 @click.option("-i", "--id", "ids", metavar="ID,…", help="Only these GPUs: by index, UUID, serial or PCI address.")
 @click.option("--query-gpu", "fields", metavar="FIELD,…", help="Print these fields, as nvidia-smi does.")
@@ -43,7 +43,7 @@ def _list_fields(context: click.Context, _: click.Parameter, wanted: bool) -> No
 @click.option(
     "--help-query-gpu", is_flag=True, is_eager=True, expose_value=False, callback=_list_fields, help="List the fields."
 )
-def status(settings: Settings, as_json: bool, ids: str | None, fields: str | None, form: str | None) -> int:
+def status(node: Node, as_json: bool, ids: str | None, fields: str | None, form: str | None) -> int:
     """Show each GPU, what is wrong and what to do.
 
     Exits 0 healthy, 1 degraded, 2 faulty, 3 unknown. A query exits 0, as nvidia-smi's does.
@@ -53,11 +53,15 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     gc.disable()  # it ends in a moment, and collecting while rich is imported would only slow that
     note, snapshot = "", None
     try:
-        found = ask(settings, GetStatus(), Status, _PATIENCE)
+        found = node.ask(GetStatus(), Status, _PATIENCE)
     except NoDaemon as absence:
+        if node.remote:
+            if fields is not None or ids is not None:
+                raise
+            return show(node.last_status(absence), as_json)
         from .check import look_now
 
-        found, snapshot = look_now(settings)
+        found, snapshot = look_now(node.settings)
         note = f"Looked at the host itself: {absence}."
     if fields is None and ids is None:
         return show(found, as_json, note)
@@ -65,7 +69,7 @@ def status(settings: Settings, as_json: bool, ids: str | None, fields: str | Non
     from ..model.snapshot import Snapshot
     from .query import query_gpus, select
 
-    snapshot = snapshot or ask(settings, GetSnapshot(), Snapshot, _PATIENCE)
+    snapshot = snapshot or node.ask(GetSnapshot(), Snapshot, _PATIENCE)
     verdicts = {gpu.id: gpu.verdict.value for gpu in found.gpus}
     if fields is not None and form is not None:
         if not verdicts:

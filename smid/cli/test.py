@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from ..diagnostics.levels import BURN_IN_SECONDS
-from ..model.control import GetRecording, GetSnapshot, GetTest, RunTest, StopTest
+from ..model.control import GetRecording, GetSnapshot, GetTest, GetTestDefaults, RunTest, StopTest, TestDefaults
 from ..model.diagnosis import Diagnosis, Level, Occasion, Order, Progress
 from ..model.errors import SmidError
 from ..model.findings import Severity
@@ -19,18 +19,18 @@ from ..model.settings import Settings
 from ..model.snapshot import Snapshot
 from ..model.text import printable
 from ..store.reader import Records
-from .client import NotRunning, ask
-from .common import DURATION, EXIT_CODES, console, json_option, print_json, with_settings, write_file
+from .client import NoDaemon, NotRunning
+from .common import DURATION, EXIT_CODES, console, json_option, print_json, write_file
+from .nodes import Node, with_node
 from .query import select
 
-_POLL = 0.25
 _COLLECT_EVERY = 60  # seconds; the flight recorder keeps ten minutes
 
 Show = Callable[[Progress], None]
 
 
 @click.command()
-@with_settings
+@with_node
 @json_option
 @click.option("--level", type=click.Choice([level.value for level in Level]), help="[default: that of the settings]")
 @click.option("--gpu", "gpus", metavar="ID", multiple=True, help="Only this GPU: by index, UUID, serial or address.")
@@ -38,7 +38,7 @@ Show = Callable[[Progress], None]
 @click.option("--site", is_flag=True, help="Run the site's own command, repair.test, instead.")
 @click.option("-o", "--output", metavar="FILE", help="Write an HTML acceptance report too.")
 def test(
-    settings: Settings,
+    node: Node,
     as_json: bool,
     level: str | None,
     gpus: tuple[str, ...],
@@ -52,7 +52,7 @@ def test(
 
     Exits 0 passed, 1 slow, 2 failed, 3 not tested.
     """
-    order = _order(settings, level, seconds, site, bool(gpus))
+    order = _order(node.ask(GetTestDefaults(), TestDefaults), level, seconds, site, bool(gpus))
     if output == "-" and as_json:
         raise click.UsageError("--json and the report cannot both go to standard output")
     if output:
@@ -63,11 +63,11 @@ def test(
     samples: dict[tuple[float, str], Sample] = {}
     with _bar() as show:
         try:
-            snapshot = ask(settings, GetSnapshot(), Snapshot)
+            snapshot = node.ask(GetSnapshot(), Snapshot)
         except NotRunning:
-            snapshot, diagnosis = _alone(settings, order, gpus, show, samples)
+            snapshot, diagnosis = _alone(node.settings, order, gpus, show, samples)
         else:
-            diagnosis = _by_daemon(settings, _of_gpus(order, gpus, snapshot), show, samples)
+            diagnosis = _by_daemon(node, _of_gpus(order, gpus, snapshot), show, samples)
     if as_json:
         print_json(diagnosis)
     elif output != "-":
@@ -77,18 +77,18 @@ def test(
     if output:
         from .views.report.acceptance import acceptance_page
 
-        write_file(output, acceptance_page(settings.node_name, diagnosis, snapshot, list(samples.values())).encode())
+        write_file(output, acceptance_page(node.name, diagnosis, snapshot, list(samples.values())).encode())
         if output != "-":
             click.echo(printable(f"Wrote {output}"), err=as_json)
     return EXIT_CODES[diagnosis.verdict]
 
 
-def _order(settings: Settings, named: str | None, seconds: float | None, site: bool, some_gpus: bool) -> Order:
+def _order(defaults: TestDefaults, named: str | None, seconds: float | None, site: bool, some_gpus: bool) -> Order:
     if site and (named or seconds or some_gpus):
         raise click.UsageError("--site takes no --level, --gpu or --for")
-    if site and settings.repair.test is None:
+    if site and not defaults.has_site_test:
         raise SmidError("repair.test is not set")
-    level = Level(named) if named else Level.BURN_IN if seconds else settings.test.level
+    level = Level(named) if named else Level.BURN_IN if seconds else defaults.level
     if seconds and level is not Level.BURN_IN:
         raise click.UsageError(f"--for is the length of a burn-in; {level} has its own")
     seconds = (seconds or BURN_IN_SECONDS) if level is Level.BURN_IN else None
@@ -125,26 +125,28 @@ def _bar() -> Iterator[Show]:
         yield lambda progress: bar.update(task, completed=progress.share, description=progress.stage)
 
 
-def _by_daemon(settings: Settings, order: Order, show: Show, samples: dict[tuple[float, str], Sample]) -> Diagnosis:
+def _by_daemon(node: Node, order: Order, show: Show, samples: dict[tuple[float, str], Sample]) -> Diagnosis:
     began = collected = time.time()
-    ask(settings, RunTest(order), str)
+    node.ask(RunTest(order), str)
     try:
         while True:
-            progress = ask(settings, GetTest(), Progress)
+            progress = node.ask(GetTest(), Progress)
             if progress.diagnosis or time.time() - collected > _COLLECT_EVERY:
-                collected, recording = time.time(), ask(settings, GetRecording(), list[Sample])
+                collected, recording = time.time(), node.ask(GetRecording(), list[Sample])
                 samples |= {(sample.time, sample.gpu): sample for sample in recording if sample.time >= began}
             if progress.diagnosis:
                 return progress.diagnosis
             if not progress.stage:
                 raise SmidError("the daemon restarted, which ended the test")
             show(progress)
-            time.sleep(_POLL)
+            time.sleep(node.poll)
     except NotRunning:
         raise SmidError("the daemon stopped, which ended the test") from None
+    except NoDaemon as error:
+        raise SmidError(f"{error}; the test may go on, and its events will show how it ended") from None
     except KeyboardInterrupt:
         with suppress(SmidError):
-            ask(settings, StopTest(), str)
+            node.ask(StopTest(), str)
         raise
 
 

@@ -27,7 +27,7 @@ from ..model.findings import Action
 from ..model.gpu import DriverState, Nvidia
 from ..model.pci import pci_address
 from ..model.reading import Unknown
-from ..model.repair import Plan, Target
+from ..model.repair import Outcome, Plan, Target
 from ..model.text import listed, printable, span
 from ..repair import ladder
 from ..repair.lifecycle import Lifecycle
@@ -119,6 +119,18 @@ class CommandHandler:
         if not request.dry_run:
             self._controls.begin_by_hand(plan, situation)
         return proposal
+
+
+def record_of(request: AnyRequest, who: str, answer: object) -> Event | None:
+    """The event for a command that came from elsewhere, whether it was carried out or refused."""
+    if isinstance(request, Repair) and request.dry_run:
+        return None
+    words = {SetMaintenance: "maintenance", RunTest: "test", StopTest: "stop-test", AcceptBaseline: "baseline accept"}
+    command = words.get(type(request), type(request).__name__.lower())
+    refused = isinstance(answer, SmidError)
+    message = printable(f"{who} sent `{command}`" + (f", which was refused: {answer}." if refused else "."))
+    fields = {"user": who, "command": command, "outcome": Outcome.REFUSED if refused else Outcome.DONE}
+    return Event(EventType.REMOTE_COMMAND, message, fields)
 
 
 def _need_whole_reading(health: Health, situation: Situation) -> None:

@@ -11,6 +11,8 @@ from ..health import gpu_tests, own_reasons
 from ..health.catalog import Catalog
 from ..health.engine import Health
 from ..health.verdicts import status_of, verdict_of
+from ..inventory.accounting import Accounts
+from ..inventory.hardware import take_inventory
 from ..inventory.usage import Usages
 from ..inventory.vitals import with_vitals
 from ..model.clock import Now
@@ -29,7 +31,7 @@ from ..repair.dispatcher import Dispatcher
 from ..repair.lifecycle import Lifecycle
 from ..repair.remediation import Remediation
 from ..repair.situation import Situation
-from .commands import CommandHandler
+from .commands import CommandHandler, record_of
 from .gpu_test_run import GpuTestRun
 from .inputs import (
     Evicted,
@@ -84,6 +86,7 @@ class Decider:
         self._settings = catalog.settings
         self._effects = Effects()
         self._usages = Usages(catalog.settings.host.idle_after)
+        self._accounts = Accounts()
         self._node = _NODE_NOT_ASKED
         self._met_node = False
         self._log: Reading[bool] = _LOG_NOT_READ
@@ -126,6 +129,7 @@ class Decider:
         """What is left to store."""
         self.state.cursor.clock = now.clock
         self.health.log.flush(now.clock, everything=True)
+        self._effects.events += self._accounts.close()
         self._effects.save = True
         return self._hand_over()
 
@@ -181,6 +185,8 @@ class Decider:
                     effects.answer = self._commands.handle(request, who, self._situation(now))
                 except SmidError as refusal:
                     effects.answer = refusal
+                if input.remote and (event := record_of(request, who, effects.answer)):
+                    self._emit(event)
         self._collect()
 
     def _finish(self, end: StepFinished, now: Now) -> None:
@@ -217,6 +223,7 @@ class Decider:
     def _hand_over(self) -> Effects:
         self._collect()
         effects, self._effects = self._effects, Effects()
+        effects.events = [self.health.flight_recorder.described(event, self.state.baseline) for event in effects.events]
         self.counters["events"] += len(effects.events)
         return effects
 
@@ -233,6 +240,7 @@ class Decider:
         if read.sequence is not None:  # or a restart would count the ordinary lines since as lost
             self.state.cursor.sequence = max(read.sequence, self.state.cursor.sequence or 0)
         self._effects.events += self._usages.update(read.snapshot, now.clock)
+        self._effects.events += self._accounts.update(read.snapshot, now.clock)
         untested = self.lifecycle.untested_incident(self._situation(now))
         self.health.observe(replace(read.snapshot, kernel_log=self._log), now, keep_open=untested)
         self._effects.save |= baseline != msgspec.json.encode(self.state.baseline)
@@ -244,6 +252,8 @@ class Decider:
             self._fit = after_test in (Verdict.HEALTHY, Verdict.DEGRADED)
             if self._verdict is not before:
                 self._emit(Event(EventType.VERDICT, f"The node is {self._verdict}.", {"verdict": self._verdict}))
+            if not self.health.suspended and (event := take_inventory(read.snapshot, self.state, now.clock)):
+                self._emit(event)
 
     def _suspend(self, now: Now) -> None:
         """Suspend the checks during maintenance, and while smid itself works on the driver."""

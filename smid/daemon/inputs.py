@@ -88,6 +88,7 @@ class OperatorCommand:
     request: AnyRequest
     who: str = "root"
     answer: Future[object] = field(default_factory=Future)
+    remote: bool = False
 
 
 Input = (

@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
@@ -34,9 +35,10 @@ from .inputs import (
     Undone,
 )
 from .readers import Readers
+from .remote import answer_remotely
 from .store_writer import StoreWriter
 from .timekeeping import Clock
-from .wiring import Parts, outputs_of
+from .wiring import Parts, kubernetes_of, outputs_of
 
 _TICK, _BUSY_TICK = 20.0, 0.5  # on a quiet host the readings come first, and no tick is needed
 _PUBLISH_BY = 0.1  # seconds, when inputs never let up
@@ -79,6 +81,8 @@ class Loop:
         self._outputs = outputs_of(self.settings, parts.cluster, writer.store, self._decider.counters)
         schedule = self.settings.test.schedule
         self._cron = Cron(schedule, lambda: self.post(TestDue())) if schedule else None
+        self._answer_remotely = partial(answer_remotely, catalog, partial(self.ask, remote=True))
+        self._listens = False
         self._unsent = False
         self._last_look = time.monotonic()
         self._handle(SnapshotRead(first, now.clock, complete=False))
@@ -191,9 +195,12 @@ class Loop:
             self._unsent = False
             for output in self._outputs:
                 output.publish(self.status)
+        if self.ready and not self._listens and (kubernetes := kubernetes_of(self.settings, self._parts.cluster)):
+            self._listens = True
+            kubernetes.listen(self._answer_remotely, self._stop)
 
-    def ask(self, request: AnyRequest, who: str) -> object:
-        """On the control socket's threads. Reads never wait for the loop."""
+    def ask(self, request: AnyRequest, who: str, remote: bool = False) -> object:
+        """On other threads. Reads never wait for the loop."""
         if isinstance(request, GetStatus):
             return self.status
         if isinstance(request, GetSnapshot):
@@ -202,7 +209,7 @@ class Loop:
             return self._decider.health.flight_recorder.samples
         if isinstance(request, GetTest):
             return self._decider.lifecycle.ordered.progress
-        self.post(asked := OperatorCommand(request, who))
+        self.post(asked := OperatorCommand(request, who, remote=remote))
         try:
             answer = asked.answer.result(_ANSWER_TIMEOUT)
         except TimeoutError:

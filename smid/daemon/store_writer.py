@@ -5,7 +5,7 @@ from typing import Any
 
 from ..model.clock import Now
 from ..model.event import Event
-from ..model.event_types import EventType
+from ..model.event_types import BOOKKEEPING, EventType
 from ..model.settings import Settings
 from ..model.state import State
 from ..store.connection import StoreError
@@ -27,10 +27,13 @@ class StoreWriter:
         self._documents: list[dict[str, Any]] = []
         self._due = self._trim_due = 0.0
         self._untrimmed = 0
+        self._sequence = 0  # orders the events of one millisecond, which a search engine may keep in any order
 
     def note(self, event: Event, settings: Settings, now: Now) -> None:
-        log.log(logging.WARNING if event.alert else logging.INFO, "%s", event.message)
-        self._documents.append(event.document(settings.node_name, now.wall, self.context))
+        if event.action not in BOOKKEEPING:
+            log.log(logging.WARNING if event.alert else logging.INFO, "%s", event.message)
+        self._sequence += 1
+        self._documents.append(event.document(settings.node_name, now.wall, self.context, self._sequence))
 
     def record(self, effects: Effects, state: State, settings: Settings, now: Now) -> bool:
         """Returns whether there are new events for the outputs."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from ..cluster.base import Cluster
 from ..cluster.standalone import Standalone
@@ -10,6 +11,7 @@ from ..extensions.remediations import load_remediations
 from ..health.catalog import Catalog
 from ..host.base import AnyHost
 from ..host.local import LocalHost
+from ..host.processes.uses import no_tenant
 from ..host.root import Root
 from ..model.settings import Settings
 from ..model.state import State
@@ -17,6 +19,9 @@ from ..outputs.base import Output
 from ..repair.remediation import Remediation
 from ..store.database import Store
 from ..store.outbox import Outbox
+
+if TYPE_CHECKING:
+    from ..cluster.kubernetes.cluster import KubernetesCluster
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,14 @@ def cluster_of(settings: Settings, cordoned: bool = False) -> Cluster:
 def real_parts(catalog: Catalog, state: State) -> Parts:
     settings = catalog.settings
     cluster = cluster_of(settings, cordoned=state.repair.out_as is not None)
-    return Parts(LocalHost(settings.host, cluster.report, settings.expect), cluster, load_remediations(settings))
+    kubernetes = kubernetes_of(settings, cluster)
+    host = LocalHost(settings.host, cluster.report, settings.expect, kubernetes.tenants.of if kubernetes else no_tenant)
+    return Parts(host, cluster, load_remediations(settings))
+
+
+def kubernetes_of(settings: Settings, cluster: Cluster) -> "KubernetesCluster | None":
+    """For what only Kubernetes can do."""
+    return cast("KubernetesCluster", cluster) if settings.kubernetes else None
 
 
 def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Counter[str]) -> list[Output]:
@@ -53,12 +65,10 @@ def outputs_of(settings: Settings, cluster: Cluster, store: Store, counters: Cou
     def outbox(name: str) -> Outbox:
         return outboxes.setdefault(name, Outbox(store, name))
 
-    if settings.kubernetes:
-        from ..cluster.kubernetes.cluster import KubernetesCluster
+    if kubernetes := kubernetes_of(settings, cluster):
         from ..outputs.kubernetes.output import KubernetesOutput
 
-        assert isinstance(cluster, KubernetesCluster)
-        outputs.append(KubernetesOutput(cluster, outbox("kubernetes")))
+        outputs.append(KubernetesOutput(kubernetes, outbox("kubernetes")))
     if settings.slurm:
         from ..cluster.slurm.cluster import SlurmCluster
         from ..outputs.slurm import SlurmOutput

@@ -44,7 +44,7 @@ class Health:
         self.judgements: dict[str, list[Judgement]] = {}  # of the last snapshot, by check
         self.waiting: dict[Key, Waiting] = {}
         self.suspended = ""  # why the checks that work on the drivers would upset are resting
-        self.log = LogJudge(catalog, state, self.incidents)
+        self.log = LogJudge(catalog, state, self.incidents, self.flight_recorder.holders)
         self._wait_out_windows = wait_out_windows
         self._noted: set[Key] = set()
         for _, signal in self.incidents.signals():

@@ -2,13 +2,20 @@
 
 from collections import deque
 
+from msgspec.structs import replace
+
+from ..model.baseline import Baseline
+from ..model.event import Event
 from ..model.gpu import Gpu, Nvidia
 from ..model.incident import Incident, Sample
+from ..model.pci import Kind
 from ..model.reading import Reading, value_or
-from ..model.snapshot import Npu, Snapshot
+from ..model.snapshot import Machine, Npu, Snapshot
+from .holders import Holders
 
 _KEPT = 600  # seconds
 _SPACING = 5  # seconds between samples, however often the host is read
+_MOST_WORKLOADS = 200
 _AFTERMATH = 60  # seconds for which an incident's recording and its workloads still grow
 
 
@@ -32,7 +39,9 @@ class FlightRecorder:
     def __init__(self) -> None:
         self._frames: deque[tuple[float, list[Sample]]] = deque()
         self._firmware: dict[str, str] = {}  # a lost device no longer tells
-        self._holders: dict[str, list[str]] = {}
+        self._indexes: dict[str, int] = {}
+        self._machine = Machine()
+        self.holders = Holders()
         self.driver: str | None = None
         self.samples: list[Sample] = []  # replaced, never changed, so other threads may read it
 
@@ -42,10 +51,9 @@ class FlightRecorder:
         self._firmware |= {gpu.id: gpu.vbios for gpu in snapshot.gpus if gpu.vbios}
         self._firmware |= {nic.id: nic.firmware for nic in value_or(snapshot.nics, ()) if nic.firmware}
         devices = snapshot.accelerators
-        if isinstance(snapshot.uses, tuple):
-            # A GPU that has just died lists no processes, and they are the very ones that it hit.
-            for id in {device.id for device in devices} | {use.gpu for use in snapshot.uses}:
-                self._holders[id] = [use.holder for use in snapshot.uses if use.gpu == id]
+        self._indexes |= {device.id: device.index for device in devices}
+        self._machine = snapshot.machine
+        self.holders.update(snapshot)
         if devices and (not self._frames or clock - self._frames[-1][0] >= _SPACING):
             self._frames.append((clock, [sample_of(snapshot.time, device) for device in devices]))
             while clock - self._frames[0][0] > _KEPT:
@@ -59,8 +67,28 @@ class FlightRecorder:
         subject = incident.lead.subject
         incident.driver = incident.driver or self.driver
         incident.firmware = incident.firmware or self._firmware.get(subject)
-        # What is wrong with a NIC, the driver or the host hits everything that runs on it.
-        held = [self._holders[subject]] if subject in self._holders else self._holders.values()
-        incident.workloads = sorted({*incident.workloads, *(holder for holders in held for holder in holders)})
+        incident.kernel = incident.kernel or self._machine.kernel or None
+        incident.chassis = incident.chassis or self._machine.serial
+        self.add_workloads(incident, subject)
         last = incident.recording[-1].time if incident.recording else float("-inf")
         incident.recording += [sample for sample in self.samples if sample.time > last]
+
+    def add_workloads(self, incident: Incident, subject: str) -> list[str]:
+        """Add whom a fault of `subject` hits now, and return those that are new to the incident."""
+        new = sorted(self.holders.hit_by(subject).difference(incident.workloads))
+        if new:
+            incident.workloads = sorted(incident.workloads[-_MOST_WORKLOADS:] + new)
+        return new
+
+    def described(self, event: Event, baseline: Baseline) -> Event:
+        """Add what is known of the event's GPU and of its workloads."""
+        own, facts = event.fields, dict[str, object]()
+        part = baseline.parts.get(own.get("subject", ""))
+        # The slot may hold another GPU by now.
+        if part and part.kind in (Kind.GPU, Kind.NPU) and own.get("uuid") in (None, part.uuid):
+            facts |= {"model": part.name, "index": self._indexes.get(part.id)}
+            if "incident" not in own:
+                facts |= {"uuid": part.uuid, "serial": part.serial}
+        if workloads := own.get("evicted") or own.get("workloads"):
+            facts |= self.holders.facts(workloads)
+        return replace(event, fields=facts | own) if facts else event

@@ -9,10 +9,10 @@ from ..model.clock import Now
 from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.findings import Clears, Finding, Severity, rank
-from ..model.incident import Incident, Key, Signal
+from ..model.incident import Incident, Key, PastFault, Signal
 from ..model.pci import pci_of
 from ..model.state import State
-from ..model.text import headline, printable
+from ..model.text import headline, listed, printable
 from ..model.vitals import RECENT
 from .flight_recorder import FlightRecorder
 
@@ -83,6 +83,9 @@ class Incidents:
         lines = [printable(line)] if line else []
         if known := self.find(check, finding):
             self._renew(*known, finding, now, lines, count)
+            if count and (hit := self._flight_recorder.add_workloads(known[0], finding.subject)):
+                message = headline(finding.subject, f"{finding.reason.name} has come again, and hit {listed(hit)}.")
+                self.emit(Event.about(known[0], EventType.INCIDENT_UPDATED, message, signal=finding.reason.name))
             return
         signal = Signal(
             check=check,
@@ -154,6 +157,8 @@ class Incidents:
         if _gravity(incident)[0] > before[0]:
             self.changes.turned_faulty.append(incident.id)
         _follow_lead(incident)
+        if worse or signal.lines:
+            self._flight_recorder.add_workloads(incident, signal.subject)
         self.emit(
             Event.about(
                 incident,
@@ -196,8 +201,11 @@ class Incidents:
         if incident.faulty and not incident.merged_into:  # the scorer avoids a node that has just failed
             recent = [fault for fault in self._state.faults if now.clock - fault[0] < RECENT]
             self._state.faults = [*recent, (now.clock, now.wall)][-_MOST_FAULTS:]
+            if incident.uuid:
+                past = PastFault(incident.uuid, incident.id, incident.lead.reason.name, incident.opened)
+                self._state.past_faults = [*self._state.past_faults, past][-_MOST_FAULTS:]
         message = headline(incident.lead.subject, f"The incident of {incident.lead.reason.name} is closed: {why}.")
-        lasted = round(now.clock - incident.clock, 3)
+        lasted = round(incident.age(now), 3)
         self.emit(Event.about(incident, EventType.INCIDENT_CLOSED, message, recover_seconds=lasted))
 
 

@@ -1,7 +1,7 @@
 """Judges the kernel log's records: each finding becomes a signal, a mere event, or history."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from ..model.state import OldFault, State
 from . import history, resets
 from .catalog import Catalog
 from .check import Check
+from .holders import Holders
 from .incidents import Incidents
 from .matcher import Matcher
 
@@ -32,10 +33,12 @@ class _Fold:
     finding: Finding
     since: float
     repeats: int = 0
+    workloads: set[str] = field(default_factory=set)  # of the repeats
 
 
 class LogJudge:
-    def __init__(self, catalog: Catalog, state: State, incidents: Incidents) -> None:
+    def __init__(self, catalog: Catalog, state: State, incidents: Incidents, holders: Holders) -> None:
+        self._holders = holders
         self.booted_at: float | None = None  # the clock
         self._catalog = catalog
         self._state = state
@@ -51,7 +54,7 @@ class LogJudge:
         # A line like one that has just been found to be a mere event is only counted.
         if not backlog and self._storms and (storm := self._storms.get(self._matcher.stem(record.message) or "")):
             if self._is_new(storm[1], record, now.clock):
-                self._fold(*storm, "", now.clock)
+                self._fold(*storm, record.message, now.clock)
             return False
         baseline = self._state.baseline
         age = history.age_of(record, baseline, snapshot.machine.boot_id) if backlog else None
@@ -125,11 +128,13 @@ class LogJudge:
 
     def _fold(self, check: str, finding: Finding, line: str, clock: float) -> None:
         """The first of a kind is an event at once. Repeats wait for `flush`."""
+        workloads = self._holders.behind(finding.subject, line)
         if fold := self._folds.get(key := (finding.reason.name, finding.subject)):
             fold.repeats += 1
+            fold.workloads |= workloads
         else:
             self._folds[key] = _Fold(check, finding, clock)
-            self._incidents.emit(Event.of_finding(check, finding, line=line))
+            self._incidents.emit(Event.of_finding(check, finding, line=line, workloads=workloads))
 
     def flush(self, clock: float, everything: bool = False) -> None:
         """Report the repeats that have been folded for long enough."""
@@ -137,8 +142,8 @@ class LogJudge:
         for key, fold in list(self._folds.items()):
             if everything or clock - fold.since >= _FOLD:
                 if fold.repeats:
-                    self._incidents.emit(Event.of_finding(fold.check, fold.finding, fold.repeats))
-                    fold.since, fold.repeats = clock, 0
+                    self._incidents.emit(Event.of_finding(fold.check, fold.finding, fold.repeats, "", fold.workloads))
+                    fold.since, fold.repeats, fold.workloads = clock, 0, set()
                 else:
                     del self._folds[key]
         self._sources = {key: told for key, told in self._sources.items() if clock - told[0] <= _SAME_XID}

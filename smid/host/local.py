@@ -26,7 +26,7 @@ from .npu import NpuReader
 from .nvml.client import NvmlReader
 from .pci import PciReader
 from .processes.services import ServiceReader
-from .processes.uses import UseReader
+from .processes.uses import TenantOfPod, UseReader, no_tenant
 from .resources import read_capacity, read_memory_errors, read_numa, read_pressure
 from .root import Root
 from .sensors import SensorReader
@@ -45,6 +45,7 @@ class LocalHost:
         settings: HostSettings,
         report: Callable[[], Reading[NodeReport]] = lambda: UNSUPPORTED,
         expected: Expected = _NOTHING,
+        tenant_of_pod: TenantOfPod = no_tenant,
     ) -> None:
         self.root = Root(settings.root)
         self.nvml_allowed = True
@@ -58,7 +59,7 @@ class LocalHost:
         self._pci, self._rdma = PciReader(self.root), rdma.RdmaReader(self.root)
         self._services, self._sensors = ServiceReader(self.root), SensorReader(self.root)
         self._npus = NpuReader(self.root)
-        self._uses = UseReader(self.root)
+        self._uses = UseReader(self.root, tenant_of_pod=tenant_of_pod)
         self._excluded: set[str] = set()
         self._reads = Reads()
         self._machine = Machine(boot_id=read_boot_id(self.root))  # without it, a restart would pass for a reboot

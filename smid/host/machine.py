@@ -17,6 +17,9 @@ _HYPERVISORS = re.compile(
     r"|Amazon EC2|Google Compute Engine|Alibaba Cloud ECS|Virtual Machine"
 )
 _METAL = re.compile(r"[.-]metal\b")
+_NO_SERIAL = re.compile(
+    r"|0+|0?123456789\d?|n/?a|none|unknown|default string|not .*|to be filled.*|.*serial number", re.I
+)
 _FIRST_CPU = 1 << 13  # bytes; the whole of cpuinfo is slow to produce on hundreds of cores
 
 
@@ -31,9 +34,17 @@ def read_machine(root: Root) -> Machine:
         boot_id=read_boot_id(root),
         uptime=float(uptime[0]) if uptime else None,
         kernel=printable(peek(f"{root.path}/proc/sys/kernel/osrelease")),
+        serial=_serial(root),
         identity=_identity(root),
         virtual=_is_virtual(root),
     )
+
+
+@lru_cache(maxsize=8)
+def _serial(root: Root) -> str | None:
+    """The chassis' own, or else the system's. Firmware often leaves a placeholder in one."""
+    serials = (peek(f"{root.path}/{_DMI}/{name}_serial").strip() for name in ("chassis", "product"))
+    return next((printable(serial, 64) for serial in serials if not _NO_SERIAL.fullmatch(serial)), None)
 
 
 def _identity(root: Root) -> dict[str, str]:

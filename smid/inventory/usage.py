@@ -10,9 +10,9 @@ from ..model.pci import pci_of
 from ..model.reading import Reading, Unknown, value_or
 from ..model.snapshot import Npu, Snapshot
 from ..model.text import listed, span
+from .accounting import is_idle
 
 _SMOOTHING = 60  # seconds in which an old reading fades to about a third
-_IDLE = 1  # percent
 
 
 @dataclass
@@ -73,8 +73,7 @@ class Usages:
             uses = [use for use in value_or(snapshot.uses, ()) if use.gpu == id]
             holders = sorted({use.holder for use in uses})
             usage.processes = sum(len(use.processes) for use in uses)
-            # Under MIG there is no utilisation, and only an allocation without a process is known to be idle.
-            idle = holders and device and value_or(device.utilization, 100 * usage.processes) <= _IDLE
+            idle = holders and device and is_idle(device, usage.processes)
             if not idle or holders != usage.holders:
                 usage.idle_since = usage.idle_seconds = None
             usage.holders = holders

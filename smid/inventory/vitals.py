@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ..model.findings import Verdict, rank
 from ..model.gpu import ClockEvent
+from ..model.incident import PastFault
 from ..model.position import NVLINK_DOMAIN, Position
 from ..model.reading import value_or
 from ..model.snapshot import Snapshot
@@ -28,7 +29,8 @@ _THROTTLED = int(  # a power cap is normal
 
 def with_vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State, position: Position) -> Status:
     """Add use, labels, position and vitals to the status. `position` is what the node's labels say."""
-    gpus = [_with_use(gpu, usages.by_id.get(gpu.id)) for gpu in status.gpus]
+    recent = [fault for fault in state.past_faults if status.time - fault.opened < RECENT]
+    gpus = [_with_past(_with_use(gpu, usages.by_id.get(gpu.id)), recent) for gpu in status.gpus]
     labels = inventory_labels(snapshot, gpus)
     return replace(
         status,
@@ -45,6 +47,11 @@ def _with_use(gpu: GpuStatus, usage: Usage | None) -> GpuStatus:
     return replace(
         gpu, holders=usage.holders, processes=usage.processes, busy=usage.load("busy"), idle_seconds=usage.idle_seconds
     )
+
+
+def _with_past(gpu: GpuStatus, faults: list[PastFault]) -> GpuStatus:
+    own = [fault for fault in faults if fault.uuid == gpu.uuid]
+    return replace(gpu, past_faults=own) if own else gpu
 
 
 def _vitals(status: Status, snapshot: Snapshot, usages: Usages, state: State) -> Vitals:

@@ -13,3 +13,7 @@ class Now(msgspec.Struct, frozen=True):
 
 def timestamp(wall: float) -> str:
     return datetime.fromtimestamp(wall, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def wall_of(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()

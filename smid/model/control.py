@@ -1,9 +1,13 @@
-"""What the CLI asks of the daemon over its socket: one line of JSON each way."""
+"""What the CLI asks of the daemon over its socket, as one line of JSON each way, or through the API server."""
+
+from typing import Any
 
 import msgspec
 
-from .diagnosis import Order
+from .diagnosis import Level, Order
+from .findings import Reason
 from .repair import Target
+from .settings import Override
 
 
 class Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):
@@ -86,6 +90,47 @@ AnyRequest = (
     | GetTest
 )
 READS = (GetStatus, GetSnapshot, GetRecording, GetTest)
+
+
+class GetDossier(Request, frozen=True):
+    incident: str = ""  # without one, the node's
+
+
+class GetEvents(Request, frozen=True):
+    after: int | None = None  # a position in the store; without one, only the last position is told
+
+
+class GetReason(Request, frozen=True):
+    name: str
+
+
+class GetTestDefaults(Request, frozen=True):
+    pass
+
+
+# Answered from the node's files, and so on the node itself without a daemon.
+FileRequest = GetDossier | GetEvents | GetReason | GetTestDefaults
+
+
+def is_read(request: AnyRequest | FileRequest) -> bool:
+    return isinstance(request, (*READS, FileRequest))
+
+
+class NewEvents(msgspec.Struct, frozen=True):
+    position: int
+    events: list[dict[str, Any]] = []
+
+
+class SiteReason(msgspec.Struct, frozen=True):
+    """A reason as the node's settings weigh it."""
+
+    reason: Reason
+    override: Override | None
+
+
+class TestDefaults(msgspec.Struct, frozen=True):
+    level: Level
+    has_site_test: bool
 
 
 class Proposal(msgspec.Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Something that happened, and its form in Elastic Common Schema."""
 
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -43,12 +44,16 @@ class Event(msgspec.Struct, frozen=True):
             "action": report.action,
             "code": lead.code,
             "firmware": incident.firmware,
+            "kernel": incident.kernel,
+            "chassis": incident.chassis,
             "workloads": incident.workloads,
         }
         return cls(action, message, facts | fields, calm)
 
     @classmethod
-    def of_finding(cls, check: str, finding: Finding, count: int = 1, line: str = "") -> "Event":
+    def of_finding(
+        cls, check: str, finding: Finding, count: int = 1, line: str = "", workloads: Iterable[str] = ()
+    ) -> "Event":
         """The event for a finding that opens no incident."""
         fields = {
             "check": check,
@@ -60,10 +65,13 @@ class Event(msgspec.Struct, frozen=True):
             "code": finding.code,
             "count": count,
             "lines": [printable(line)] if line else [],
+            "workloads": sorted(workloads),
         }
         return cls(EventType.FINDING, finding.headline + (f" {count:,} more times." if count > 1 else ""), fields)
 
-    def document(self, node: str, wall: float, context: dict[str, Any] | None = None) -> dict[str, Any]:
+    def document(
+        self, node: str, wall: float, context: dict[str, Any] | None = None, sequence: int = 0
+    ) -> dict[str, Any]:
         """The event as it is stored, printed and indexed. Each call makes a new id."""
         fields = (context or {}) | self.fields
         return {
@@ -71,6 +79,7 @@ class Event(msgspec.Struct, frozen=True):
             "message": self.message,
             "event": {
                 "id": str(uuid.uuid4()),
+                "sequence": sequence,
                 "action": self.action,
                 "kind": "alert" if self.alert else "event",
                 "dataset": "smid",
@@ -78,5 +87,5 @@ class Event(msgspec.Struct, frozen=True):
             "host": {"name": node},
             "agent": {"type": "smid", "version": __version__},
             "ecs": {"version": ECS_VERSION},
-            "smid": {name: value for name, value in fields.items() if value not in (None, "", [])},
+            "smid": {name: value for name, value in fields.items() if value not in (None, "", [], {})},
         }

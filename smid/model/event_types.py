@@ -36,10 +36,29 @@ class EventType(StrEnum):
     VERDICT = "verdict", RECORD, "the node's verdict changes, or is first known", "verdict"
     PART_REPLACED = "part-replaced", RECORD, "a known slot holds another device", "old_uuid old_serial"
     GPU_IDLE = "gpu-idle", RECORD, "a GPU has been held and unused for `host.idle_after`", "workloads"
+    GPU_USE = (
+        "gpu-use",
+        RECORD,
+        "a workload lets go of its GPUs, or has held them for six more hours",
+        "gpus gpu_seconds idle_gpu_seconds peak_memory_mib peak_busy gpu_memory_mib sharing",
+    )
+    INVENTORY = (
+        "inventory",
+        RECORD,
+        "daily, and when the node's hardware, firmware or setup changes",
+        "occasion gpus parts kernel chassis vbios nic_firmware ecc power_limit port_rate memory_gib gpu_memory_mib "
+        "measured",
+    )
     GPU_TESTED = "gpu-tested", RECORD, "a GPU has been [tested](gpu-tests.md)", "verdict level occasion measured"
     TEST_ENDED = "test-ended", RECORD, "a test by hand, of a new node or by the schedule ends", "verdict level occasion"
 
-    NODE_CORDONED = "node-cordoned", ROUTINE, "smid took the node out of service", "isolate_seconds", "it is not faulty"
+    NODE_CORDONED = (
+        "node-cordoned",
+        ROUTINE,
+        "smid took the node out of service",
+        "isolate_seconds gpus",
+        "it is not faulty",
+    )
     NODE_RELEASED = "node-released", RECORD, "it is back in service", "recover_seconds"
     NODE_READY = "node-ready", LASTING, "it is good again, and still cordoned", "", "the cordon is someone else's"
     NODE_UNCORDONED = "node-uncordoned", NOTICE, "someone lifted the cordon, and smid's taint stays"
@@ -63,6 +82,7 @@ class EventType(StrEnum):
     REPAIR_STOPPED = "repair-stopped", LASTING, "smid has nothing left to try", "tried"
     RESTORE_FAILED = "restore-failed", NOTICE, "something that a repair stopped could not be started again"
 
+    REMOTE_COMMAND = "remote-command", RECORD, "a person gave a command with `--node`", "user command outcome"
     PAUSED = "paused", RECORD, "a person ran `smid pause`", "user"
     RESUMED = "resumed", RECORD, "a person ran `smid resume`", "user"
     BASELINE_ACCEPTED = "baseline-accepted", RECORD, "a person ran `smid baseline accept`", "user"
@@ -85,6 +105,9 @@ class EventType(StrEnum):
     STORE_RECOVERED = "store-recovered", RECORD, "the store can be written again"
     EVENT_DAMAGED = "event-damaged", RECORD, "a stored event cannot be read, and this stands in for it"
     EVENTS_DROPPED = "events-dropped", NOTICE, "the store's bounds removed events that an output had not sent", "count"
+
+
+BOOKKEEPING = (EventType.GPU_USE, EventType.INVENTORY)  # for counting; they would bury a node's story
 
 
 def urgency_of(action: str, kind: str) -> Urgency:

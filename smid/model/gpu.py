@@ -115,6 +115,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     mig_uuids: tuple[str, ...] = ()  # likewise; schedulers allocate instances by these
     persistence: Reading[bool] = UNSUPPORTED
     pids: Reading[tuple[int, ...]] = UNSUPPORTED  # NVML's word, which has been garbage in some drivers; see `Use`
+    process_memory: tuple[int, ...] = ()  # the bytes that each of them uses; 0 where the driver does not tell
 
     pstate: Reading[int] = UNSUPPORTED
     utilization: Reading[int] = UNSUPPORTED  # percent

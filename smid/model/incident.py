@@ -2,6 +2,7 @@
 
 import msgspec
 
+from .clock import Now
 from .findings import Action, Finding, Reason, Severity, rank
 from .pci import pci_of
 from .text import headline
@@ -64,6 +65,8 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
     serial: str | None = None
     driver: str | None = None
     firmware: str | None = None  # a GPU's VBIOS, or a NIC's firmware
+    kernel: str | None = None
+    chassis: str | None = None  # its serial
     workloads: list[str] = []  # that it hit
     recording: list[Sample] = []  # the minutes before it opened
     clock: float = 0  # when it opened
@@ -90,6 +93,10 @@ class Incident(msgspec.Struct, kw_only=True, omit_defaults=True):
             other.reason.effect in causes and other.subject != signal.subject and other.severity is Severity.FAULTY
             for other in self.signals
         )
+
+    def age(self, now: Now) -> float:
+        """By the wall clock, since smid's own stands still while the node is off; but never less than by that."""
+        return max(now.clock - self.clock, now.wall - self.opened)
 
     @property
     def faulty(self) -> bool:
@@ -136,3 +143,12 @@ class IncidentReport(msgspec.Struct, frozen=True, kw_only=True):
     opened: float
     reasons: list[str]
     workloads: list[str] = []
+
+
+class PastFault(msgspec.Struct, frozen=True):
+    """A closed, faulty incident of a part."""
+
+    uuid: str
+    incident: str
+    reason: str
+    opened: float  # wall

@@ -13,6 +13,7 @@ class Machine(Value, frozen=True, kw_only=True):
     boot_id: str = ""
     uptime: float | None = None  # seconds
     kernel: str = ""
+    serial: str | None = None  # of the chassis; only root may read it
     identity: dict[str, str] = {}  # digests of `machine-id` and `product_uuid`, where readable
     virtual: bool = False
 
@@ -182,6 +183,15 @@ class Npu(Value, frozen=True, kw_only=True):
 class Process(Value, frozen=True, kw_only=True):
     pid: int
     name: str
+    memory: int | None = None  # bytes, on this GPU
+
+
+class Tenant(Value, frozen=True, kw_only=True):
+    """On whose behalf a workload runs. What its scheduler does not say is empty."""
+
+    owner: str = ""  # "pytorchjob ml/llama", "user alice"
+    queue: str = ""  # Kueue's or Volcano's, or a Slurm partition
+    account: str = ""
 
 
 class Use(Value, frozen=True, kw_only=True):
@@ -190,6 +200,7 @@ class Use(Value, frozen=True, kw_only=True):
     gpu: str  # the device's id
     holder: str  # "pod ml/train-0", "job 4711", or "user alice" outside any scheduler
     processes: tuple[Process, ...] = ()
+    tenant: Tenant = Tenant()
 
 
 class Sharing(StrEnum):

@@ -1,12 +1,14 @@
 """All that the daemon must not forget."""
 
+from typing import Any
+
 import msgspec
 
 from .baseline import Baseline
 from .counters import Counters
 from .diagnosis import Tested
 from .findings import Finding
-from .incident import Incident
+from .incident import Incident, PastFault
 from .repair import RepairState
 
 
@@ -63,6 +65,13 @@ class ThisBoot(msgspec.Struct, omit_defaults=True):
         self.history = [fault for fault in self.history if fault.finding.subject != subject]
 
 
+class Inventory(msgspec.Struct):
+    """What the last inventory event said."""
+
+    clock: float
+    facts: dict[str, Any]
+
+
 class State(msgspec.Struct):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
     baseline: Baseline = msgspec.field(default_factory=Baseline)
@@ -72,6 +81,9 @@ class State(msgspec.Struct):
     incidents: list[Incident] = []  # the open ones
     gpu_tests: dict[str, list[Tested]] = {}  # by UUID, oldest first
     out_since: float | None = None  # the clock when the incident opened for which the node is cordoned
+    out_since_wall: float | None = None
+    inventory: Inventory | None = None
+    past_faults: list[PastFault] = []
     faults: list[tuple[float, float]] = []  # the clock and the wall time at which each recent faulty incident closed
 
     def boot(self, id: str) -> ThisBoot:

@@ -4,7 +4,7 @@ import msgspec
 
 from .diagnosis import Tested
 from .findings import Verdict
-from .incident import IncidentReport
+from .incident import IncidentReport, PastFault
 from .position import Position
 from .repair import Phase
 from .settings import Mode
@@ -31,6 +31,7 @@ class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
     processes: int = 0
     busy: int | None = None  # smoothed percent: SM occupancy, or utilisation where that is all there is
     idle_seconds: int | None = None  # how long it has been held without being used, once that is long enough to flag
+    past_faults: list[PastFault] = []  # of the last 30 days, oldest first
 
 
 class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,7 +56,7 @@ class RepairStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict
-    source: str  # daemon, host or file
+    source: str  # daemon, host or file; or cluster, for what a silent node last published
     node: str
     mode: Mode
     time: float  # of the last reading, in seconds since the epoch

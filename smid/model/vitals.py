@@ -11,7 +11,7 @@ ANNOTATION = "smid.io/vitals"
 VERSION = 1
 
 RECENT = 30 * 86400  # seconds for which a fault is told to the scorer
-_HALF_LIFE = 10 * 86400
+_HALF_LIFE = 21 * 86400
 
 
 def fault_weight(age: float) -> float:

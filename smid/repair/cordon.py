@@ -1,8 +1,10 @@
 """Keeps work off a broken node: what calls for that, what people do about it, and how long the node has been fit."""
 
+from ..model.clock import Now
 from ..model.event_types import EventType
 from ..model.findings import Clears
 from ..model.incident import Incident
+from ..model.pci import Kind
 from ..model.repair import CORDON, RELEASE, UNCORDON, Isolation, Outcome, Step, Target
 from ..model.settings import Mode, Settings
 from ..model.state import State
@@ -231,12 +233,14 @@ class Cordon:
         for incident in isolated:
             incident.isolated_in = clock - incident.clock
         state.repair.out_for, state.out_since = target, min((incident.clock for incident in isolated), default=clock)
+        state.out_since_wall = min((incident.opened for incident in isolated), default=situation.now.wall)
         self._events.add(
             EventType.NODE_CORDONED,
             f"Took {listed(only) or 'the node'} out of service for {target.summary}",
             target,
             calm=not self.causes(situation),
             isolate_seconds=round(clock - state.out_since, 3) if isolated else None,
+            gpus=len(only or state.baseline.of_kind(Kind.GPU, Kind.NPU)),
         )
 
     def _released(self, situation: Situation) -> None:
@@ -249,11 +253,17 @@ class Cordon:
             message = message.replace(".", f"{proof}.", 1)
             self._events.add(EventType.NODE_READY, message, repair.out_for, calm=not node.flagged)
         elif self._was_ours or (repair.out_for and not node.theirs):
-            seconds = None if state.out_since is None else round(clock - state.out_since, 3)
             message = f"Put the node back into service{proof}." if self._was_ours else "The node is back in service."
-            self._events.add(EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=seconds)
+            self._events.add(
+                EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=self._time_out(situation.now)
+            )
         if not node.flagged:
-            repair.out_for = repair.flagged_as = state.out_since = None
+            repair.out_for = repair.flagged_as = state.out_since = state.out_since_wall = None
+
+    def _time_out(self, now: Now) -> float | None:
+        """As `Incident.age`: the time for which the node was off counts."""
+        since, wall = self._state.out_since, self._state.out_since_wall
+        return None if since is None else round(max(now.clock - since, now.wall - (wall or now.wall)), 3)
 
 
 READY = "The node is ready, and smid's taint is gone. To put it back, uncordon it or run `smid resume`."

@@ -16,6 +16,7 @@ from .schema import version_of
 
 FILE_NAME = "smid.db"
 
+_PAGE = 250
 _ALWAYS_STORED = {"cursor", "baseline", "repair", "incidents"}
 
 
@@ -80,6 +81,17 @@ class Records:
     def events_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         with self._open() as database:
             return select_events(database, position, limit) if database else []
+
+    def newest_first(self, position: int) -> Iterator[tuple[int, bytes]]:
+        """From that position back. Page by page, so that the daemon's writes never wait for a slow reader."""
+        query = "SELECT position, CAST(body AS BLOB) FROM events WHERE position <= ? ORDER BY position DESC LIMIT ?"
+        while True:
+            with self._open() as database:
+                rows = database.execute(query, (position, _PAGE)).fetchall()[::-1] if database else []
+            if not rows:
+                return
+            yield from reversed(list(zip((at for at, _ in rows), salvaged([body for _, body in rows]), strict=True)))
+            position = rows[0][0] - 1
 
     def events(self, limit: int | None = None, incident: str | None = None) -> list[bytes]:
         """The latest events as JSON, oldest first."""

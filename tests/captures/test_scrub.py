@@ -37,6 +37,7 @@ from tests.health.bench import Bench, catalog
 REPLACED = {
     *("Machine.hostname", "Machine.boot_id", "Machine.identity", "Baseline.identity", "Fabric.cluster_uuid"),
     *("Gpu.uuid", "Gpu.mig_uuids", "Gpu.serial", "Npu.serial", "Part.uuid", "Part.serial", "Nic.guid", "Nic.netdevs"),
+    *("Machine.serial", "Tenant.owner", "Tenant.queue", "Tenant.account"),
     *("Use.holder", "Process.name", "Start.boot"),
     *("Unknown.cause", "Nvidia.detail", "Sensor.detail"),
     *("Judgement.unknown", "Finding.detail", "Reason.summary", "Reason.advice"),

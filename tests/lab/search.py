@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -82,13 +82,13 @@ class Search:
         return found["hits"]["hits"]
 
 
-def _engine(prefix: Path, folder: Path, port: int) -> Server:
+def _engine(prefix: Path, folder: Path, port: int, heap: str, optimised: bool) -> Server:
     home, config = prefix / "libexec/opensearch", folder / "config"
     (home / "plugins").mkdir(exist_ok=True)  # required, but missing from the package
     shutil.copytree(home / "config", config)  # the engine writes its keystore there
     # The stock options log into the installation. The quick compiler alone starts sooner and leaves the cores free.
     options = [line for line in (config / "jvm.options").read_text().splitlines() if "logs/" not in line]
-    options += ["-Xms512m", "-Xmx512m", "-XX:TieredStopAtLevel=1"]
+    options += [f"-Xms{heap}", f"-Xmx{heap}", *([] if optimised else ["-XX:TieredStopAtLevel=1"])]
     (config / "jvm.options").write_text("\n".join(options))
 
     user = pwd.getpwnam("nobody") if ROOT else None  # it refuses to run as root
@@ -118,11 +118,17 @@ def _engine(prefix: Path, folder: Path, port: int) -> Server:
 
 @pytest.fixture(scope="session")
 def search() -> Iterator[Search]:
+    with running_search() as running:
+        yield running
+
+
+@contextmanager
+def running_search(heap: str = "512m", optimised: bool = False) -> Iterator[Search]:
     prefix, port = need_conda("opensearch"), free_port()
     with ExitStack() as stack:
         # Not pytest's temporary folder, which only its owner may enter.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="smid-search-")))
-        engine = stack.enter_context(_engine(prefix, folder, port))
+        engine = stack.enter_context(_engine(prefix, folder, port, heap, optimised))
         engine.wait_ready(lambda: rest.call(port, "GET", "/_cluster/health?wait_for_status=yellow"), timeout=180)
         adapter = stack.enter_context(Adapter(port))
         threading.Thread(target=adapter.serve_forever, daemon=True).start()

@@ -236,9 +236,9 @@ class Tree:
     def end_process(self, pid):
         shutil.rmtree(self.path / f"proc/{pid}")
 
-    def add_pod(self, name, *devices, resource="nvidia.com/gpu", response=b""):
+    def add_pod(self, name, *devices, resource="nvidia.com/gpu", response=b"", uid=None):
         """A running pod, `namespace/name`, that the kubelet gave these device ids. Returns its cgroup."""
-        uid = str(uuid.uuid4())
+        uid = uid or str(uuid.uuid4())
         cgroup = f"/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid.replace('-', '_')}.slice"
         (self.path / f"sys/fs/cgroup{cgroup}").mkdir(parents=True)
         (self.path / f"var/log/pods/{name.replace('/', '_')}_{uid}").mkdir(parents=True)
@@ -253,11 +253,11 @@ class Tree:
         """Its logs and its entry in the checkpoint stay behind."""
         shutil.rmtree(self.path / f"sys/fs/cgroup{cgroup}")
 
-    def add_job(self, job, gpus):
+    def add_job(self, job, gpus, more=""):
         """A Slurm batch job that was given the GPUs "0,1". Returns the cgroup of its task."""
         cgroup = f"/system.slice/slurmstepd.scope/job_{job}/step_batch/user/task_0"
         pid = self.add_process("slurm_script", cgroup=cgroup)
-        self.write(f"proc/{pid}/environ", f"SLURM_JOB_ID={job}\0SLURM_JOB_GPUS={gpus}\0HOME=/\0")
+        self.write(f"proc/{pid}/environ", f"SLURM_JOB_ID={job}\0SLURM_JOB_GPUS={gpus}\0HOME=/\0{more}")
         self.write(f"sys/fs/cgroup{cgroup}/cgroup.procs", pid)
         return cgroup
 

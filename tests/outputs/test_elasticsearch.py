@@ -12,6 +12,7 @@ import pytest
 
 from smid.model.errors import SmidError
 from smid.model.event import Event
+from smid.model.event_filter import EventFilter
 from smid.model.event_types import EventType
 from smid.model.settings import ElasticsearchSettings
 from smid.outputs.alerts.webhook import WebhookOutput
@@ -94,9 +95,18 @@ def test_a_server_without_lifecycles_still_gets_the_template_and_the_events(sear
     assert "refused the retention" in caplog.text
 
 
-def find(settings, limit=100, **filters):
-    filters = dict.fromkeys(["since", "until", "node", "gpu", "reason", "incident"]) | filters
-    return [event["message"] for event in search_events(settings, limit=limit, **filters)]
+def find(settings, limit=100, node=None, **filters):
+    wanted = EventFilter(nodes=frozenset([node] if node else []), **filters)
+    return [event["message"] for event in search_events(settings, wanted, limit)]
+
+
+def test_events_of_one_millisecond_keep_their_order_however_the_server_stores_them(search, store, stream):
+    events = [Event(EventType.FINDING, name).document("n", 1.7e9, None, at) for at, name in enumerate("abcdef", 1)]
+    store.save(store.state, [], [events[at] for at in (3, 0, 5, 1, 4, 2)])
+    output_of(store, search.url, stream).converge(STATUS)
+    indexed(search, stream)
+    settings = ElasticsearchSettings(url=search.url, data_stream=stream)
+    assert (find(settings), find(settings, limit=None), find(settings, limit=2)) == ([*"abcdef"], [*"abcdef"], [*"ef"])
 
 
 def test_a_search_filters_by_exact_terms_and_gives_the_newest_in_order(search, store, stream):

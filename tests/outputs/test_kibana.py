@@ -1,5 +1,6 @@
 """No Kibana runs here. What it would ask is put to the real engine, about the events of real daemons."""
 
+import copy
 import json
 import re
 import runpy
@@ -7,9 +8,11 @@ from datetime import datetime
 
 import pytest
 
+from smid.model.event_filter import EventFilter
 from smid.model.settings import ElasticsearchSettings
 from smid.outputs.elasticsearch.client import search_events
 from smid.outputs.elasticsearch.template import index_template
+from tests.fleet.history import History
 from tests.lab.commands import Commands, build_recorder
 from tests.lab.kubernetes import unique
 from tests.lab.prometheus import DEPLOY
@@ -134,9 +137,9 @@ def test_the_file_is_what_its_script_writes():
 def test_every_reference_and_panel_resolves():
     for saved in OBJECTS.values():
         assert all(OBJECTS[it["id"]]["type"] == it["type"] for it in saved["references"])
-    board = OBJECTS["smid-outage"]
-    panels = [f"{it['panelIndex']}:{it['panelRefName']}" for it in json.loads(board["attributes"]["panelsJSON"])]
-    assert panels == [it["name"] for it in board["references"]]
+    for board in (OBJECTS["smid-outage"], OBJECTS["smid-fleet"]):
+        panels = [f"{it['panelIndex']}:{it['panelRefName']}" for it in json.loads(board["attributes"]["panelsJSON"])]
+        assert panels == [it["name"] for it in board["references"]]
 
 
 @pytest.mark.parametrize("id", [id for id, it in OBJECTS.items() if it["type"] in ("search", "visualization")])
@@ -145,7 +148,7 @@ def test_every_field_is_in_the_template(id):
     aggregated = {it["params"]["field"] for it in aggs_of(saved) if it["type"] != "count"}
     named = re.findall(r"\b[a-z]+\.[a-z_]+\b", f"{query_of(saved)} {saved['attributes']['description']}")
     assert {*aggregated, *named, *saved["attributes"].get("columns", [])} <= FIELDS.keys()
-    assert {FIELDS[field] for field in aggregated} <= {"keyword", "date"}
+    assert {FIELDS[field] for field in aggregated} <= {"keyword", "date", "long", "float"}
 
 
 def test_the_daemons_use_no_field_that_the_template_or_the_docs_lack(fleet):
@@ -192,9 +195,28 @@ def test_what_failed_together_on_a_leaf_or_with_a_driver(fleet):
     assert columns(fleet.rows("smid-by-driver"), "Driver", "Incidents", "Nodes") == [(NEW, 2, 2), (OLD, 1, 1)]
 
 
+def test_drift_and_the_times_of_repairs(fleet):
+    assert columns(fleet.rows("smid-drift-driver"), "Driver", "Nodes") == [(NEW, 2), (OLD, 1)]
+    assert columns(fleet.rows("smid-by-model"), "Incidents", "Nodes") == [(3, 3)]
+    [times] = fleet.rows("smid-times")
+    assert (times["Reason"], times["Incidents"]) == ("xid-48", 3)
+    assert 0 < times["To isolate, s"] < times["To recover, s"]
+    assert columns(fleet.rows("smid-time-out"), "Node") == [(fleet.names["a"],)]
+
+
+def test_waste_by_team_and_the_use_of_shared_gpus(fleet):
+    stream = unique("logs-smid")
+    history = History()
+    history.use("n", 0, "pod ml/a", gpu_seconds=7200, idle_gpu_seconds=1800, peak_memory_mib=900, sharing="hami")
+    history.index(fleet.search, stream)
+    other = copy.copy(fleet)
+    other.stream = stream
+    assert other.rows("smid-waste") == [{"Team": "ml", "Unused GPU-seconds": 1800, "Held GPU-seconds": 7200}]
+    assert columns(other.rows("smid-shares"), "Owner", "Peak memory, MiB") == [("job ml/a", 900)]
+
+
 def test_the_clusters_search_tells_an_incident_as_its_node_does(fleet):
     settings = ElasticsearchSettings(url=fleet.search.url, data_stream=fleet.stream)
     incident = next(it["smid"]["incident"] for it in fleet.events["a"] if it["event"]["action"] == "node-cordoned")
-    nothing = dict.fromkeys(["since", "until", "node", "gpu", "reason"])
     local = [it for it in fleet.events["a"] if it["smid"].get("incident") == incident]
-    assert search_events(settings, **nothing, incident=incident, limit=100) == local
+    assert list(search_events(settings, EventFilter(incident=incident))) == local

@@ -17,7 +17,8 @@ SEEDS = range(int(os.environ.get("SMID_SEEDS", length(usual=12, soak=40))))
 FAST_SEEDS = 2
 REMEDIES = ("restart-service", "load-module", "reset-gpu", "reload-nvidia", "reload-mellanox", "reboot")
 OF_AN_INCIDENT = {"incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action", "code"}
-OF_AN_INCIDENT |= {"firmware", "workloads"}
+OF_AN_INCIDENT |= {"firmware", "model", "index", "driver", "kernel", "chassis"}
+OF_AN_INCIDENT |= {"workloads", "namespaces", "owners", "queues", "accounts", "teams"}
 FAULTS = (
     faults.DOUBLE_BIT,
     faults.GSP_TIMEOUT,

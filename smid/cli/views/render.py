@@ -11,7 +11,7 @@ from ... import __version__
 from ...model.findings import Verdict
 from ...model.incident import IncidentReport
 from ...model.status import GpuStatus, Status
-from ...model.text import listed, printable, span
+from ...model.text import counted, listed, printable, span
 
 _COLOURS = {"healthy": "green", "degraded": "yellow", "faulty": "bold red", "unknown": "magenta"}
 
@@ -62,7 +62,9 @@ def print_status(out: Console, status: Status, note: str = "") -> None:
         out.print()
         out.print(_use_table(held))
     out.print()
-    out.print(facts(("Node", word(status.verdict)), *_check_lines(status), *_own_lines(status)))
+    out.print(
+        facts(("Node", word(status.verdict)), *_check_lines(status), *_past_lines(status.gpus), *_own_lines(status))
+    )
     for incident in status.incidents:
         out.print()
         print_incident(out, incident, status)
@@ -125,6 +127,19 @@ def _check_lines(status: Status) -> list[tuple[str, str | Text]]:
     return lines + [("Note", note) for check in status.checks for note in check.notes]
 
 
+def _past_lines(gpus: list[GpuStatus]) -> list[tuple[str, str | Text]]:
+    lines: list[tuple[str, str | Text]] = []
+    for gpu in gpus:
+        if gpu.past_faults:
+            last = gpu.past_faults[-1]
+            name = gpu.id if gpu.index is None else f"GPU {gpu.index}"
+            told = f"{last.reason} {span(time.time() - last.opened)} ago, incident {last.incident}"
+            lines.append(
+                ("" if lines else "Past", f"{name}: {counted(len(gpu.past_faults), 'fault')} in 30 days; {told}")
+            )
+    return lines
+
+
 def _own_lines(status: Status) -> list[tuple[str, str | Text]]:
     problems = [("Problem", f"{part}: {problem}") for part, problem in status.problems.items()]
     phase = ("Phase", status.repair.phase or "")
@@ -135,7 +150,7 @@ def print_incident(out: Console, incident: IncidentReport, status: Status | None
     gpu = next((gpu for gpu in status.gpus if gpu.id == incident.subject), None) if status else None
     where = f"GPU {gpu.index} at {gpu.id}" if gpu and gpu.index is not None else incident.subject
     age = f"for {span(time.time() - incident.opened)}" if status and status.source == "daemon" else ""
-    id = f"incident {incident.id}" if status and status.source == "daemon" else ""
+    id = f"incident {incident.id}" if status and status.source in ("daemon", "cluster") else ""
     rest = joined("  ", incident.reason, where, age, id)
     out.print(Text.assemble(word(incident.severity), "  ", (rest, "bold")))
     others = ", ".join(name for name in incident.reasons if name != incident.reason)

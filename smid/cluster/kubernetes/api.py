@@ -17,6 +17,7 @@ import urllib3
 from ... import __version__
 from ...model.text import printable
 from ...support import urls
+from ...support.kubeconfig import users_kubeconfig
 from ..base import Advance, ClusterError
 
 Object = dict[str, Any]
@@ -67,6 +68,7 @@ class Api:
     """Safe on any thread. Every failure is a `ClusterError`."""
 
     def __init__(self, kubeconfig: Path | None) -> None:
+        """Without a kubeconfig it takes the user's own, as kubectl does, or else the pod's credentials."""
         self._kubeconfig = kubeconfig
         self._loading = threading.Lock()
         self._client: tuple[Any, urllib3.PoolManager] | None = None
@@ -88,9 +90,8 @@ class Api:
         except (KeyError, ValueError):
             raise ClusterError(f"the answer to {path} is no Kubernetes list") from None
 
-    def watch(self, path: str, **query: object) -> Iterator[Object]:
-        """Opens the stream at once. The server is asked to end it soon, so that silence shows a dead server."""
-        seconds = random.randint(35, 45)
+    def watch(self, path: str, seconds: int, **query: object) -> Iterator[Object]:
+        """Opens the stream at once. The server is asked to end it after `seconds`, so that silence shows a dead one."""
         query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         return _events(self._request("GET", f"{path}?{urlencode(query)}", None, {}, silence=seconds + 5))
 
@@ -163,7 +164,11 @@ class Api:
                 return configuration.host.rstrip("/"), credentials, pool
             except Exception as error:  # the loader lets through whatever a malformed file provokes
                 self._client = None
-                source = self._kubeconfig or "the in-cluster credentials (set kubernetes.kubeconfig outside a pod)"
+                source = (
+                    self._kubeconfig
+                    or users_kubeconfig()
+                    or "the in-cluster credentials (set kubernetes.kubeconfig outside a pod)"
+                )
                 cause = str(error).partition("\n")[0]  # later lines may quote the file
                 raise ClusterError(printable(f"cannot load {source}: {cause}", 300)) from None
 
@@ -175,7 +180,8 @@ class Api:
         configuration = kubernetes.client.Configuration()
         if self._kubeconfig:
             self._kubeconfig.open().close()  # the loader calls an unreadable file an empty one
-            config.load_kube_config(str(self._kubeconfig), client_configuration=configuration, persist_config=False)
+        if files := self._kubeconfig or users_kubeconfig():
+            config.load_kube_config(str(files), client_configuration=configuration, persist_config=False)
         else:
             config.load_incluster_config(configuration)
         configuration.connection_pool_maxsize = 8

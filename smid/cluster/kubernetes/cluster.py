@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
+from ...model.control import Reply
 from ...model.node import NodeView
 from ...model.reading import UNSUPPORTED, Reading, Unknown
 from ...model.repair import Isolation
@@ -22,8 +23,10 @@ from .budget import CORDON, REPAIR, Slots
 from .clients import KubernetesClients
 from .dra import Dra
 from .leases import Leases, leases_path
+from .mailbox import Mailbox
 from .node_cache import NodeCache, NodeFollower, SwitchFollower
 from .node_counter import NodeCounter
+from .tenants import Tenants
 from .withdrawal import RuleFollower, Withdrawal
 
 log = logging.getLogger(__name__)
@@ -44,6 +47,7 @@ class KubernetesCluster:
         self._cache = NodeCache(self.name, self._slots, self.startup_taint)
         self._node_counter = NodeCounter(leases, self._slots, self._cache, settings.budget)
         self.clients = KubernetesClients(self._api, self.name, self._fresh_node)
+        self.tenants = Tenants(self._api, self.name)
         self._dra = Dra(self._api, self.name)
         self._withdrawal = Withdrawal(self._api, self.name, self._dra, self._update)
         self._rule_follower = RuleFollower(self._api, self._cache, self._withdrawal)
@@ -63,6 +67,11 @@ class KubernetesCluster:
         self._cache.post_to(None)
         with self._cache.changing():
             self._rule_follower.start_or_stop()
+
+    def listen(self, answer: Callable[[str, str], Reply], stop: threading.Event) -> None:
+        """Answer requests from elsewhere, in the background, until `stop`."""
+        mailbox = Mailbox(self._api, self._settings.namespace, self.name, answer)
+        threading.Thread(target=mailbox.follow, args=[stop], name="kube-mailbox", daemon=True).start()
 
     def refresh(self) -> None:
         """The API server tells `watch` of each change as it happens."""

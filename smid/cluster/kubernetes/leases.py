@@ -28,6 +28,10 @@ def leases_path(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
+def heartbeat_name(node: str) -> str:
+    return f"node-{node if len(node) <= 248 else slug(node)}"
+
+
 def is_heartbeat(lease: Object) -> bool:
     return labels_of(lease).get(_KIND) == "heartbeat"
 
@@ -54,7 +58,7 @@ def owned_by(node: Object) -> list[Object]:
     return [{"apiVersion": "v1", "kind": "Node", "name": node["metadata"]["name"], "uid": node["metadata"]["uid"]}]
 
 
-def _slug(text: str) -> str:
+def slug(text: str) -> str:
     """Valid in a name and as a label value. The digest keeps `A_b` and `a.b` apart."""
     words = re.sub("[^a-z0-9]+", "-", text.lower())[:40]
     return f"{words}-{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip("-")
@@ -71,7 +75,7 @@ class Leases:
     def group_of(self, node: Object) -> str:
         """Nodes without the label form one group, which has no name."""
         value = labels_of(node).get(self._group_label or "")
-        return _slug(value) if value else ""
+        return slug(value) if value else ""
 
     def slots(self) -> Listing:
         """Everything in the namespace but the heartbeats."""
@@ -105,7 +109,7 @@ class Leases:
 
     def beat(self, node: Object, vitals: str | None = None) -> None:
         holder = node["metadata"]["name"]
-        name = f"node-{holder if len(holder) <= 248 else _slug(holder)}"
+        name = heartbeat_name(holder)
         labels = {_KIND: "heartbeat", _GROUP: self.group_of(node)}
         lease: Object = {
             "metadata": {"name": name, "labels": labels, "ownerReferences": owned_by(node)},

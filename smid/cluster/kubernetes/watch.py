@@ -1,6 +1,7 @@
 """List and watch: following Kubernetes objects through restarts and outages of the API server."""
 
 import math
+import random
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,6 +16,8 @@ _STEADY = 5.0  # a stream that ends sooner counts as a failure, or a broken prox
 
 
 class Follower(ABC):
+    seconds = (45, 55)  # for which each watch lasts
+
     def __init__(self, api: Api, path: str, **selector: str) -> None:
         self._api, self._path, self._selector = api, path, selector
 
@@ -41,7 +44,9 @@ class Follower(ABC):
             least, opened = 0.0, math.inf
             try:
                 version = version or self.sync()
-                events = self._api.watch(self._path, resourceVersion=version, **self._selector)
+                events = self._api.watch(
+                    self._path, random.randint(*self.seconds), resourceVersion=version, **self._selector
+                )
                 self.connected()
                 opened = time.monotonic()
                 version = self._read(events, version, stop)

@@ -71,7 +71,8 @@ class GpuReader:
         self._instances = value_or(instances, self._instances)  # one failed call must not change the labels
         memory_used: Reading[int] = derive(lambda memory: memory.used, memory)
         utilization: Reading[int] = derive(lambda rates: rates.gpu, rates)
-        pids, pcie = read_pids(device.handle, memory_used), _pcie(device)
+        processes, pcie = read_processes(device.handle, memory_used), _pcie(device)
+        pids = tuple(processes) if isinstance(processes, dict) else processes
         load = self._gpm.read(device.handle, pcie, in_use=pids != () or value_or(utilization, 0) > 0)
         pstate = get(nv.nvmlDeviceGetPerformanceState)
         return Gpu(
@@ -88,6 +89,7 @@ class GpuReader:
             mig_profiles=tuple(profile for profile, _ in self._instances),
             mig_uuids=tuple(uuid for _, uuid in self._instances),
             pids=pids,
+            process_memory=tuple(used or 0 for used in value_or(processes, {}).values()),
             persistence=derive(bool, get(nv.nvmlDeviceGetPersistenceMode)),
             pstate=UNSUPPORTED if pstate == nv.NVML_PSTATE_UNKNOWN else pstate,
             utilization=utilization,
@@ -263,11 +265,13 @@ def read_instances(handle: object) -> Reading[list[tuple[str, str]]]:
     return instances
 
 
-def read_pids(handle: object, memory_used: Reading[int]) -> Reading[tuple[int, ...]]:
+def read_processes(handle: object, memory_used: Reading[int]) -> Reading[dict[int, int | None]]:
+    """The bytes that each pid uses, where the driver tells."""
     # By their versioned names: the plain ones raise an error of another class on an old driver.
     processes = optional(nv.nvmlDeviceGetComputeRunningProcesses_v3, handle)
     if processes is None:
         return UNSUPPORTED
     if not isinstance(memory_used, int) or memory_used >= _SMALLEST_CONTEXT:
         processes += optional(nv.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
-    return tuple(sorted({process.pid for process in processes})[:_MOST_PIDS])
+    used = {process.pid: process.usedGpuMemory for process in processes}
+    return {pid: used[pid] for pid in sorted(used)[:_MOST_PIDS]}

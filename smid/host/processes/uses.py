@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ...model.reading import UNSUPPORTED, Reading, value_or
-from ...model.snapshot import Process, Sharing, Snapshot, Use
+from ...model.snapshot import Process, Sharing, Snapshot, Tenant, Use
 from ...model.text import printable
 from .. import sysfs
 from ..root import Root
@@ -21,6 +21,12 @@ _NO_WORKLOADS = _MONITORS | {"X", "Xorg", "Xwayland", "gnome-shell"}
 _SCAN_EVERY = 60.0
 _MPS_PIPES = "run/nvidia/mps/nvidia.com"  # of NVIDIA's device plugin, with a folder for each resource
 
+TenantOfPod = Callable[[str], Tenant]  # takes a pod's UID, and must not block
+
+
+def no_tenant(uid: str) -> Tenant:
+    return Tenant()
+
 
 @dataclass(frozen=True)
 class _Device:
@@ -28,12 +34,16 @@ class _Device:
     file: str | None  # under dev/
     names: frozenset[str]  # as device plugins call it
     pids: tuple[int, ...] | None  # None where only a search of proc/ can tell
+    memory: dict[int, int]  # by pid
 
 
 class UseReader:
     """A GPU that stops answering keeps its last holders while they live: those are whom its fault has hit."""
 
-    def __init__(self, root: Root, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, root: Root, clock: Callable[[], float] = time.monotonic, tenant_of_pod: TenantOfPod = no_tenant
+    ) -> None:
+        self._tenant_of_pod = tenant_of_pod
         self._root = root
         self._proc = Proc(root)
         self._clock = clock
@@ -64,17 +74,20 @@ class UseReader:
                     key = (gpu, pid, name)
                     if owner := self._owners.get(key) or self._confirmed_owner(pid, device):
                         owners[key] = owner
-                        found[gpu, owner].append(Process(pid=pid, name=name))
+                        found[gpu, owner].append(Process(pid=pid, name=name, memory=device.memory.get(pid) or None))
         self._owners = owners
         pod_names = cache(self._pods.names)
 
-        def spelt(owner: str) -> str:
-            kind, _, uid = owner.partition(" ")
+        def use_of(gpu: str, owner: str, processes: list[Process]) -> Use:
+            kind, _, id = owner.partition(" ")
+            holder, tenant = owner, Tenant(owner=owner)
             if kind == "job":
-                return f"job {self._jobs.number(uid)}"
-            return f"pod {pod_names().get(uid) or printable(uid, 64)}" if kind == "pod" else owner
+                holder, tenant = f"job {self._jobs.number(id)}", self._jobs.tenant(id)
+            elif kind == "pod":
+                holder, tenant = f"pod {pod_names().get(id) or printable(id, 64)}", self._tenant_of_pod(id)
+            return Use(gpu=gpu, holder=holder, processes=tuple(processes), tenant=tenant)
 
-        uses = (Use(gpu=gpu, holder=spelt(owner), processes=tuple(them)) for (gpu, owner), them in found.items())
+        uses = (use_of(gpu, owner, processes) for (gpu, owner), processes in found.items())
         return tuple(sorted(uses, key=lambda use: (use.gpu, use.holder)))
 
     def _allocations(self) -> Iterator[tuple[str, str]]:
@@ -115,7 +128,8 @@ def _devices(snapshot: Snapshot) -> Iterator[tuple[str, _Device]]:
     for gpu in snapshot.gpus:
         file = None if gpu.minor is None else f"nvidia{gpu.minor}"
         names = frozenset((gpu.uuid, file or gpu.uuid, *gpu.mig_uuids))
-        yield gpu.id, _Device(gpu.index, file, names, value_or(gpu.pids, None))
+        memory = dict(zip(value_or(gpu.pids, ()), gpu.process_memory, strict=False))
+        yield gpu.id, _Device(gpu.index, file, names, value_or(gpu.pids, None), memory)
     for npu in value_or(snapshot.npus, ()):
         names = frozenset(f"{kind}-{npu.index}" for kind in ("Ascend910", "Ascend310", "Ascend310P", "npu"))
-        yield npu.id, _Device(npu.index, f"davinci{npu.index}", names, None)
+        yield npu.id, _Device(npu.index, f"davinci{npu.index}", names, None, {})

@@ -2,9 +2,15 @@
 
 import logging
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ...model.errors import SmidError
+from ...model.event_filter import JOB_FIELDS, EventFilter
+from ...model.event_types import BOOKKEEPING, EventType
 from ...model.settings import ElasticsearchSettings
 from ...model.text import printable
 from ...support.client import trusting
@@ -16,7 +22,9 @@ if TYPE_CHECKING:
 
 _TIMEOUT = 15.0
 _PORTLESS = re.compile(r"^https?://(?:\[[^]]*\]|[^:/?#]+)(?=[/?#]|$)")
-MOST_EVENTS = 10_000  # the server's own limit on one answer
+_PAGE = 2000
+
+Document = dict[str, Any]
 
 
 def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
@@ -89,55 +97,83 @@ def _cause(error: Exception) -> str:
     return str(getattr(error, "message", error))  # the error's own text is a bare "Connection error"
 
 
-def search_events(
-    settings: ElasticsearchSettings,
-    *,
-    since: float | None,
-    until: float | None,
-    node: str | None,
-    gpu: str | None,
-    reason: str | None,
-    incident: str | None,
-    limit: int,
-) -> list[dict[str, Any]]:
-    """The newest `limit` events that match, at most `MOST_EVENTS`, oldest first. Times are seconds since the epoch.
-
-    Each comes once, though a data stream takes an event again if it has rolled over since a reply was lost.
-    """
+@contextmanager
+def reading(settings: ElasticsearchSettings) -> Iterator["Elasticsearch"]:
+    """A client whose failures are smid's own errors."""
     from elasticsearch import ApiError, TransportError
 
-    filters = [_any_of(node, "host.name")] if node else []
-    filters += [_any_of(gpu, "smid.pci", "smid.uuid", "smid.serial")] if gpu else []
-    filters += [_any_of(reason, "smid.reason", "smid.signal")] if reason else []
-    filters += [_any_of(incident, "smid.incident")] if incident else []
-    if times := {bound: round(time * 1000) for bound, time in (("gte", since), ("lte", until)) if time is not None}:
-        filters.append({"range": {"@timestamp": {**times, "format": "epoch_millis"}}})
-    events: dict[str, dict[str, Any]] = {}
-    size, after = min(limit, MOST_EVENTS), None
     try:
         with connect(settings) as client:
-            while len(events) < size:
-                hits = client.search(
-                    index=settings.data_stream,
-                    query={"bool": {"filter": filters}},
-                    # A node's events of one millisecond were indexed in the order in which they happened.
-                    sort=[{"@timestamp": "desc"}, {"_index": "desc"}, {"_doc": "desc"}],
-                    search_after=after,
-                    size=size,
-                    allow_partial_search_results=False,
-                    track_total_hits=False,
-                )["hits"]["hits"]
-                for hit in hits:
-                    events.setdefault(hit["_source"]["event"]["id"], hit["_source"])
-                if len(hits) < size:
-                    break
-                after = hits[-1]["sort"]
-        return list(events.values())[:size][::-1]
+            yield client
     except (ApiError, TransportError) as error:
         raise failure(settings, error) from None
     except (KeyError, TypeError):
         raise failure(settings, "answered, but not as Elasticsearch does") from None
 
 
-def _any_of(value: str, *fields: str) -> dict[str, Any]:
-    return {"bool": {"should": [{"term": {field: value}} for field in fields], "minimum_should_match": 1}}
+def search_events(settings: ElasticsearchSettings, wanted: EventFilter, limit: int | None = None) -> Iterator[Document]:
+    """The events that match, oldest first: all of them, or the newest `limit`."""
+    if limit is None:
+        return _in_order(settings, wanted, "asc", _PAGE)
+    return reversed(list(islice(_in_order(settings, wanted, "desc", min(limit, _PAGE)), limit)))
+
+
+def events_for_dossier(settings: ElasticsearchSettings, node: str, incident: str) -> list[Document]:
+    """One incident's events, or else the node's story with its last inventory."""
+    wanted = EventFilter(nodes=frozenset({node, node.lower()}), incident=incident or None)
+    story = list(search_events(settings, replace(wanted, bookkeeping=False), _PAGE))
+    return story if incident else [*search_events(settings, replace(wanted, actions=(EventType.INVENTORY,)), 1), *story]
+
+
+def _in_order(settings: ElasticsearchSettings, wanted: EventFilter, order: str, size: int) -> Iterator[Document]:
+    """Each comes once, though a data stream takes an event again if it has rolled over since a reply was lost."""
+    # Events without a sequence were indexed in the order in which they happened.
+    ties: list[Document] = [
+        {"event.sequence": {"order": order, "unmapped_type": "long", "missing": 0}},
+        {"_index": order},
+        {"_doc": order},
+    ]
+    after, moment, seen = None, None, set[str]()
+    with reading(settings) as client:
+        while True:
+            hits = client.search(
+                index=settings.data_stream,
+                query=query_of(wanted),
+                sort=[{"@timestamp": order}, *ties],
+                search_after=after,
+                size=size,
+                allow_partial_search_results=False,
+                track_total_hits=False,
+            )["hits"]["hits"]
+            for hit in hits:
+                if hit["sort"][0] != moment:
+                    moment, seen = hit["sort"][0], set()
+                if (id := hit["_source"]["event"]["id"]) not in seen:
+                    seen.add(id)
+                    yield {**hit["_source"], "smid": hit["_source"].get("smid", {})}  # logsdb drops an empty object
+            if len(hits) < size:
+                return
+            after = hits[-1]["sort"]
+
+
+def query_of(wanted: EventFilter) -> Document:
+    filters: list[Document] = [{"terms": {"host.name": sorted(wanted.nodes)}}] if wanted.nodes else []
+    filters += [{"terms": {"event.action": wanted.actions}}] if wanted.actions else []
+    filters += [_any_of("term", [wanted.gpu], "pci", "uuid", "serial")] if wanted.gpu else []
+    filters += [_any_of("term", [wanted.reason], "reason", "signal")] if wanted.reason else []
+    filters += [_any_of("term", [wanted.incident], "incident")] if wanted.incident else []
+    filters += [_any_of("wildcard", wanted.job.patterns, *JOB_FIELDS)] if wanted.job else []
+    if times := {bound: time for bound, time in (("gte", wanted.since), ("lte", wanted.until)) if time is not None}:
+        milliseconds = {bound: round(time * 1000) for bound, time in times.items()}
+        filters.append({"range": {"@timestamp": {**milliseconds, "format": "epoch_millis"}}})
+    return {
+        "bool": {
+            "filter": filters,
+            "must_not": [] if wanted.bookkeeping else [{"terms": {"event.action": BOOKKEEPING}}],
+        }
+    }
+
+
+def _any_of(kind: str, values: Sequence[str], *fields: str) -> Document:
+    choices = [{kind: {f"smid.{field}": value}} for field in fields for value in values]
+    return {"bool": {"should": choices, "minimum_should_match": 1}}

@@ -11,16 +11,22 @@ def _keywords(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, _KEYWORD)
 
 
+def _longs(*names: str) -> dict[str, Any]:
+    return {name: {"type": "long"} for name in names}
+
+
 _OWN_FIELDS = {
     **_keywords("incident", "check", "reason", "subject", "pci", "uuid", "serial", "severity", "action"),
     **_keywords("verdict", "step", "outcome", "mode", "level", "occasion"),
     **_keywords("driver", "firmware", "workloads", "evicted", "repaired", "signal", "leaf", "spine", "nvlink_domain"),
-    **_keywords("steps", "boot", "tried", "user", "old_uuid", "old_serial"),
+    **_keywords("steps", "boot", "tried", "user", "old_uuid", "old_serial", "command"),
+    **_keywords("model", "kernel", "chassis", "vbios", "nic_firmware", "ecc", "power_limit", "port_rate", "sharing"),
+    **_keywords("namespaces", "owners", "queues", "accounts", "teams"),
+    **_longs("code", "count", "relapses", "index", "gpus", "memory_gib", "gpu_memory_mib"),
+    **_longs("gpu_seconds", "idle_gpu_seconds", "peak_memory_mib", "peak_busy"),
+    "parts": {"type": "object", "enabled": False},
     **{name: {"type": "float"} for name in ("detect_seconds", "isolate_seconds", "recover_seconds", "lasted_seconds")},
-    "relapses": {"type": "long"},
     "drill": {"type": "boolean"},
-    "code": {"type": "long"},
-    "count": {"type": "long"},
     "lines": {"type": "text"},
 }
 _MAPPINGS = {
@@ -29,7 +35,7 @@ _MAPPINGS = {
     "properties": {
         "@timestamp": {"type": "date"},
         "message": {"type": "text"},
-        "event": {"properties": _keywords("id", "action", "kind", "dataset")},
+        "event": {"properties": _keywords("id", "action", "kind", "dataset") | _longs("sequence")},
         "host": {"properties": _keywords("name")},
         "agent": {"properties": _keywords("type", "version")},
         "ecs": {"properties": _keywords("version")},

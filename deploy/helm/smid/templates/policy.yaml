@@ -119,4 +119,42 @@ spec:
       message: smid may withdraw only single GPUs of its own node
     - expression: variables.rule.taint.key == 'smid.io/faulty' && variables.rule.taint.effect == 'NoSchedule'
       message: smid may use only its own taint
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: smid-requests
+spec:
+  policyName: smid-requests
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: smid-requests
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }} }
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [podtemplates]}
+  variables:
+    - name: notes
+      expression: "(object == null ? oldObject : object).template.?metadata.?annotations.orValue({})"
+    - name: answer
+      expression: request.operation == 'CREATE' && object.metadata.name.endsWith('-answer')
+  validations:
+    - expression: >-
+        request.operation != 'UPDATE' || object.template == oldObject.template
+        || variables.notes[?'smid.io/user'].orValue(request.userInfo.username) == request.userInfo.username
+      message: a command must name its own sender
+    - expression: >-
+        !variables.answer || authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()
+      message: only a daemon may answer
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:smid' || ((variables.answer || request.operation == 'DELETE')
+          && variables.notes[?'smid.io/node'].orValue('-')
+            == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0])
+      message: smid may only take and answer its own node's requests
 {{- end }}

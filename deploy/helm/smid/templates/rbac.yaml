@@ -56,6 +56,9 @@ rules:
     resources: [configmaps]
     resourceNames: [smid-pause]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch, create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -84,3 +87,38 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smid-kubelet-lease}
 subjects:
   - {kind: ServiceAccount, name: smid, namespace: {{ .Release.Namespace }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: smid-viewer
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: smid-viewer
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [watch, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: smid-operator
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [watch, create, patch, delete]

@@ -35,6 +35,11 @@ pre { font: 12px/1.4 ui-monospace, monospace; white-space: pre-wrap; background:
 .degraded, .unknown { color: #8a5a00; font-weight: 600; }
 .healthy, .done { color: #17692f; font-weight: 600; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr)); gap: .6rem 1rem; }
+.plots.wide { grid-template-columns: repeat(auto-fill, minmax(24rem, 1fr)); }
+.wide svg { font-size: 9px; }
+svg rect { fill: #3d6ea5; }
+.rows.wrapped td:not(.number) { white-space: normal; overflow-wrap: break-word; }
+.number { text-align: right; white-space: nowrap; }
 figure { margin: 0; }
 figure, tr, .times { break-inside: avoid; }
 svg { width: 100%; font-size: 11px; fill: #565e69; }

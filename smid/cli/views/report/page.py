@@ -4,12 +4,9 @@ from datetime import datetime
 from typing import Any
 from xml.etree.ElementTree import Element
 
-import msgspec
-
 from ....model.baseline import Part
-from ....model.diagnosis import Tested
-from ....model.incident import Incident, Sample, Signal
-from ....model.status import Status
+from ....model.dossier import Dossier
+from ....model.incident import Incident, Signal
 from ....model.text import counted, headline, span
 from .acceptance import test_history
 from .html import Content, document, facts, footer, rows, tag, utc, word
@@ -19,28 +16,18 @@ _TOLD_IN_FULL = 10
 _LISTED = 200
 
 
-class Dossier(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a page is made from."""
-
-    node: str
-    parts: dict[str, Part]  # the remembered hardware
-    incidents: list[Incident]  # newest first
-    events: list[dict[str, Any]]  # oldest first
-    status: Status | None = None  # None without a daemon
-    recording: list[Sample] = []
-    tests: dict[str, list[Tested]] = {}  # by UUID
-
-
 def incident_page(dossier: Dossier) -> str:
     (incident,) = dossier.incidents
     report = incident.report()
     return document(
         f"{report.reason} on {dossier.node}",
         tag("p", headline(report.subject, report.summary), style="lede"),
+        tag("p", dossier.note, style="quiet"),
         _incident_facts(incident, dossier.parts),
         _times(incident),
         tag("h2", "Evidence"),
         *_evidence(incident),
+        *(tag("p", f"NVIDIA's bug report is on the node, in {path}.") for path in dossier.bug_reports),
         tag("h2", "Vitals around the fault"),
         *plots(incident.recording, {report.subject}, incident.opened),
         *test_history(dossier.tests.values()),
@@ -64,12 +51,13 @@ def node_page(dossier: Dossier) -> str:
             *(("Problem", f"{part}: {problem}") for part, problem in status.problems.items()),
         )
         if status
-        else tag("p", "No daemon answered, so this is only what it had recorded.")
+        else tag("p", dossier.note or "No daemon answered, so this is only what it had recorded.")
     )
     return document(
         f"Node {dossier.node}",
         tag("p", f"{counted(len(incidents), 'incident')} on record, {len(still_open)} open.", style="lede"),
         now,
+        facts(("Chassis serial", dossier.chassis), ("Kernel", dossier.kernel)),
         *([tag("h2", "Hardware"), _hardware(dossier)] if dossier.parts else []),
         tag("h2", "Vitals of the last minutes"),
         *plots(dossier.recording, {incident.lead.subject for incident in still_open}),
@@ -95,6 +83,8 @@ def _incident_facts(incident: Incident, parts: dict[str, Part]) -> Element:
         ("Part", " at ".join(filter(None, [model, report.subject]))),
         ("Serial", incident.serial or ("not reported" if report.pci else None)),
         ("UUID", incident.uuid),
+        ("Chassis serial", incident.chassis),
+        ("Kernel", incident.kernel),
         ("Driver", incident.driver),
         ("Firmware", incident.firmware),
         ("Workloads hit", ", ".join(incident.workloads) or "none seen"),

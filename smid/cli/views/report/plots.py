@@ -17,7 +17,7 @@ _MEASURES = {
     "memory_mib": "Memory in use, MiB",
     "sm_clock": "SM clock, MHz",
 }
-_WIDTH, _HEIGHT = 320, 150
+WIDTH, HEIGHT = 320, 150
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 314, 8, 130
 
 
@@ -50,13 +50,11 @@ def _plot(samples: list[Sample], measure: str, blamed: Collection[str], mark: fl
     def y(value: float) -> str:
         return f"{_BOTTOM - (_BOTTOM - _TOP) * min(max(value, 0), top) / top:.1f}"
 
-    svg = tag("svg", tag("title", _MEASURES[measure]), viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
+    svg = tag("svg", tag("title", _MEASURES[measure]), viewBox=f"0 0 {WIDTH} {HEIGHT}", role="img")
     for value in (0, top / 2, top):
         svg.append(tag("line", x1=_LEFT, x2=_RIGHT, y1=y(value), y2=y(value)))
-        svg.append(_label(f"{value:,.0f}", _LEFT - 5, float(y(value)) + 4, "end"))
-    svg.extend(
-        [_label(utc(start)[11:], _LEFT, _HEIGHT - 5, "start"), _label(utc(end)[11:], _RIGHT, _HEIGHT - 5, "end")]
-    )
+        svg.append(label(f"{value:,.0f}", _LEFT - 5, float(y(value)) + 4, "end"))
+    svg.extend([label(utc(start)[11:], _LEFT, HEIGHT - 5, "start"), label(utc(end)[11:], _RIGHT, HEIGHT - 5, "end")])
     if mark is not None:
         svg.append(tag("line", style="mark", x1=x(mark), x2=x(mark), y1=_TOP, y2=_BOTTOM))
     for gpu in sorted({sample.gpu for sample in samples}, key=lambda gpu: (gpu in blamed, gpu)):  # the blamed on top
@@ -88,7 +86,7 @@ def _ceiling(value: int) -> int:
     return int(max(math.ceil(value / step), 1) * step)
 
 
-def _label(text: str, x: float, y: float, anchor: str) -> Element:
-    label = tag("text", text, x=x, y=y)
-    label.set("text-anchor", anchor)
-    return label
+def label(text: str, x: float, y: float, anchor: str) -> Element:
+    made = tag("text", text, x=round(x, 1), y=round(y, 1))
+    made.set("text-anchor", anchor)
+    return made
