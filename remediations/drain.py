@@ -33,6 +33,8 @@ def drain(job: Job) -> str:
             raise Skipped(why)
         # Where smid evicts nothing, jobs end in their own time, and it holds no slot meanwhile.
         raise Refused(why) if job.settings.kubernetes else Wait(why)
+    if job.settings.slurm:  # where "drained" is said of the cordon
+        return "no job is left in the way"
     whom = {Reach.PARTS: f"the users of {listed(job.step.parts)}", Reach.GPUS: "the node's GPUs"}
     return f"drained {whom.get(reach_of(job), 'the node')}"
 

@@ -61,7 +61,11 @@ def _explain_reason(found: SiteReason, as_json: bool) -> None:
         facts(
             ("What", reason.summary),
             ("Severity", word(reason.severity)),
-            ("Action", reason.action + ("; a switch may be the cause, so smid only cordons" if reason.remote else "")),
+            (
+                "Action",
+                reason.action
+                + ("; a switch may be the cause, so smid only takes the node out" if reason.remote else ""),
+            ),
             ("Advice", reason.advice),
             ("Counts", counts),
             ("Clears", "it is an event, and opens no incident" if reason.severity == "info" else how_it_clears(reason)),

@@ -21,7 +21,7 @@ from ..model.control import (
 )
 from ..model.errors import SmidError
 from ..model.event_types import BOOKKEEPING, EventType
-from ..model.repair import DRAIN, Outcome
+from ..model.repair import Outcome
 from ..model.settings import Settings
 from ..model.status import Status
 from ..model.text import printable
@@ -68,7 +68,7 @@ def hold(node: Node, reason: str) -> None:
 @click.command()
 @with_node
 def resume(node: Node) -> None:
-    """End a pause or a hold, and let smid try again or lift its cordon."""
+    """End a pause or a hold, and let smid try again or put the node back."""
     tell_daemon(node, Resume())
 
 
@@ -130,8 +130,7 @@ def repair(node: Node, as_json: bool, action: str | None, target: str | None, dr
     else:
         for obstacle in proposal.obstacles:
             click.echo(printable(f"No repair for {obstacle}."))
-        ending = ["leave it to a person"] if proposal.remedy == DRAIN else ["verify", "release"]
-        for number, step in enumerate([*proposal.steps, *ending] if proposal.steps else [], 1):
+        for number, step in enumerate(proposal.words, 1):
             click.echo(printable(f"{number}. {step}"))
     if dry_run or action is None:
         if proposal.objection and not as_json:

@@ -42,6 +42,7 @@ class CommandHandler:
         self._health = health
         self._controls = lifecycle.controls
         self._tests = lifecycle.ordered
+        self._in_words = lifecycle.in_words
         self._remedies = remedies
         self._emit = emit
 
@@ -115,7 +116,9 @@ class CommandHandler:
             plan, objection = found
         else:
             return Proposal(obstacles=obstacles)
-        proposal = Proposal(plan.remedy, plan.target, ladder.spelled_out(plan), objection, obstacles)
+        proposal = Proposal(
+            plan.remedy, plan.target, ladder.step_names(plan), objection, obstacles, self._in_words(plan)
+        )
         if not request.dry_run:
             self._controls.begin_by_hand(plan, situation)
         return proposal

@@ -232,7 +232,7 @@ class Decider:
         if node.ours and not self.state.repair.claimed and not self._met_node:
             self.health.incidents.add(own_reasons.CHECK, own_reasons.FORGOTTEN.on(""), now)
         elif not node.ours:
-            self.health.withdraw((own_reasons.FORGOTTEN,), "smid's cordon is gone", now)
+            self.health.withdraw((own_reasons.FORGOTTEN,), "smid no longer keeps the node out", now)
         self._met_node = True
 
     def _observe(self, read: SnapshotRead, now: Now) -> None:

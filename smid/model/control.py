@@ -141,6 +141,7 @@ class Proposal(msgspec.Struct, frozen=True):
     steps: list[str] = []
     objection: str = ""
     obstacles: list[str] = []  # for each faulty incident that has no remedy coming, why
+    words: list[str] = []  # the steps and what follows them, for a person
 
 
 class Reply(msgspec.Struct, frozen=True):

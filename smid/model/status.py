@@ -45,6 +45,7 @@ class CheckStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 class RepairStatus(msgspec.Struct, frozen=True, kw_only=True):
     phase: Phase | None = None  # only a daemon knows it
+    phase_words: str = ""  # the phase, as its scheduler would say it
     summary: str = ""  # what smid is doing, or why it holds back
     out_of_service: bool = False  # by smid's decision
     withdrawn: tuple[str, ...] = ()  # the UUIDs of GPUs that smid keeps work off, on a node that is in service

@@ -14,6 +14,7 @@ from . import ladder
 from .events import RepairEvents
 from .remediation import Remediation
 from .situation import Situation
+from .wording import Wording
 
 _REBOOT_WAIT = 900  # seconds for a host to go down once asked; services can be slow to stop
 _KEPT = 30 * 86400
@@ -27,6 +28,7 @@ class Attempts:
         self._remedies = remedies
         self._state = state
         self._events = events
+        self._words = Wording(settings)
 
     def tidy(self, situation: Situation) -> None:
         repair, alive = self._state.repair, {incident.id for incident in situation.incidents}
@@ -59,10 +61,10 @@ class Attempts:
 
     def begin(self, plan: Plan) -> None:
         self._state.repair.plan = plan
-        steps = ladder.spelled_out(plan)
+        steps = ladder.step_names(plan)
         if plan.by_hand or IDLE not in steps:  # a plan that waits for an idle node is made over and over
-            who = "A person asked for" if plan.by_hand else "Starting"
-            self._events.add(EventType.REPAIR_STARTED, f"{who}: {', '.join(steps)}.", plan.target, steps=steps)
+            message = f"Starting{', as a person asked' * plan.by_hand}: {', '.join(self._words.orders(plan))}."
+            self._events.add(EventType.REPAIR_STARTED, message, plan.target, steps=steps)
 
     def abandon(self, why: str) -> None:
         """Drop the plan, unless its remedy has run: that one is still verified."""
@@ -87,7 +89,7 @@ class Attempts:
             )
             self._events.add(
                 EventType.REPAIR_STEP,
-                f"Running {step.name}.",
+                self._words.running(step),
                 step.target,
                 calm=True,
                 step=step.name,
@@ -111,7 +113,7 @@ class Attempts:
             return None
         if not (outcome is Outcome.DONE and (step.preflight or step.name == IDLE)):
             calm = outcome is not Outcome.FAILED
-            message = f"{step.name}: {said}." if outcome is Outcome.DONE else f"{step.name} {outcome}: {said}."
+            message = self._words.ended(step, outcome, said)
             self._events.add(EventType.REPAIR_STEP, message, step.target, calm=calm, step=step.name, outcome=outcome)
         if outcome is Outcome.DONE:
             return self._advance(plan, acted, situation)

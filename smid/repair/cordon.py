@@ -13,6 +13,7 @@ from . import ladder
 from .events import RepairEvents
 from .guards import Act, Guards
 from .situation import Situation
+from .wording import Wording
 
 _FLAP_WINDOW = 3600  # each release within it doubles the wait before the next
 
@@ -24,6 +25,7 @@ class Cordon:
         self._state = state
         self._guards = guards
         self._events = events
+        self._said = Wording(settings).marks
         self._was_ours = False  # when the release under way began
 
     def causes(self, situation: Situation) -> list[Incident]:
@@ -186,16 +188,16 @@ class Cordon:
         repair, node = self._state.repair, situation.node
         overruled = any(incident.faulty and incident.id in repair.overruled for incident in situation.incidents)
         if overruled and not node.ours:
-            where = "Still cordoned, and" if node.flagged or node.theirs else "In service, though"
+            where = f"{self._said.still_out}, and" if node.flagged or node.theirs else "In service, though"
             return f"{where} faulty: a person put it back."
         sentences = []
         if node.only:
             sentences.append(f"smid has withdrawn {listed(node.only)}.")
         elif node.ours:
             alone = "" if self._settings.kubernetes or self._settings.slurm else ", but has no scheduler to tell"
-            sentences.append(f"smid has taken the node out of service{alone}.")
+            sentences.append(f"smid {self._said.has_taken_out}{alone}.")
         if node.theirs:
-            sentences.append(f"Someone else has {'cordoned it' if node.ours else 'taken the node out of service'}.")
+            sentences.append(f"Someone else {'has cordoned it' if node.ours else self._said.has_taken_out}.")
         if repair.stuck:
             sentences.append(f"Left to a person: {next(iter(repair.stuck.values()))}.")
         return " ".join(sentences)
@@ -236,7 +238,7 @@ class Cordon:
         state.out_since_wall = min((incident.opened for incident in isolated), default=situation.now.wall)
         self._events.add(
             EventType.NODE_CORDONED,
-            f"Took {listed(only) or 'the node'} out of service for {target.summary}",
+            f"{f'Took {listed(only)} out of service' if only else self._said.took_out} for {target.summary}",
             target,
             calm=not self.causes(situation),
             isolate_seconds=round(clock - state.out_since, 3) if isolated else None,
@@ -249,11 +251,11 @@ class Cordon:
         if self._was_ours and not self.is_out_for_nothing:
             repair.releases = [*(released for released in repair.releases if clock - released < _FLAP_WINDOW), clock]
         if self._was_ours and (node.flagged or node.theirs):
-            message = READY if node.flagged else "The node is ready. Someone else's cordon stays."
+            message = READY if node.flagged else f"The node is ready. Someone else's {self._said.mark} stays."
             message = message.replace(".", f"{proof}.", 1)
             self._events.add(EventType.NODE_READY, message, repair.out_for, calm=not node.flagged)
         elif self._was_ours or (repair.out_for and not node.theirs):
-            message = f"Put the node back into service{proof}." if self._was_ours else "The node is back in service."
+            message = f"{self._said.put_back}{proof}." if self._was_ours else "The node is back in service."
             self._events.add(
                 EventType.NODE_RELEASED, message, repair.out_for, recover_seconds=self._time_out(situation.now)
             )

@@ -25,7 +25,7 @@ from ..model.state import State
 from ..model.status import RepairStatus
 from . import ladder
 from .guards import Act
-from .lifecycle import Lifecycle, waiting_to
+from .lifecycle import Lifecycle
 from .ordered_tests import site_diagnosis
 from .situation import Situation
 from .testing import TestResult
@@ -108,7 +108,8 @@ class Dispatcher:
 
     def _start(self, step: Step, situation: Situation) -> Step | None:
         retry = self._life.pacing.retry(step.name)
-        self.summary = waiting_to(step, retry.why) if retry.why else f"Running {step.name}."
+        words = self._life.words
+        self.summary = words.waiting(step, retry.why) if retry.why else words.running(step)
         if situation.now.clock < retry.not_before:
             return None
         self._repair.running = step
@@ -208,13 +209,14 @@ class Dispatcher:
             self._queued.discard(step.name)
             return
         action = EventType.REPAIR_QUEUED if queued else EventType.REPAIR_WAITING
-        topic = f"{action} {step.name}"
-        self._life.events.add_once(topic, action, waiting_to(step, why), step.target, calm=can_wait, step=step.name)
+        topic, message = f"{action} {step.name}", self._life.words.waiting(step, why)
+        self._life.events.add_once(topic, action, message, step.target, calm=can_wait, step=step.name)
 
     def status(self, situation: Situation) -> RepairStatus:
         repair, node = self._repair, situation.node
         return RepairStatus(
-            phase=self._life.phase(situation),
+            phase=(phase := self._life.phase(situation)),
+            phase_words=self._life.words.phase(phase),
             summary=self.summary,
             out_of_service=(node.ours and not node.only) or node.flagged,
             withdrawn=node.only,

@@ -2,16 +2,19 @@
 
 import re
 
+from msgspec.structs import replace
+
 from ..model.event_types import EventType
 from ..model.findings import Severity
 from ..model.incident import Incident, Signal
-from ..model.repair import CORDON, DRAIN, Outcome, Plan, Step
+from ..model.repair import CORDON, RELEASE, Outcome, Plan, Step
 from ..model.settings import Mode, Settings
 from ..model.state import State
 from . import ladder
 from .events import RepairEvents
 from .guards import Act, Guards
 from .situation import Situation
+from .wording import Wording
 
 
 class DryRun:
@@ -20,6 +23,7 @@ class DryRun:
         self._state = state
         self._guards = guards
         self._events = events
+        self._words = Wording(settings)
         self._asked: set[tuple[str, str, str]] = set()  # (incident, remedy, subject)
 
     def preflight(self, plan: Plan, situation: Situation) -> Step | None:
@@ -36,23 +40,24 @@ class DryRun:
         if outcome in (Outcome.SKIPPED, Outcome.FAILED):
             ladder.pass_over(step.name, step.target, self._state.repair)
         elif outcome is Outcome.REFUSED:
-            topic, message = f"{step.name} refused", f"{step.name} would be refused: {said}."
+            topic, message = f"{step.name} refused", f"Would not be able to {self._words.order(step)}: {said}."
             self._events.add_once(topic, EventType.REPAIR_STEP, message, step.target, calm=True, step=step.name)
 
     def record_plan(self, plan: Plan, signal: Signal, objection: str) -> str:
-        steps = ladder.spelled_out(plan)
-        if not steps and signal.severity is Severity.FAULTY:
-            steps = [CORDON]
-        steps = [step for step in steps if step != CORDON or not self._state.repair.claimed]
-        then = "then leave it to a person" if plan.remedy in ("", DRAIN) else "then verify and release"
-        message = f"Would {', '.join([*steps, then])}; but {objection}."
+        claimed = self._state.repair.claimed
+        left = plan.steps or ([Step(CORDON)] if signal.severity is Severity.FAULTY else [])
+        plan = replace(plan, steps=[step for step in left if step.name != CORDON or not claimed])
+        *orders, last = *self._words.orders(plan), *self._words.ending(plan, is_out=claimed)
+        message = f"Would {', '.join([*orders, f'then {last}']) if orders else last}; but {objection}."
+        steps = ladder.step_names(plan)
         cause = re.split(r"\d", objection)[0]  # a pause counts down
         topic, mode = f"{plan.remedy} {cause}", self._settings.mode
         self._events.add_once(topic, EventType.REPAIR_WITHHELD, message, plan.target, steps=steps, mode=mode)
         return message
 
     def record_cordon(self, incident: Incident) -> str:
-        message = "Would cordon, then release once it is over; but the mode is observe."
+        take_out, put_back = (self._words.order(Step(name)) for name in (CORDON, RELEASE))
+        message = f"Would {take_out}, then {put_back} once the fault is over; but the mode is observe."
         target = ladder.target_of(incident, incident.lead, self._state.baseline, self._settings)
         self._events.add_once(CORDON, EventType.REPAIR_WITHHELD, message, target, steps=[CORDON], mode=Mode.OBSERVE)
         return message

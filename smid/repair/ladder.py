@@ -172,8 +172,8 @@ def is_rest_of(plan: Plan, whole: Plan) -> bool:
     return ours == theirs and all(has(whole, step.name) for step in plan.steps)
 
 
-def spelled_out(plan: Plan) -> list[str]:
-    """The steps as a person reads them."""
+def step_names(plan: Plan) -> list[str]:
+    """The steps as JSON has them. `Wording` has them for people."""
     return [
         f"{step.name} {step.target.subject}".strip() if step.name == plan.remedy != DRAIN else step.name
         for step in plan.steps

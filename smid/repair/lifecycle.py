@@ -41,6 +41,7 @@ from .relapses import Relapses
 from .remediation import Remediation
 from .situation import Situation
 from .testing import Testing
+from .wording import Wording
 
 _PHASE_OF_STEP = {IDLE: Phase.PREPARING, CORDON: Phase.CORDONING, TAKE_SLOT: Phase.AWAITING_SLOT, DRAIN: Phase.DRAINING}
 
@@ -53,6 +54,7 @@ class Next(NamedTuple):
 class Lifecycle:
     def __init__(self, settings: Settings, remedies: Mapping[str, Remediation], state: State) -> None:
         self.events = events = RepairEvents(state)
+        self.words = Wording(settings)
         self._settings = settings
         self._remedies = remedies
         self._repair = state.repair
@@ -136,8 +138,8 @@ class Lifecycle:
                 del plan.steps[0]
                 return None
         if not repair.cordon_put_off:
-            return Next(sentence="Running cordon.")
-        waiting = Next(sentence=waiting_to(Step(CORDON), repair.cordon_put_off))
+            return Next(sentence=self.words.running(Step(CORDON)))
+        waiting = Next(sentence=self.words.waiting(Step(CORDON), repair.cordon_put_off))
         return waiting if plan else self._between_repairs(situation, waiting)
 
     def _cordoned(self, situation: Situation) -> Next | None:
@@ -181,7 +183,9 @@ class Lifecycle:
         plan, against = self._repair.plan, self.guards.against
         if self.ordered.order and not plan:
             return (
-                Next(sentence="Running cordon.") if self._repair.cordoning else Next(self.ordered.next_step(situation))
+                Next(sentence=self.words.running(Step(CORDON)))
+                if self._repair.cordoning
+                else Next(self.ordered.next_step(situation))
             )
         why = against(Act.TEST, situation, plan) or against(Act.RELEASE, situation)
         test = Next(sentence=f"The test waits: {why}.") if why else Next(self.tests.next_step(situation))
@@ -250,12 +254,11 @@ class Lifecycle:
             return "Doing nothing while the scheduler is out of reach."
         return ""
 
+    def in_words(self, plan: Plan) -> list[str]:
+        """What is left of the plan, to its very end."""
+        return [*self.words.orders(plan), *self.words.ending(plan, is_out=self._repair.claimed)]
+
     def untested_incident(self, situation: Situation) -> str:
         """The incident that must stay open until its repair has passed its tests, if any."""
         plan = self._repair.plan
         return plan.target.incident if plan and self.tests.is_awaited(plan, situation) else ""
-
-
-def waiting_to(step: Step, why: str) -> str:
-    doing = {IDLE: "repair it while idle", TAKE_SLOT: "take a repair slot", GIVE_SLOT: "give back the repair slot"}
-    return f"Waiting to {doing.get(step.name, step.name)}: {why}."

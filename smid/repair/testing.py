@@ -130,7 +130,7 @@ class Testing:
         outcome = {Verdict.FAULTY: Outcome.FAILED, Verdict.UNKNOWN: Outcome.SKIPPED}.get(
             diagnosis.verdict, Outcome.DONE
         )
-        message = f"gpu-test: {repair.proof}."
+        message = f"GPU test: {repair.proof}."
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=GPU_TEST, outcome=outcome)
         # A test that hangs is no test that cannot be run, and smid's own repair does not excuse an earlier failure.
         if not failed and (broke_down or (plan and self._last_failures())):
@@ -147,7 +147,7 @@ class Testing:
 
     def site_tested(self, outcome: Outcome, said: str, situation: Situation) -> TestResult | None:
         plan, target = self._repair.plan, self._target
-        message = f"site-test: {'not tested, since ' if outcome is Outcome.SKIPPED else ''}{said}"
+        message = f"The site's test: {'not tested, since ' if outcome is Outcome.SKIPPED else ''}{said}"
         self._events.add(EventType.REPAIR_STEP, message, target, calm=True, step=SITE_TEST, outcome=outcome)
         # Jobs that are still there would fail it, and may run for days, so the node then goes back untested.
         signals = (signal for incident in situation.incidents for signal in incident.signals)

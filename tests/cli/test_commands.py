@@ -243,7 +243,7 @@ def test_a_drill_touches_nothing(smid):
 @pytest.mark.slow
 def test_the_demo_shows_a_whole_recovery_and_ends():
     result = plain("demo", timeout=120)
-    steps = ["SIMULATED", "Took the node out", "drained", "reset-gpu worked", "back into service"]
+    steps = ["SIMULATED", "Took the node out", "Drained", "reset-gpu worked", "back into service"]
     places = [result.stdout.index(step) for step in steps]
     assert (result.returncode, places) == (0, sorted(places))
 

@@ -1,5 +1,6 @@
 """The installed daemon and its prolog, on a real Slurm."""
 
+import re
 import shlex
 import signal
 import time
@@ -173,3 +174,26 @@ def test_the_fleet_shows_verdicts_incidents_pauses_and_a_daemon_that_has_died(sl
     assert ids[0] in soon(lambda: slurm.node("gpu1").reason)
     print(shown := faulty.do("fleet"))
     assert all(words in shown for words in (*ids, "1 paused", "1 silent", "1 without smid", "last heard"))
+
+
+def test_from_the_dry_run_to_the_resume_it_speaks_of_drains_and_jobs_and_of_no_step_by_its_name(slurm, node):
+    smid, job = node("gpu1", drain_timeout=1), slurm.submit("gpu1", 600)
+    smid.do("pause")
+    smid.xid(0, 48)
+    [withheld] = soon(lambda: smid.events("repair-withheld"))
+    steps = f"drain the node, wait for its jobs to end, wait for a repair slot, reset the GPU {smid.gpus[0]}"
+    assert withheld["message"].startswith(f"Would {steps}, check that it worked, then resume the node; but ")
+    assert withheld["smid"]["steps"] == ["cordon", "drain", "take-slot", f"reset-gpu {smid.gpus[0]}"]
+    said = [smid.do("repair", "--dry-run")]
+    spend_budget(slurm)
+    smid.do("resume")
+    soon(lambda: smid.events("repair-queued"))
+    said += [smid.run("status").stdout, smid.do("fleet")]
+    slurm.run("scontrol", "update", "NodeName=gpu4", "State=RESUME")
+    soon(lambda: smid.events("repair-waiting"))
+    said += [smid.run("status").stdout]
+    slurm.run("scancel", job)
+    soon(lambda: smid.events("node-released"))
+    print(text := "\n".join([*said, *(event["message"] for event in smid.events())]))
+    assert re.findall(r"(?i)cordon|taint|evict|\bpods?\b|\brelease|\w+-slot|gpu-test|site-test", text) == []
+    assert "Drained the node for xid-48" in text and "Resumed the node" in text

@@ -213,7 +213,7 @@ def test_an_api_server_in_trouble_delays_only_the_cordon(smid, kube, tap, troubl
     )
     smid.xid(1, 79, FELL_OFF)
     smid.until("faulty")
-    assert "Waiting to cordon" in until(lambda: smid.events("repair-waiting"), 60)[0]["message"]
+    assert "Waiting to cordon the node" in until(lambda: smid.events("repair-waiting"), 60)[0]["message"]
     smid.xid(2, 62)
     until(lambda: len(smid.status()["incidents"]) == 2)
     assert not cordoned(kube, node)

@@ -136,7 +136,7 @@ def test_the_driver_is_reloaded_under_a_bond_whose_ports_swap_names(host):
     guest.run("udevadm control --reload")
     before, old = network(guest), indexes(guest)
     host.smid("repair reload-module mlx5_core --yes")
-    host.until_logged("reloaded mlx5_core")
+    host.until_logged("Reloaded mlx5_core")
 
     assert set(indexes(guest)).isdisjoint(old)
     assert guest.run(f"ls /sys/bus/pci/devices/{FIRST}/net").output == "rail0"

@@ -149,7 +149,7 @@ def test_the_daemon_shows_its_phase_and_names_the_failed_test(smid):
     smid.configure(mode="repair", repair={"standalone": True, "test": ["sh", "-c", script], "command": ["true"]})
     assert smid.start()["repair"]["phase"] == "in-service"
     smid.do("repair", "site-command", "--yes")
-    until(lambda: smid.status()["repair"]["summary"] == "Running site-test.")
+    until(lambda: smid.status()["repair"]["summary"] == "Running the site's test.")
     assert "Phase   testing" in smid.run("status").stdout
     go_on.touch()
     (incident,) = smid.until("faulty")["incidents"]

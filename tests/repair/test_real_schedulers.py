@@ -59,7 +59,7 @@ def test_a_disruption_budget_holds_the_drain_and_other_owners_taints_survive(smi
     soon(lambda: kube.get(f"{budgets}/db")["status"].get("currentHealthy"))
     smid.start()
     smid.xid(2, 48)
-    soon(lambda: smid.status()["repair"]["summary"] == "Running drain.")
+    soon(lambda: smid.status()["repair"]["summary"] == "Evicting the pods in the way.")
     stays(lambda: "deletionTimestamp" not in kube.pods(namespace)["db"]["metadata"] and not resets(commands), 3)
     assert len(kube.node(name)["spec"]["taints"]) == 2
     kube.request("DELETE", f"{budgets}/db")
@@ -156,7 +156,14 @@ def test_a_dry_run_prints_the_steps_and_a_repair_by_hand_asks_first(smid, kube, 
     name = smid.join(kube, "cordon")
     smid.start()
     printed = smid.do("repair", "reset-gpu", "3", "--dry-run").splitlines()
-    assert printed[:4] == ["1. cordon", "2. take-slot", "3. drain", f"4. reset-gpu {smid.gpus[3]}"]
+    assert printed[:6] == [
+        "1. cordon the node",
+        "2. wait for a repair slot",
+        "3. evict the pods in the way",
+        f"4. reset the GPU {smid.gpus[3]}",
+        "5. check that it worked",
+        "6. put the node back into service",
+    ]
     assert smid.run("repair", "reset-gpu", "3", input="n\n").returncode == 3
     assert "do not allow" in smid.run("repair", "reboot", "--yes").stderr
     assert commands.calls == [] and not cordoned(kube, name)
@@ -231,7 +238,7 @@ def test_under_slurm_a_node_with_a_running_job_drains_and_resumes(smid, slurm, c
     smid.start()
     assert prolog(smid) == 0
     smid.xid(0, 48)
-    soon(lambda: smid.status()["repair"]["summary"] == "Running drain.")
+    soon(lambda: smid.status()["repair"]["summary"] == "Waiting for its jobs to end.")
     assert "DRAIN" in slurm.node("gpu1").state and slurm.node("gpu1").reason.startswith("smid:")
     assert prolog(smid) == 2
     stays(lambda: slurm.job_state(job) == "RUNNING" and not resets(commands), 2)

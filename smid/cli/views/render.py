@@ -142,7 +142,7 @@ def _past_lines(gpus: list[GpuStatus]) -> list[tuple[str, str | Text]]:
 
 def _own_lines(status: Status) -> list[tuple[str, str | Text]]:
     problems = [("Problem", f"{part}: {problem}") for part, problem in status.problems.items()]
-    phase = ("Phase", status.repair.phase or "")
+    phase = ("Phase", status.repair.phase_words)
     return [("Maintenance", status.maintenance), phase, ("Repair", status.repair.summary), *problems]
 
 

@@ -140,7 +140,7 @@ class SlurmCluster:
     def _cordon_room(self, nodes: list[Node], suspected: bool) -> tuple[int, str]:
         limit = self._budget.cordoned.of(len(nodes), suspected=suspected)
         taken = sum(node.ours and not node.marks.held for node in nodes)
-        return limit - taken, f"the budget for cordons ({limit}) is spent"
+        return limit - taken, f"the budget for drains ({limit}) is spent"
 
     def _repair_room(self, nodes: list[Node]) -> tuple[int, str]:
         at_once, hourly = self._budget.repairing.of(len(nodes)), self._budget.repairs_per_hour.of(len(nodes))
@@ -169,7 +169,7 @@ class SlurmCluster:
                 time.sleep(_ROUND)
         marks = replace(node.marks, wants="", waiting=node.marks.waiting or slot == "cordon")
         self._control.update(node, marks, note=self._news(node))
-        raise OverBudget(spent if free <= 0 else f"other nodes are taking the last {slot} slots")
+        raise OverBudget(spent if free <= 0 else "other nodes are taking the last of the budget")
 
     @contextmanager
     def _changing(self) -> Iterator[Node]:

@@ -99,7 +99,7 @@ def _times(incident: Incident) -> Element:
     recovered = incident.closed - incident.opened if incident.closed else None
     boxes = (
         ("Time to detect", incident.detected_in, "not known", "from the first sign"),
-        ("Time to isolate", incident.isolated_in, "not isolated", "from opening to smid's cordon"),
+        ("Time to isolate", incident.isolated_in, "not isolated", "from opening until smid took the node out"),
         ("Time to recover", recovered, "not yet", "from opening to closing"),
     )
     return tag(
