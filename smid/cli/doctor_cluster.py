@@ -32,6 +32,7 @@ NEEDS = (
     Need("update delete", "leases.coordination.k8s.io", "keep the budget", Mode.CORDON, _OWN),
     Need("list watch", "configmaps", "see the cluster-wide switch", namespace=_OWN, name=PAUSE),
     Need("get", "leases.coordination.k8s.io", "check the kubelet", namespace="kube-node-lease", vital=False),
+    Need("list watch create delete", "podtemplates", "answer --node", namespace=_OWN, vital=False),
     Need("list", "pods", "see the node's work"),
     Need("create", "pods/eviction", "drain", Mode.REPAIR),
     Need("list", "resourceslices.resource.k8s.io", "find GPUs under DRA", vital=False),
