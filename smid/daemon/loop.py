@@ -46,6 +46,7 @@ _ANSWER_TIMEOUT = 15
 _STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops
 _FLUSH = 3
 _BLIND_AFTER = 120
+_FRESH, _FRESH_BY = 0.5, 2  # seconds: the age of a fresh reading, and the longest wait for one
 
 
 class Loop:
@@ -204,6 +205,8 @@ class Loop:
         if isinstance(request, GetStatus):
             return self.status
         if isinstance(request, GetSnapshot):
+            if request.fresh:
+                self._await_reading()
             return self._decider.health.snapshot
         if isinstance(request, GetRecording):
             return self._decider.health.flight_recorder.samples
@@ -220,6 +223,14 @@ class Loop:
         if isinstance(request, SetMaintenance) and request.seconds and not self._parts.host.close_nvml():
             raise SmidError("maintenance is on, but smid's NVML process is stuck in the driver and will not end")
         return answer
+
+    def _await_reading(self) -> None:
+        """Anyone may ask, so a reading that is only just in will do."""
+        asked, before = time.monotonic(), self._decider.health.snapshot
+        if asked - self._last_look >= _FRESH:
+            self._readers.look()
+            while self._decider.health.snapshot is before and time.monotonic() - asked < _FRESH_BY:
+                time.sleep(0.02)
 
     def stop(self) -> None:
         self._runner.cancel()

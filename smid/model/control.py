@@ -18,8 +18,8 @@ class GetStatus(Request, frozen=True):
     pass
 
 
-class GetSnapshot(Request, frozen=True):
-    pass
+class GetSnapshot(Request, frozen=True, omit_defaults=True):
+    fresh: bool = False  # have the host read now, and wait a moment for that
 
 
 class GetRecording(Request, frozen=True):
