@@ -107,7 +107,9 @@ def main() -> None:
     except SystemExit as ending:  # click exits 1 when its reader has gone, and 1 means degraded
         code = 128 + signal.SIGPIPE if ending.code == 1 else ending.code
     except click.ClickException as error:
-        code = _fail(error.format_message())
+        from .smi_flags import pointer
+
+        code = _fail(pointer(sys.argv[1:]) or error.format_message())
     except (SmidError, OSError) as error:
         code = _fail(str(error))
     except Exception as error:

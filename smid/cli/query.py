@@ -1,40 +1,85 @@
-"""`--query-gpu` and `-i`, as nvidia-smi has them."""
+"""`--query-gpu`, `--query-compute-apps`, `-L` and `-i`, as nvidia-smi has them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from ..model.errors import SmidError
-from ..model.gpu import Gpu, Nvidia
+from ..model.gpu import DriverState, Gpu, Nvidia
 from ..model.pci import Kind, pci_address, pci_of
 from ..model.reading import Unknown, Unsupported, value_or
 from ..model.snapshot import Npu, Snapshot
 from ..model.text import listed, printable
-from .query_fields import FIELDS, Field, Row
+from .query_fields import APP_FIELDS, FIELDS, Field, Row
 
-_BY_NAME = {name.lower(): field for field in FIELDS for name in (field.name, *field.aliases)}
 _NO_INDEX = -1
 
 
 def query_gpus(snapshot: Snapshot, verdicts: Mapping[str, str], fields: str, format: str, ids: str | None) -> str:
     """The CSV, without a newline after its last row."""
+    columns = _columns(fields, FIELDS, "--help-query-gpu")
+    return _csv(columns, _rows(snapshot, verdicts, ids).values(), format)
+
+
+def query_apps(snapshot: Snapshot, verdicts: Mapping[str, str], fields: str, format: str, ids: str | None) -> str:
+    """Likewise, with a row for each process on each GPU."""
+    columns = _columns(fields, APP_FIELDS, "--help-query-compute-apps")
+    if isinstance(snapshot.uses, Unknown):  # no rows would say that the GPUs are free
+        raise SmidError(f"the GPUs' processes are not known: {snapshot.uses.cause}")
+    if (
+        isinstance(snapshot.nvidia, Nvidia)
+        and snapshot.nvidia.state is not DriverState.OK
+        and snapshot.on_bus(Kind.GPU)
+    ):
+        raise SmidError(f"the GPUs' processes are not known: {snapshot.nvidia.detail}")
+    rows = [
+        row._replace(process=process, holder=use.holder)
+        for device, row in _rows(snapshot, verdicts, ids).items()
+        for use in value_or(snapshot.uses, ())
+        if use.gpu == device
+        for process in use.processes
+    ]
+    return _csv(columns, rows, format)
+
+
+def list_gpus(snapshot: Snapshot, verdicts: Mapping[str, str], ids: str | None) -> tuple[list[str], list[str]]:
+    """The lines, and the devices that have none since they do not answer: scripts count the lines."""
+    lines, silent, answering = [], [], {device.id for device in snapshot.accelerators}
+    for device, row in _rows(snapshot, verdicts, ids).items():
+        gpu = row.gpu
+        if device not in answering:
+            silent += [device] if row.health != "unsupported" else []
+        elif gpu.uuid:
+            lines.append(f"GPU {gpu.index}: {gpu.name} (UUID: {gpu.uuid})")
+            for number, (profile, uuid) in enumerate(zip(gpu.mig_profiles, gpu.mig_uuids, strict=False)):
+                lines.append(f"  MIG {profile:<11} Device {number:2}: (UUID: {uuid})")
+        else:
+            lines.append(f"NPU {gpu.index}: {gpu.name} (Bus-Id: {device})")
+    return [printable(line) for line in lines], silent
+
+
+def _rows(snapshot: Snapshot, verdicts: Mapping[str, str], ids: str | None) -> dict[str, Row]:
+    devices = _devices(snapshot, verdicts)
+    chosen = devices if ids is None else select(ids, snapshot, verdicts)
+    return {device: Row(snapshot, devices[device], verdicts.get(device, "unknown"), len(devices)) for device in chosen}
+
+
+def _columns(names: str, fields: Sequence[Field], help: str) -> list[Field]:
+    by_name = {name.lower(): field for field in fields for name in (field.name, *field.aliases)}
+    for name in (wanted := [name.strip() for name in names.split(",")]):
+        if name.lower() not in by_name:
+            raise SmidError(f'"{printable(name, 80)}" is no field that smid can query; {help} lists them')
+    return [by_name[name.lower()] for name in wanted]
+
+
+def _csv(columns: list[Field], rows: Iterable[Row], format: str) -> str:
     options = {option.strip().lower() for option in format.split(",")}
     if "csv" not in options or options - {"csv", "noheader", "nounits"}:
         raise SmidError(f'"{printable(format, 80)}" is no format; write --format=csv[,noheader][,nounits]')
-    columns = [_field(name.strip()) for name in fields.split(",")]
-    devices = _devices(snapshot, verdicts)
     lines = [] if "noheader" in options else [", ".join(column.heading for column in columns)]
-    for device in devices if ids is None else select(ids, snapshot, verdicts):
-        row = Row(snapshot, devices[device], verdicts.get(device, "unknown"), len(devices))
-        lines.append(", ".join(_cell(column, row, "nounits" not in options) for column in columns))
+    lines += [", ".join(_cell(column, row, "nounits" not in options) for column in columns) for row in rows]
     return "\n".join(lines)
-
-
-def _field(name: str) -> Field:
-    if name.lower() not in _BY_NAME:
-        raise SmidError(f'"{printable(name, 80)}" is no field that smid can query; --help-query-gpu lists them')
-    return _BY_NAME[name.lower()]
 
 
 def _cell(field: Field, row: Row, units: bool) -> str:

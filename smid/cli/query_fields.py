@@ -1,4 +1,4 @@
-"""The fields of `--query-gpu`, under nvidia-smi's names."""
+"""The fields of `--query-gpu` and `--query-compute-apps`, under nvidia-smi's names."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..model.gpu import ClockEvent, Gpu
 from ..model.pci import SPEEDS, Kind, pci_address
 from ..model.reading import Unknown, Unsupported
-from ..model.snapshot import Snapshot
+from ..model.snapshot import Process, Snapshot
 
 
 class Row(NamedTuple):
@@ -15,6 +15,8 @@ class Row(NamedTuple):
     gpu: Gpu
     health: str
     devices: int
+    process: Process | None = None
+    holder: str = ""
 
 
 Read = Callable[[Row], object]
@@ -193,3 +195,15 @@ FIELDS: tuple[Field, ...] = (
           absent="N/A"),
 )
 # fmt: on
+
+APP_FIELDS: tuple[Field, ...] = (
+    Field("timestamp", "When the reading was taken, in local time.", _at("snapshot.time", _timestamp)),
+    Field("gpu_name", "The GPU's product name.", _at("gpu.name")),
+    Field("gpu_bus_id", "The GPU's PCI address.", _at("gpu.pci", _bus_id)),
+    Field("gpu_serial", "The serial number on the GPU's board.", _at("gpu.serial")),
+    Field("gpu_uuid", "The GPU's unique id.", _at("gpu.uuid")),
+    Field("pid", "The process's id on the host.", _at("process.pid")),
+    Field("process_name name", "The program's name as the kernel has it, with no path.", _at("process.name")),
+    Field("used_gpu_memory used_memory", "What the process uses on this GPU.", _at("process.memory", _mib), "MiB"),
+    Field("holder", "smid's own: the pod, job or user that the process belongs to.", _at("holder")),
+)

@@ -65,7 +65,7 @@ def test_version_and_help():
         (["events", "--cluster"], "[elasticsearch]"),
         (["pause", "--for", "forever"], "is no duration"),
         (["clear", "abc"], "no daemon"),
-        (["--query-gpu=name"], "--format"),
+        (["--format=csv"], "--query-gpu"),
     ],
 )
 def test_a_mistake_exits_3_with_one_line_that_names_it(smid, argv, cause):
