@@ -67,12 +67,14 @@ def lemons(past: Past) -> Lemons:
         by_node[fault.node].append(fault)
         if name := parts.name(fault.uuid, fault.serial):
             by_gpu[name].append(fault)
-    nodes = [_node(name, faults, parts, past.now) for name, faults in by_node.items()]
+    found = clusters(past)
+    leaves = {node: cluster.value for cluster in found if cluster.what == "leaf" for node in cluster.nodes}
+    nodes = [_node(name, faults, parts, past.now, leaves.get(name)) for name, faults in by_node.items()]
     gpus = [_gpu(name, faults, parts, past.now) for name, faults in by_gpu.items()]
     return Lemons(
         sorted(nodes, key=lambda node: (-node.score, node.name)),
         sorted(gpus, key=lambda gpu: (-gpu.score, gpu.serial or gpu.uuid)),
-        clusters(past),
+        found,
         rates(past),
     )
 
@@ -81,12 +83,15 @@ def _weight(fault: Fault, now: float) -> float:
     return fault_weight(now - fault.opened) * (1 if fault.faulty else _LESSER)
 
 
-def _node(name: str, faults: list[Fault], parts: _Parts, now: float) -> LemonNode:
+def _node(name: str, faults: list[Fault], parts: _Parts, now: float, bad_leaf: str | None) -> LemonNode:
     score = sum(_weight(fault, now) * (_LESSER if parts.has_left(fault) else 1) for fault in faults)
     why, gone = _told(faults, now), sum(map(parts.has_left, faults))
     present = Counter(parts.name(fault.uuid, fault.serial) for fault in faults if not parts.has_left(fault))
-    why += "".join(f"; {count} on GPU {gpu}" for gpu, count in present.most_common(2) if gpu and count > 1)
+    why += "".join(
+        f"; {count} on GPU {gpu}" for gpu, count in present.most_common(1) if gpu and count > max(1, len(faults) / 2)
+    )
     why += f"; {gone} on parts since replaced" if gone else ""
+    why += f"; suspect leaf {bad_leaf} first" if bad_leaf else ""
     return LemonNode(name, _rounded(score), why, [fault.incident for fault in reversed(faults)])
 
 

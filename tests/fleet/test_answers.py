@@ -103,7 +103,9 @@ def test_faults_cluster_only_where_they_beat_the_rest_of_the_fleets_rate(history
             99,
             **{"driver": "new"} if "long" in what else {what: "odd" if odd else "usual"} if " " not in what else {},
         )
-    clusters = ask("fleet", "lemons")["clusters"]
+    found = ask("fleet", "lemons")
+    clusters = found["clusters"]
+    assert sum("suspect leaf odd" in node["why"] for node in found["nodes"]) == (8 if what == "leaf" else 0)
     assert columns(clusters, "what", "value", "faults") == ([] if " " in what else [(what, "odd", 8)])
 
 
