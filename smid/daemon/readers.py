@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -102,8 +103,9 @@ class Readers:
                 self._post(SnapshotRead(snapshot, started, sequence=self._host.log_cursor))
             except Exception:  # no thread to be had, say; the loop ends the daemon if it lasts
                 log.exception("the host could not be read")
-            self._stop.wait(min(_SOONEST, interval))  # which also lets the loop say whether it is eager
-            self._look.wait(max(0, (min(_EAGER, interval) if self.eager else interval) - _SOONEST))
+            ended = time.monotonic()
+            self._look.wait(min(_EAGER, interval) if self.eager else interval)
+            self._stop.wait(max(0, ended + min(_SOONEST, interval) - time.monotonic()))
 
     def probe(self, snapshot: Snapshot, state: State) -> None:
         """Start the plug-ins and scripts that are due. Their results join a later snapshot."""

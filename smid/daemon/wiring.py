@@ -35,9 +35,10 @@ class Parts:
 
 def cluster_of(settings: Settings, cordoned: bool = False) -> Cluster:
     if settings.kubernetes:
+        from ..cluster.kubernetes.api import Api
         from ..cluster.kubernetes.cluster import KubernetesCluster
 
-        return KubernetesCluster(settings)
+        return KubernetesCluster(settings, Api(settings.kubernetes.kubeconfig, read_apart=True))
     if settings.slurm:
         from ..cluster.slurm.cluster import SlurmCluster
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 ABSENT = (FileNotFoundError, NotADirectoryError)
 MAX_FILE = 16 << 20
 _CHUNK = 1 << 14
+_ATTRIBUTE = 1024
 _MAX_LINKS = 40  # as in the kernel
 
 
@@ -25,8 +26,11 @@ def read(path: str) -> str:
     """A file's text, stripped."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        data = bytearray()
-        # A short read is not the end: proc hands out its tables a page at a time.
+        first = os.read(descriptor, _CHUNK)
+        # An attribute comes whole. Elsewhere a short read is not the end: proc hands out its tables a page at a time.
+        if len(first) < _ATTRIBUTE and "/sys/" in path:
+            return first.decode(errors="replace").strip()
+        data = bytearray(first)
         while chunk := os.read(descriptor, _CHUNK):
             data += chunk
             if len(data) > MAX_FILE:

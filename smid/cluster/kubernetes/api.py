@@ -1,4 +1,4 @@
-"""Raw JSON to the API server. The `kubernetes` package supplies credentials and TLS; its typed models stay unloaded."""
+"""Raw JSON to the API server."""
 
 import random
 import threading
@@ -17,8 +17,8 @@ import urllib3
 from ... import __version__
 from ...model.text import printable
 from ...support import urls
-from ...support.kubeconfig import users_kubeconfig
 from ..base import Advance, ClusterError
+from .credentials import Credentials, CredentialSource
 
 Object = dict[str, Any]
 
@@ -67,11 +67,10 @@ class Listing:
 class Api:
     """Safe on any thread. Every failure is a `ClusterError`."""
 
-    def __init__(self, kubeconfig: Path | None) -> None:
-        """Without a kubeconfig it takes the user's own, as kubectl does, or else the pod's credentials."""
-        self._kubeconfig = kubeconfig
+    def __init__(self, kubeconfig: Path | None, *, read_apart: bool = False) -> None:
+        self._source = CredentialSource(kubeconfig, read_apart)
         self._loading = threading.Lock()
-        self._client: tuple[Any, urllib3.PoolManager] | None = None
+        self._client: tuple[Credentials, urllib3.PoolManager] | None = None
         self._quiet_until = 0.0
 
     def call(self, method: str, path: str, body: Object | None = None, content_type: str = JSON) -> Object:
@@ -159,33 +158,15 @@ class Api:
     def _connect(self) -> tuple[str, dict[str, str], urllib3.PoolManager]:
         with self._loading:
             try:
-                configuration, pool = self._client = self._client or self._load()
-                credentials = {entry["key"]: entry["value"] for entry in configuration.auth_settings().values()}
-                return configuration.host.rstrip("/"), credentials, pool
-            except Exception as error:  # the loader lets through whatever a malformed file provokes
+                if (client := self._client) is None:
+                    credentials = self._source.load()
+                    client = self._client = credentials, credentials.pool()
+                return client[0].host, client[0].present_headers(), client[1]
+            except (OSError, ValueError, TypeError) as error:
                 self._client = None
-                source = (
-                    self._kubeconfig
-                    or users_kubeconfig()
-                    or "the in-cluster credentials (set kubernetes.kubeconfig outside a pod)"
-                )
-                cause = str(error).partition("\n")[0]  # later lines may quote the file
-                raise ClusterError(printable(f"cannot load {source}: {cause}", 300)) from None
-
-    def _load(self) -> tuple[Any, urllib3.PoolManager]:
-        import kubernetes
-        from kubernetes.client.rest import RESTClientObject
-
-        config: Any = kubernetes.config  # untyped
-        configuration = kubernetes.client.Configuration()
-        if self._kubeconfig:
-            self._kubeconfig.open().close()  # the loader calls an unreadable file an empty one
-        if files := self._kubeconfig or users_kubeconfig():
-            config.load_kube_config(str(files), client_configuration=configuration, persist_config=False)
-        else:
-            config.load_incluster_config(configuration)
-        configuration.connection_pool_maxsize = 8
-        return configuration, RESTClientObject(configuration).pool_manager
+                raise self._source.failure(
+                    getattr(error, "strerror", None) or "its certificates or its proxy are not valid"
+                ) from None
 
 
 def pages(api: Api, path: str, accept: str = JSON, **query: object) -> Iterator[Listing]:

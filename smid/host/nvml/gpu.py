@@ -40,6 +40,7 @@ class GpuReader:
         self.pci = pci
         self._uuid = uuid
         self._constants: dict[object, Any] = {}
+        self._absent: set[object] = set()
         self._link_errors = LinkErrors()
         self._instances: list[tuple[str, str]] = []
         self._remotes: dict[int, str | None] = {}
@@ -71,7 +72,7 @@ class GpuReader:
         self._instances = value_or(instances, self._instances)  # one failed call must not change the labels
         memory_used: Reading[int] = derive(lambda memory: memory.used, memory)
         utilization: Reading[int] = derive(lambda rates: rates.gpu, rates)
-        processes, pcie = read_processes(device.handle, memory_used), _pcie(device)
+        processes, pcie = read_processes(device.handle, memory_used), self._pcie(device)
         pids = tuple(processes) if isinstance(processes, dict) else processes
         load = self._gpm.read(device.handle, pcie, in_use=pids != () or value_or(utilization, 0) > 0)
         pstate = get(nv.nvmlDeviceGetPerformanceState)
@@ -104,7 +105,7 @@ class GpuReader:
             power_limit=derive(
                 _watts, device.first(nv.nvmlDeviceGetEnforcedPowerLimit, nv.nvmlDeviceGetPowerManagementLimit)
             ),
-            fan=get(nv.nvmlDeviceGetFanSpeed),
+            fan=self._unless_absent(device, nv.nvmlDeviceGetFanSpeed),
             sm_clock=get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
             sm_clock_max=self._constant(device, nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM),
             memory_clock=get(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_MEM),
@@ -117,7 +118,7 @@ class GpuReader:
             memory_temperature_margin=margins[1],
             ecc=_ecc(device),
             remap=derive(_remap, get(nv.nvmlDeviceGetRemappedRows)),
-            retired=_retired(device),
+            retired=_retired(device, self._unless_absent(device, nv.nvmlDeviceGetRetiredPagesPendingStatus)),
             sram_threshold_exceeded=get(_sram_threshold_exceeded),
             unrepairable_memory=get(_unrepairable_memory),
             repair_pending=derive(any, get(nv.nvmlDeviceGetRepairStatus)),
@@ -134,6 +135,28 @@ class GpuReader:
         if key not in self._constants or isinstance(self._constants[key], Unknown):
             self._constants[key] = device.get(function, *args, probing=True)
         return self._constants[key]
+
+    def _unless_absent(self, device: Device, function: Callable[..., Any]) -> Any:
+        """What a GPU lacks, such as a fan, is asked for only once."""
+        if function in self._absent:
+            return UNSUPPORTED
+        if (reading := device.get(function)) is UNSUPPORTED:
+            self._absent.add(function)
+        return reading
+
+    def _pcie(self, device: Device) -> Reading[Link]:
+        def link(generation: int, width: int) -> Reading[Link]:
+            if generation not in SPEEDS or not width:  # a GPU joined to its CPU by other means
+                return UNSUPPORTED
+            return Link(
+                speed=SPEEDS[generation],
+                width=width,
+                max_speed=SPEEDS.get(value_or(self._constant(device, nv.nvmlDeviceGetMaxPcieLinkGeneration), 0)),
+                max_width=value_or(self._constant(device, nv.nvmlDeviceGetMaxPcieLinkWidth), None),
+            )
+
+        get = device.get
+        return derive(link, get(nv.nvmlDeviceGetCurrPcieLinkGeneration), get(nv.nvmlDeviceGetCurrPcieLinkWidth))
 
     def _text(self, device: Device, function: Callable[..., Any]) -> str | None:
         return printable(value_or(self._constant(device, function), "")) or None
@@ -201,8 +224,7 @@ def _remap(rows: tuple[int, int, int, int]) -> Remap:
     return Remap(correctable=rows[0], uncorrectable=rows[1], pending=bool(rows[2]), failed=bool(rows[3]))
 
 
-def _retired(device: Device) -> Reading[Retired]:
-    pending = device.get(nv.nvmlDeviceGetRetiredPagesPendingStatus)
+def _retired(device: Device, pending: Reading[int]) -> Reading[Retired]:
     if isinstance(pending, GAPS):
         return pending
 
@@ -231,22 +253,6 @@ def _unrepairable_memory(handle: object) -> bool:
     flag = ctypes.c_uint()
     call_directly("nvmlDeviceGetUnrepairableMemoryFlag_v1", handle, ctypes.byref(flag))
     return bool(flag.value)
-
-
-def _pcie(device: Device) -> Reading[Link]:
-    def link(generation: int, width: int) -> Reading[Link]:
-        if generation not in SPEEDS or not width:  # a GPU joined to its CPU by other means
-            return UNSUPPORTED
-        return Link(
-            speed=SPEEDS[generation],
-            width=width,
-            max_speed=SPEEDS.get(value_or(device.get(nv.nvmlDeviceGetMaxPcieLinkGeneration), 0)),
-            max_width=value_or(device.get(nv.nvmlDeviceGetMaxPcieLinkWidth), None),
-        )
-
-    return derive(
-        link, device.get(nv.nvmlDeviceGetCurrPcieLinkGeneration), device.get(nv.nvmlDeviceGetCurrPcieLinkWidth)
-    )
 
 
 def read_instances(handle: object) -> Reading[list[tuple[str, str]]]:
