@@ -8,7 +8,6 @@ depmod "$version"
 python3 -m compileall -q /usr/local/lib/lab
 ln -s sleep /usr/bin/nvidia-persistenced
 ln -s sleep /usr/bin/containerd
-ln -s /opt/smid/bin/smid /usr/local/bin/smid
 systemd-machine-id-setup
 systemctl enable lab-agent lab-rdma nvidia-persistenced containerd
 # These would only take processor time from the tests.

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.daemon import Daemon
+from tests.guest.daemon import UNPACKING, Daemon
 from tests.guest.guest import Guest, Rebooted
 from tests.guest.image import base_image
 from tests.guest.nvml import GuestNvml
-from tests.guest.product import CHECKOUT, build_product_disk
+from tests.guest.product import DEB, build_product_disk
 from tests.guest.qemu import Machine
 from tests.lab.kubernetes import Kube
+from tests.lab.packages import CHECKOUT
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -61,9 +62,12 @@ def guest_nvml(guest: Guest, tmp_path: Path) -> GuestNvml:
 
 @pytest.fixture(scope="session")
 def installed_guest(booted_guest: Guest, tmp_path_factory: pytest.TempPathFactory) -> Guest:
+    """The deb is installed once. That is saved as "packaged", and as "installed" with the tests' settings."""
     booted_guest.restore("clean")
     GuestNvml(booted_guest, tmp_path_factory.mktemp("nvml"))
-    Daemon(booted_guest).install()
+    booted_guest.run(f"umask 077; dpkg --install {DEB}", timeout=UNPACKING)
+    booted_guest.save("packaged")
+    Daemon(booted_guest).start_afresh()
     booted_guest.save("installed")
     return booted_guest
 

@@ -1,4 +1,4 @@
-"""smid as the guest's service, put there by `smid install`."""
+"""smid as the guest's service, put there by its deb."""
 
 import json
 import shlex
@@ -16,6 +16,7 @@ from tests.lab.nvml import DEFAULT_STATE
 from tests.lab.wait import until
 
 PATIENCE = 180  # an emulated processor on a busy machine
+UNPACKING = 3 * PATIENCE
 CONFIG = "/etc/smid/smid.toml"
 NVML_CALLS = "/run/nvml.calls"
 NOBODY = "setpriv --reuid=nobody --regid=nogroup --clear-groups"
@@ -48,15 +49,15 @@ for (body,) in store.execute("SELECT CAST(body AS TEXT) FROM events ORDER BY pos
 class Daemon:
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
+        guest.put("/root/ask.py", _ASK)
+        guest.put("/root/events.py", _EVENTS)
 
-    def install(self) -> None:
+    def start_afresh(self) -> None:
+        """With SETTINGS, and no history."""
+        self.guest.run("systemctl stop smid && rm /var/lib/smid/*", timeout=PATIENCE)
         # The unit keeps the fake library from writing its record in /etc.
         self.guest.run(f"ln -s {NVML_CALLS} {DEFAULT_STATE}.calls")
-        self.guest.put("/root/ask.py", _ASK)
-        self.guest.put("/root/events.py", _EVENTS)
-        self.configure()
-        self.smid("install")
-        self.until("healthy")
+        self.restart()
 
     def configure(self, **changes: object) -> None:
         """Writes SETTINGS with these changes. A table is merged into the one that is there."""

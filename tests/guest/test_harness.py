@@ -10,6 +10,7 @@ import pytest
 
 import smid
 from tests.guest.guest import Rebooted
+from tests.guest.product import DEB, OLD_VENV
 from tests.guest.qemu import GPUS
 from tests.lab.wait import free_port, until
 
@@ -40,12 +41,9 @@ def host_port():
         server.shutdown()
 
 
-def test_every_unit_starts_and_smid_is_installed(guest):
+def test_every_unit_starts_and_the_deb_is_the_checkouts(guest):
     assert guest.run("systemctl is-system-running").output == "running"
-    assert (
-        guest.run("/opt/smid/bin/python -c 'import smid, msgspec; print(smid.__version__)'").output == smid.__version__
-    )
-    assert guest.run("head -1 /usr/local/bin/smid").output.startswith("#!/opt/smid/bin/python")
+    assert guest.run(f"dpkg-deb --field {DEB} Version").output.startswith(f"{smid.__version__}-")
 
 
 def test_commands_report_status_output_and_timeouts(guest):
@@ -135,7 +133,7 @@ def test_restore_takes_the_monotonic_clock_back(guest):
 
 def test_nvml_follows_the_test_and_needs_the_driver(guest, guest_nvml):
     read = "nvmlInit(); print(nvmlDeviceGetPowerUsage(nvmlDeviceGetHandleByIndex(1)))"
-    command = f"/opt/smid/bin/python -c 'from pynvml import *; {read}'"
+    command = f"{OLD_VENV}/bin/python -c 'from pynvml import *; {read}'"
     guest_nvml.set(1, power_mw=123_000)
     assert guest.run(command).output == "123000"
     guest.run("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia_modeset nvidia")

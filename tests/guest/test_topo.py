@@ -2,10 +2,13 @@
 
 import json
 
+from tests.guest.nvml import LIBRARY
 from tests.guest.qemu import GPUS, HOST_BRIDGES
 
 
-def test_each_gpu_shows_on_its_numa_node_behind_its_switch(guest):
+def test_each_gpu_shows_on_its_numa_node_behind_its_switch(daemon):
+    guest = daemon.guest
+    guest.run(f"systemctl stop smid && rm {LIBRARY}", timeout=180)  # sysfs alone
     devices = json.loads(guest.run("smid topo --json 2>/dev/null", timeout=180).output)["devices"]
     gpus = [device for device in devices if device["kind"] == "gpu"]
     assert [(gpu["pci"], gpu["numa"], gpu["cpus"]) for gpu in gpus] == [(GPUS[0], 0, "0"), (GPUS[1], 1, "1")]
