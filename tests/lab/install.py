@@ -21,6 +21,7 @@ CACHE = (
 
 CONDA = {
     "kubernetes": ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "openssl"],
+    "buildah": ["buildah"],
     "cuda-compat": ["cuda-compat"],
     "helm": ["kubernetes-helm"],
     "opensearch": ["opensearch=3.5"],
