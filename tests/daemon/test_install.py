@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from smid.daemon import install
 from smid.daemon.install import remove_folder, remove_state, shipped, unit_text
 from smid.model.errors import SmidError
 from smid.model.settings import Mode, NfdSettings, Settings, decode_setting
@@ -23,6 +24,14 @@ def test_only_the_command_differs_from_the_shipped_unit():
 def test_paths_with_spaces_are_quoted():
     lines = changed_lines(["/opt/my tools/smid"], Path("/etc/gpu health.toml"))
     assert lines == ['ExecStart="/opt/my tools/smid" run --config "/etc/gpu health.toml"']
+
+
+@pytest.mark.parametrize("config", [None, Path("/etc/gpu health.toml")])
+def test_the_installed_unit_says_which_settings_it_was_given(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(install, "UNIT", tmp_path / "smid.service")
+    assert (install.installed_command(), install.installed_config()) == ([], None)
+    install.UNIT.write_text(unit_text(["/opt/my tools/smid"], config, Settings()))
+    assert (install.installed_command()[0], install.installed_config()) == ("/opt/my tools/smid", config)
 
 
 def test_folders_that_the_settings_move_become_writable():
