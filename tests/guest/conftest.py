@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.guest)
-            item.add_marker(pytest.mark.timeout(1200))  # the first test may have to build the image
+            item.add_marker(pytest.mark.timeout(2400))  # the first may have to build the image and the packages
 
 
 @pytest.hookimpl(wrapper=True)

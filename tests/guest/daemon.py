@@ -16,7 +16,7 @@ from tests.lab.nvml import DEFAULT_STATE
 from tests.lab.wait import until
 
 PATIENCE = 180  # an emulated processor on a busy machine
-UNPACKING = 3 * PATIENCE
+UNPACKING = 5 * PATIENCE
 CONFIG = "/etc/smid/smid.toml"
 NVML_CALLS = "/run/nvml.calls"
 NOBODY = "setpriv --reuid=nobody --regid=nogroup --clear-groups"

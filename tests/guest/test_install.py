@@ -72,6 +72,11 @@ def test_an_upgrade_leaves_a_service_off_that_someone_has_switched_off(daemon):
     assert (daemon.unit("ActiveState"), daemon.unit("UnitFileState")) == ("inactive", "disabled")
 
 
+def test_a_purge_spares_the_data_of_a_service_that_is_still_there(daemon):
+    daemon.guest.run("/var/lib/dpkg/info/smid.postrm purge", timeout=PATIENCE)
+    daemon.guest.run(f"test -s {CONFIG} -a -s /var/lib/smid/smid.db")
+
+
 def test_settings_and_history_outlive_a_removal_that_keeps_them(daemon):
     guest = daemon.guest
     daemon.configure(mode="cordon", state_dir="/srv/shared")
