@@ -12,7 +12,7 @@ metadata:
   name: smid-medium
 value: 0
 preemptionPolicy: Never
-description: Neither preempts nor is preempted. The scorer treats a pod without a class alike.
+description: Neither preempts nor is preempted.
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

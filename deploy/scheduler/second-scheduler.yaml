@@ -45,15 +45,27 @@ data:
     percentageOfNodesToScore: 100
     profiles:
       - schedulerName: smid
+    # kube-scheduler.yaml explains these.
     extenders:
+      - urlPrefix: http://smid-scorer.smid.svc:9836
+        filterVerb: choose
+        preemptVerb: preempt
+        nodeCacheCapable: true
+        httpTimeout: 200ms
+        ignorable: true
       - urlPrefix: http://smid-scorer.smid.svc:9836
         filterVerb: filter
         prioritizeVerb: prioritize
         preemptVerb: preempt
         weight: 50
         nodeCacheCapable: true
-        httpTimeout: 5s
+        httpTimeout: 700ms
         ignorable: true
+        managedResources:
+          - name: nvidia.com/gpu
+          - name: nvidia.com/gpu.shared
+          - name: huawei.com/Ascend910
+          - name: huawei.com/npu
 ---
 apiVersion: apps/v1
 kind: Deployment

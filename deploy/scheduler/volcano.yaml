@@ -1,4 +1,4 @@
-# Replaces Volcano's scheduler configuration. It has not been run against a live Volcano.
+# Replaces Volcano's scheduler configuration. It needs Volcano 1.11, for hierarchical queues and network topology.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -33,5 +33,6 @@ data:
               # One call for each task and node. Where no pools are used and smid cordons, leave it out.
               extender.predicateVerb: predicate
               extender.prioritizeVerb: prioritize
-              extender.httpTimeout: 5s
+              extender.httpTimeout: 2s
+              # Under Volcano 1.8 and 1.9, a refusal holds only if this is false.
               extender.ignorable: true

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import click
@@ -41,7 +40,7 @@ def scorer(
     In a pod, it needs neither --cluster nor --kubeconfig.
     """
     from ..cluster.kubernetes.api import Api
-    from ..placement.cluster.follow import feeds
+    from ..placement.cluster.follow import LiveCluster
     from ..placement.cluster.tracker import Tracker
     from ..placement.extender.advisor import Advisor
     from ..placement.extender.server import bind, tls_context
@@ -56,11 +55,12 @@ def scorer(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
-    followed = feeds(tracker, Api(kubeconfig), namespace) if cluster is None else []
-    server = bind(listen, ScorerService(Advisor(tracker, fixed=not followed), followed).answer, tls)
+    live = LiveCluster(tracker, Api(kubeconfig), namespace) if cluster is None else None
+    advisor = Advisor(tracker, catch_up=live.catch_up) if live else Advisor(tracker, fixed=True)
+    server = bind(listen, ScorerService(advisor, live.feeds if live else ()).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
-    for feed in followed:
-        threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()
-    source = "the live cluster" if followed else counted(len(tracker.fleet.rows), "node")
+    if live:
+        live.start()
+    source = "the live cluster" if live else counted(len(tracker.fleet.rows), "node")
     log.info("scoring %s on %s://%s:%d", source, "https" if tls else "http", listen.rpartition(":")[0], server.port)
     server.serve()

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 
+from smid.cluster.kubernetes.leases import Beat
 from smid.model.vitals import GpuVitals, Vitals
 from smid.placement.cluster.pods import KubePod, read_pod
 from smid.placement.cluster.tracker import Tracker
@@ -19,6 +20,7 @@ from tests.lab.server import Server
 from tests.lab.wait import free_port
 
 SMID = [sys.executable, "-m", "smid"]
+EPOCH = 1.8e9  # the wall clock of an `Extender`, at its start
 
 
 def node(name, gpus=8, **fields):
@@ -71,11 +73,17 @@ class Extender:
     def __init__(self, *nodes, **options):
         self.now = 0.0
         self.names = [it.name for it in nodes]
-        self.tracker = Tracker(Fleet(nodes, **options), clock=lambda: self.now)
+        self.tracker = Tracker(Fleet(clock=lambda: EPOCH + self.now, **options), clock=lambda: self.now)
+        for it in nodes:
+            self.tracker.put_node(it)
+            if it.vitals:
+                self.tracker.put_beat(f"node-{it.name}", Beat(it.name, EPOCH, it.vitals))
         self.advisor = Advisor(self.tracker)
 
     def post(self, path, body):
-        return json.loads(VERBS[path](self.advisor, json.dumps(body).encode()))
+        reply = VERBS[path](self.advisor, json.dumps(body).encode())
+        self.advisor.settle()
+        return json.loads(reply)
 
     def filter(self, pod, names=None):
         return self.post("/filter", {"Pod": pod, "Nodes": None, "NodeNames": names or self.names})

@@ -4,12 +4,14 @@ import json
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack, suppress
+import threading
+from contextlib import ExitStack, closing, suppress
+from http import HTTPStatus
 from http.client import HTTPConnection
 
 import pytest
 
-from smid.placement.extender.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENTS
+from smid.placement.extender.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENTS, HttpReply, bind
 from smid.placement.files import MOST_FILE, MOST_LINE
 from tests.lab import rest
 from tests.lab.install import need_conda
@@ -152,6 +154,20 @@ def test_a_bad_request_gets_its_status_and_a_cause(scorer, method, path, body, h
         rest.call(scorer.port, method, path, body, headers=headers)
     assert caught.value.status == status
     assert json.loads(caught.value.body)["Error"]
+
+
+def test_a_connection_is_ended_after_a_while_so_that_the_service_chooses_again(monkeypatch):
+    def closes():
+        with closing(HTTPConnection("127.0.0.1", server.port, timeout=30)) as connection:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().will_close
+
+    server = bind("127.0.0.1:0", lambda *request: HttpReply(HTTPStatus.OK, b""), None)
+    threading.Thread(target=server.serve, daemon=True).start()
+    with closing(server):
+        for life, closed in ((3600, False), (-1, True)):
+            monkeypatch.setattr("smid.placement.extender.server.CONNECTION_LIFE", life)
+            assert closes() == closed
 
 
 def test_idle_and_slow_clients_neither_stall_it_nor_displace_the_scheduler(scorer):

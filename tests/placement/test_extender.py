@@ -6,11 +6,13 @@ import pytest
 from smid.cluster.kubernetes.leases import Beat, read_beat
 from smid.model.errors import SmidError
 from smid.model.findings import Verdict
+from smid.placement.cluster.hearing import FORGOTTEN_AFTER
 from smid.placement.cluster.nodes import KubeNode, read_node
 from smid.placement.cluster.pods import KubePod, read_pod
 from smid.placement.cluster.tracker import PICK_LIFE
-from smid.placement.scoring.values import Policy, Pool, Rings
-from tests.placement.support import Extender, node, pod, vitals
+from smid.placement.scoring.fleet import SILENT_AFTER
+from smid.placement.scoring.values import Policy, Pool, Rings, Standing
+from tests.placement.support import EPOCH, Extender, node, pod, vitals
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_only_the_best_gets_ten_and_standing_orders_the_rest(extender):
 
 def test_scores_follow_nodes_that_come_and_go_between_two_calls(extender):
     extender.scores(pod("p"))
-    extender.tracker.fleet.drop("a")
+    extender.tracker.drop_node("a")
     extender.tracker.put_node(node('a "longer" name'))
     assert extender.scores(pod("p"))["b"] == 10
     assert extender.scores(pod("p"), ['a "longer" name', "poor"]) == {'a "longer" name': 10, "poor": 3}
@@ -78,6 +80,54 @@ def test_a_repaired_node_takes_work_before_its_next_heartbeat():
     extender.tracker.put_beat("node-a", Beat("a", None, vitals(lambda gpu: {"verdict": Verdict.FAULTY})))
     extender.tracker.put_node(node("a"))
     assert extender.choice(pod("p", 8)) == "a"
+
+
+def standing(extender):
+    with extender.advisor.turn():
+        return extender.tracker.fleet.standing([0])[0]
+
+
+@pytest.mark.parametrize("skew", [0, 86400, -86400])
+def test_a_node_falls_silent_and_ends_its_probation_by_the_scorers_clock(skew):
+    extender = Extender(node("a"))
+
+    def beat(fault_age):
+        stamp = EPOCH + extender.now + skew
+        extender.tracker.put_beat("node-a", Beat("a", stamp, vitals(last_fault=stamp - fault_age * 86400)))
+
+    for fault_age, expected in [(0, Standing.DOUBTFUL), (6.5, Standing.DOUBTFUL), (7.5, Standing.GOOD)]:
+        extender.now += 60
+        beat(fault_age)
+        assert standing(extender) == expected
+    stamp = EPOCH + extender.now + skew
+    extender.now += SILENT_AFTER + 1
+    extender.tracker.put_beat("node-a", Beat("a", stamp, vitals()))  # the same heartbeat, listed again
+    assert standing(extender) == Standing.DOUBTFUL
+
+
+@pytest.mark.parametrize("heartbeat", [True, False])
+def test_a_silent_nodes_fault_is_believed_for_an_hour_and_again_when_it_speaks(heartbeat):
+    broken = vitals(lambda gpu: {"verdict": Verdict.FAULTY})
+    extender = Extender(node("a", health=Verdict.FAULTY, vitals=broken if heartbeat else None))
+    for name in "bc":
+        extender.tracker.put_node(node(name, health=None))
+    extender.now = FORGOTTEN_AFTER - 1
+    assert extender.choice(pod("p", 8)) is None
+    extender.now = FORGOTTEN_AFTER + 1
+    assert extender.choice(pod("p", 8)) == "a" and standing(extender) == Standing.DOUBTFUL
+    extender.tracker.put_beat("node-a", Beat("a", EPOCH + extender.now, broken))
+    assert extender.choice(pod("p", 8)) is None
+
+
+def test_choosing_leaves_the_best_node_or_all_the_sound_ones_or_the_reasons(extender):
+    def chosen(it, names=extender.names):
+        return extender.post("/choose", {"Pod": it, "NodeNames": names})
+
+    assert [chosen(pod(name, 8))["NodeNames"] for name in "pq"] == [["a"], ["b"]]
+    assert chosen(pod("web", 0))["NodeNames"] == ["a", "b", "poor"]
+    assert chosen(pod("packed", 0, policy="compact"))["NodeNames"] == ["a"]
+    assert chosen(pod("p"), ["bad"])["FailedAndUnresolvableNodes"] == {"bad": "smid: the node is faulty"}
+    assert extender.scores(pod("web", 0)) == {"a": 9, "b": 9, "poor": 9, "bad": 0}
 
 
 def test_a_pod_that_is_tried_again_and_again_counts_once_in_the_workload(extender):
@@ -123,6 +173,45 @@ def test_who_may_preempt_whom(priority, victim, pool, allowed):
     assert extender.preempt(pod("p", priority=priority), a=["victim"]) == ({"a": ["victim"]} if allowed else {})
 
 
+def ranked(name, value, **options):
+    """A pod of one of the cluster's own classes."""
+    made = pod(name, 8, **options)
+    made["spec"] |= {"priorityClassName": name, "priority": value}
+    return made
+
+
+@pytest.mark.parametrize(
+    ("preemptor", "victim", "pool", "allowed"),
+    [
+        (ranked("prod", 9), ranked("victim", 5, namespace="other"), Pool.PUBLIC, True),
+        (ranked("prod", 9), ranked("victim", 5), Pool.EXCLUSIVE, True),
+        (ranked("prod", 0), ranked("victim", -5, namespace="other"), Pool.POOLED, True),
+        (ranked("prod", -1, namespace="other"), ranked("victim", -5, namespace="third"), Pool.POOLED, True),
+        (ranked("prod", -1, namespace="other"), ranked("victim", -5), Pool.POOLED, False),
+        (ranked("prod", 5000), pod("victim", 8, priority="medium"), Pool.PUBLIC, False),
+        (ranked("prod", 5000), pod("victim", 8, priority="low"), Pool.PUBLIC, True),
+    ],
+)
+def test_the_clusters_own_classes_yield_only_to_smids_and_to_a_pools_owner(preemptor, victim, pool, allowed):
+    extender = Extender(node("a", pool=pool, owner="ml"))
+    extender.bind(victim, "a")
+    assert bool(extender.preempt(preemptor, a=["victim"])) == allowed
+
+
+def test_no_pod_of_a_higher_priority_is_named_in_place_of_a_protected_one():
+    extender = Extender(node("a", 16))
+    extender.bind(pod("protected", 8, priority="medium"), "a")
+    extender.bind(ranked("other", 100), "a")
+    assert extender.preempt(ranked("prod", 99), a=["protected"]) == {}
+    assert extender.preempt(ranked("prod", 101), a=["protected"]) == {"a": ["other"]}
+
+
+def test_a_gangs_places_are_not_kept_from_a_pod_that_outranks_it():
+    extender = Extender(node("a"), node("b"))
+    extender.choice(pod("member", 8, gang="g", gang_size=2))
+    assert [extender.choice(ranked("lone", value), ["b"]) for value in (0, 1)] == [None, "b"]
+
+
 def test_a_protected_victim_is_replaced_by_as_few_allowed_ones_as_will_do(extender):
     for name, gpus, namespace in (("theirs", 4, "other"), ("ours", 2, "ml"), ("ours-too", 2, "ml")):
         extender.bind(pod(name, gpus, namespace, "low"), "a")
@@ -155,14 +244,15 @@ def volcano_node(name, *tasks):
     return {"Name": name, "Node": {"metadata": {"name": name}}, "Idle": idle, "Tasks": seated, "Others": None}
 
 
-def test_volcano_gets_a_reason_in_status_and_a_code(extender):
+def test_volcano_gets_the_reason_where_old_and_new_versions_look_for_it(extender):
     def predicate(name):
         return extender.post(
             "/volcano/predicate", {"task": volcano_task(8, gang="g", gang_size=9), "node": volcano_node(name)}
         )
 
-    assert predicate("a") == {"status": "", "code": 0}
-    assert predicate("bad") == {"status": "smid: the node is faulty", "code": 3}
+    assert predicate("a") == {"status": None, "errorMessage": "", "code": 0}
+    why = "smid: the node is faulty"
+    assert predicate("bad") == {"status": why, "errorMessage": why, "code": 3}
     extender.tracker.fleet.put(node("b", vitals=vitals(lambda gpu: {"verdict": Verdict.FAULTY} if gpu else {})))
     assert predicate("b")["code"] == 2
 
@@ -227,6 +317,55 @@ def test_hami_shares_sit_where_hami_put_them():
     assert extender.tracker.fleet.room[0].tolist() == [1000, 750, 0, 0]
     assert extender.scores(pod("q", resources={"nvidia.com/gpumem": "40000"})) == {"n": 10}
     assert extender.tracker.fleet.room[0].tolist() == [500, 750, 0, 0]
+
+
+def sharer(name, *containers):
+    """Each container is its GPUs, its memory (MiB, or a percentage as text) and its percent of the cores."""
+    made = pod(name, 0, topology="singleSwitch")  # so that it is refused where it does not fit
+    made["spec"]["containers"] = []
+    for gpus, memory, cores in containers:
+        kind = "gpumem-percentage" if isinstance(memory, str) else "gpumem"
+        limits = {"nvidia.com/gpu": gpus, f"nvidia.com/{kind}": memory, "nvidia.com/gpucores": cores}
+        made["spec"]["containers"].append({"resources": {"limits": limits}})
+    return made
+
+
+@pytest.mark.parametrize(
+    ("gpus", "pods", "fitting"),
+    [
+        (1, [[(1, "20", 0)] * 4, [(1, "20", 0)], [(1, "1", 0)]], 2),
+        (2, [[(1, 49152, 0)] * 2, [(2, "40", 0)], [(1, 1, 0)]], 2),
+        (2, [[(1, "90", 0), (1, "10", 0)], [(1, "90", 0)], [(1, "20", 0)]], 2),
+        (1, [[(2, "20", 0)]], 0),
+        (1, [[(1, "80", 10)], [(1, "10", 80)], [(1, "5", 20)]], 2),
+        (1, [[(1, 27306, 0)]] * 4, 3),
+        (1, [[(1, 1, 0)]] * 6, 5),
+        (1, [[(1, 1, 0)], [(1, 1, 100)]], 1),
+        (1, [[(1, 1, 100)], [(1, 1, 0)]], 1),
+        (1, [[(1, 0, 10)], [(1, 1, 0)]], 1),
+    ],
+    ids=[
+        "4 at 20%",
+        "2 at 60%",
+        "unequal",
+        "distinct",
+        "cores",
+        "thirds",
+        "tasks",
+        "alone",
+        "left alone",
+        "all memory",
+    ],
+)
+def test_as_many_pods_fit_as_hami_would_take(gpus, pods, fitting):
+    register = [{"id": f"GPU-{n}", "devmem": 81920, "devcore": 100, "count": 5, "health": True} for n in range(gpus)]
+    notes = {"hami.io/node-nvidia-register": json.dumps(register)}
+    extender = Extender(kube_node({"nvidia.com/gpu": str(5 * gpus)}, {"smid.io/leaf": "x"}, notes))
+    chosen = [extender.choice(sharer(f"p{number}", *containers)) for number, containers in enumerate(pods)]
+    assert chosen == ["n"] * fitting + [None] * (len(pods) - fitting)
+    for key in list(extender.tracker.pods):
+        extender.tracker.drop_pod(key)
+    assert extender.tracker.fleet.room[0].tolist() == [1000] * gpus
 
 
 def test_vitals_correct_the_guess_of_which_gpus_a_pod_has():

@@ -1,8 +1,10 @@
 import threading
 
+import pytest
+
 from smid.cluster.base import ClusterError
-from smid.cluster.kubernetes.api import Listing
-from smid.placement.cluster.follow import feeds
+from smid.cluster.kubernetes.api import ApiRefusal, Listing
+from smid.placement.cluster.follow import LiveCluster
 from smid.placement.cluster.tracker import Tracker
 from smid.placement.scoring.fleet import Fleet
 
@@ -32,8 +34,24 @@ def test_an_expired_watch_is_followed_by_a_new_list_in_pages_and_an_odd_object_i
     pages = [([found("a"), found("b")], ""), ([found("b")], "more"), ([found("d"), found("odd", capacity=3)], "")]
     expired = [{"type": "ADDED", "object": found("c")}, {"type": "ERROR", "object": {"code": 410}}]
     api, tracker = ScriptedApi(pages, [expired]), Tracker(Fleet())
-    [feed] = [feed for feed in feeds(tracker, api, "smid") if feed.kind == "nodes"]
+    [feed] = [feed for feed in LiveCluster(tracker, api, "smid").feeds if feed.kind == "nodes"]
     assert feed.trouble() == "nodes: not listed yet"
     feed.follow(api.stop)
     assert sorted(tracker.fleet.rows) == ["b", "d"]
     assert (feed.lists, feed.trouble()) == (2, "")
+
+
+@pytest.mark.parametrize(("status", "ready"), [(404, True), (403, True), (500, False)])
+def test_a_cluster_without_dra_or_the_right_to_read_it_is_followed_all_the_same(status, ready):
+    stop = threading.Event()
+
+    class Refusing:
+        def list(self, path, accept, **query):
+            stop.set()
+            raise ApiRefusal(status, "no")
+
+    feeds = {feed.kind: feed for feed in LiveCluster(Tracker(Fleet()), Refusing(), "smid").feeds}
+    for kind in ("resourceslices", "pods"):
+        stop.clear()
+        feeds[kind].follow(stop)
+    assert bool(feeds["resourceslices"].trouble()) != ready and feeds["pods"].trouble()

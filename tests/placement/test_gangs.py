@@ -3,10 +3,12 @@ from itertools import combinations
 
 import pytest
 
+from smid.cluster.kubernetes.leases import micro_time
 from smid.model.findings import Verdict
 from smid.placement.extender.plans import PLAN_LIFE
 from smid.placement.scoring.leaves import LeafRoom, fewest_leaves
-from tests.placement.support import Extender, What, node, pod
+from smid.placement.scoring.values import Taint
+from tests.placement.support import EPOCH, Extender, What, node, pod
 
 
 def fabric(**leaves):
@@ -90,7 +92,7 @@ def test_a_plan_is_redone_on_the_same_leaf_when_a_node_fails(failure):
     extender = Extender(*fabric(a=4, b=5))
     extender.bind(member(0), extender.choice(member(0)))
     if failure == "deleted":
-        extender.tracker.fleet.drop("a1")
+        extender.tracker.drop_node("a1")
     elif failure == "taken":
         extender.bind(pod("intruder"), "a1")
     else:
@@ -102,6 +104,31 @@ def test_a_plan_is_recovered_from_the_bound_pods():
     extender = Extender(*fabric(a=2, b=5))
     extender.bind(member(0), "b3")
     assert [extender.choice(member(number)) for number in (1, 2)] == ["b0", "b1"]
+
+
+@pytest.mark.parametrize(("age", "kept"), [(5, ["a3"]), (3600, [])])
+def test_a_recovered_plan_keeps_only_nodes_that_a_starting_gang_may_use(age, kept):
+    ours = {"labels": {"team": "x"}, "leaf": "a"}
+    tainted = node("a2", taints=(Taint("theirs", "", "NoSchedule"),), **ours)
+    extender = Extender(node("a0", **ours), node("a1", leaf="a"), tainted, node("a3", **ours))
+    first = member(0, 2) | {"status": {"startTime": micro_time(EPOCH - age)}}
+    first["spec"]["nodeSelector"] = {"team": "x"}
+    extender.bind(first, "a0")
+    assert list(extender.filter(pod("stranger"))["FailedNodes"]) == kept
+
+
+def test_a_gang_stays_within_what_its_pod_affinity_allows_and_follows_its_preferred_nodes():
+    extender = Extender(*(node(f"{zone}{n}", labels={"zone": zone}) for zone in "abc" for n in range(1 + (zone > "a"))))
+    term = {"labelSelector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}, "topologyKey": "zone"}
+    wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": ["b"]}]}}
+    affinity = {
+        "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]},
+        "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]},
+    }
+    gang = [pod(name, 8, gang="g", gang_size=2) for name in "pq"]
+    for it in gang:
+        it["metadata"]["labels"], it["spec"]["affinity"] = {"app": "g"}, affinity
+    assert [extender.choice(it) for it in gang] == ["c0", "c1"]
 
 
 def test_a_gang_preempts_only_where_it_would_then_fit():

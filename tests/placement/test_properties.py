@@ -21,7 +21,7 @@ from smid.placement.extender.service import VERBS
 from smid.placement.files import read_cluster
 from smid.placement.placer import Placer
 from smid.placement.scoring.fleet import Fleet
-from smid.placement.scoring.values import Policy, Pool, Rings, Topology
+from smid.placement.scoring.values import HamiGpu, Policy, Pool, Rings, Topology
 from tests.placement.support import Extender, What, node, pod, vitals
 
 ODD = [
@@ -186,7 +186,7 @@ def test_a_changing_cluster_leaves_nothing_held_once_its_pods_are_gone(seed):
         elif step == 6:
             extender.preempt(it, **{name: [f"p{rng.randrange(30)}"] for name in extender.names})
         elif rng.random() < 0.3:
-            tracker.fleet.drop(name)
+            tracker.drop_node(name)
         extender.now += rng.random()
     for key in list(tracker.pods):
         tracker.drop_pod(key)
@@ -226,7 +226,10 @@ def test_every_damaged_stream_line_gets_one_answer():
 @pytest.mark.parametrize("path", VERBS)
 def test_a_damaged_request_is_refused_or_answered_in_json(path):
     rng, answered = random.Random(0), 0
-    extender = Extender(node("a", leaf="x", gpu_mib=80), node("b", pool=Pool.POOLED, rings=Rings.TWO_OF_FOUR))
+    extender = Extender(
+        node("a", leaf="x", gpu_mib=80, hami=(HamiGpu(80, 100, 10),) * 8, labels={"zone": "2"}),
+        node("b", pool=Pool.POOLED, rings=Rings.TWO_OF_FOUR),
+    )
     extender.bind(pod("v", priority="low"), "a")
     for number in range(1200):
         resources = {"cpu": "1", "memory": "1Gi"} | rng.choice(
@@ -234,6 +237,14 @@ def test_a_damaged_request_is_refused_or_answered_in_json(path):
         )
         notes = rng.choice([{}, {"gang": "g", "gang_size": 2, "topology": "bestEffort"}])
         it = pod(f"p{number}", priority="high", resources=resources, **notes)
+        term = {"labelSelector": {"matchLabels": {}}, "topologyKey": "zone", "maxSkew": 1}
+        wish = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "Gt", "values": ["1"]}]}}
+        required, preferred = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred"))
+        affinity = {
+            "nodeAffinity": {preferred: [wish]},
+            rng.choice(["podAffinity", "podAntiAffinity"]): {required: [term]},
+        }
+        it["spec"] |= rng.choice([{}, {"affinity": affinity, "topologySpreadConstraints": [term]}])
         victims = rng.choice(
             [
                 {"NodeNameToVictims": {"a": {"Pods": [pod("v", priority="low")]}}},

@@ -1,106 +1,41 @@
 """A real kube-scheduler with the shipped configuration, and the scorer with the shipped permissions."""
 
 import json
+import signal
 import subprocess
+import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import yaml
 
+from smid.cluster.kubernetes.leases import leases_path, micro_time
 from smid.model.vitals import ANNOTATION
 from tests.lab import rest
-from tests.lab.kubernetes import unique
-from tests.lab.server import Server
-from tests.lab.smid import Smid
+from tests.lab.kubernetes import DRA, RULES, STRATEGIC, control_plane, unique
 from tests.lab.wait import stays, until
-from tests.placement.support import SMID, Scorer, pod
+from tests.placement.site import DEPLOY, HOME, Site, install
+from tests.placement.support import SMID
 
-DEPLOY = Path(__file__).parents[2] / "deploy/scheduler"
+pytestmark = pytest.mark.lab
+DAY = 86400
+HOSTNAME = "kubernetes.io/hostname"
 
 
-class Site:
-    """Its own namespace, scheduler and nodes, on an API server that other tests share."""
-
-    def __init__(self, kube, folder, stack):
-        self.kube, self.folder, self._stack = kube, folder, stack
-        # Faulty nodes that other tests left would make the scorer doubt every verdict.
-        kube.request("DELETE", "/api/v1/nodes?labelSelector=smid.io/health")
-        self.name = kube.create_namespace()
-        kube.apply(DEPLOY / "priority-classes.yaml")
-        rbac = (DEPLOY / "scorer-rbac.yaml").read_text()
-        kube.apply(rbac.replace("smid-scorer", self.name).replace("namespace: smid", f"namespace: {self.name}"))
-        self.proxy, self.kubeconfig = kube.behind_proxy(kube.service_account_token(self.name, self.name))
-        self.scorer = Scorer(folder, "--kubeconfig", self.kubeconfig, "--namespace", self.name)
-        self.scorer.log.touch()
-
-    def start(self):
-        self._stack.enter_context(self.scorer).ready()
-        config = yaml.safe_load((DEPLOY / "kube-scheduler.yaml").read_text())
-        config["clientConnection"]["kubeconfig"] = str(self.kube.kubeconfig)
-        config["extenders"][0]["urlPrefix"] = f"http://127.0.0.1:{self.scorer.port}"
-        config |= {"leaderElection": {"leaderElect": False}, "profiles": [{"schedulerName": self.name}]}
-        (self.folder / "scheduler.json").write_text(json.dumps(config))
-        argv = [self.kube.programs / "kube-scheduler", "--config=scheduler.json", "--secure-port=0"]
-        argv.append("--feature-gates=SchedulerAsyncPreemption=false")  # as docs/placement.md advises
-        self._stack.enter_context(Server(argv, self.folder / "kube-scheduler.log"))
-
-    def node(self, **labels):
-        name = self.kube.create_node(labels={"site": self.name} | {f"smid.io/{key}": labels[key] for key in labels})
-        self._stack.callback(self.kube.delete_node, name)
-        return name
-
-    def daemon(self, node):
-        """It only observes, so that nothing but the scorer keeps pods off a faulty node."""
-        smid = Smid(self.folder / node)
-        table = {"kubeconfig": self.kube.kubeconfig, "namespace": self.name}
-        smid.configure(node_name=node, mode="observe", kubernetes=table, host={"interval": 2})
-        self._stack.callback(smid.stop)
-        smid.start(verdict=None)
-        return smid
-
-    def submit(self, gpus, namespace=None, on=None, **options):
-        made = pod(unique("pod"), gpus, namespace or self.name, **options)
-        del made["metadata"]["uid"]
-        selector = {"kubernetes.io/hostname": on} if on else {"site": self.name}
-        made["spec"] |= {"schedulerName": self.name, "nodeSelector": selector, "terminationGracePeriodSeconds": 0}
-        path = f"/api/v1/namespaces/{made['metadata']['namespace']}/pods"
-        self.kube.request("POST", path, made)
-        return f"{path}/{made['metadata']['name']}"
-
-    def landed(self, path):
-        return until(lambda: self.kube.get(path)["spec"].get("nodeName"), 60, f"{path} to be bound")
-
-    def run(self, gpus, **options):
-        return self.landed(self.submit(gpus, **options))
-
-    def refusal(self, path):
-        def message():
-            found = self.kube.get(path)
-            assert "nodeName" not in found["spec"]
-            return next((it.get("message") for it in found["status"].get("conditions", ())), None)
-
-        return until(message, 60, f"{path} to be refused")
-
-    def exists(self, path):
-        namespace, _, name = path.split("/")[-3:]
-        return name in self.kube.pods(namespace)
-
-    def clear(self, *namespaces):
-        for namespace in (self.name, *namespaces):
-            self.kube.request("DELETE", f"/api/v1/namespaces/{namespace}/pods")
-
-    def passed(self, *nodes):
-        """Two unknown names keep the scorer from taking a lone survivor for its pick."""
-        return self.scorer.post("/filter", {"Pod": pod("probe", 0), "NodeNames": [*nodes, "x", "y"]})["NodeNames"][:-2]
+@pytest.fixture(scope="module")
+def kube():
+    """Its own, since the policy for pools binds the whole cluster."""
+    with control_plane("resourceclaim-controller", "daemonset", device_taints=True) as made:
+        install(made)
+        yield made
 
 
 @pytest.fixture
 def site(kube, tmp_path):
     with ExitStack() as stack:
         made = Site(kube, tmp_path, stack)
+        stack.callback(made.clear)
         yield made
-        made.clear()
     assert "Traceback" not in made.scorer.log.read_text()
 
 
@@ -112,7 +47,7 @@ def test_fed_by_real_daemons_it_avoids_faults_packs_spreads_and_places_gangs_poo
         return kube.node(name)["metadata"]["labels"].get("smid.io/health")
 
     def with_vitals():
-        leases = kube.get(f"/apis/coordination.k8s.io/v1/namespaces/{site.name}/leases")["items"]
+        leases = kube.get(leases_path(HOME))["items"]
         told = [json.loads(it["metadata"].get("annotations", {}).get(ANNOTATION, "{}")) for it in leases]
         return sum(len(it.get("gpus", ())) == 8 for it in told)
 
@@ -165,7 +100,6 @@ def test_fed_by_real_daemons_it_avoids_faults_packs_spreads_and_places_gangs_poo
     kube.request("DELETE", waiting[0])
     assert site.run(8, priority="high") == large[1]
     assert site.exists(medium) and not site.exists(low)
-    site.clear(owner)
 
 
 def test_bare_nodes_schedule_a_gang_outlives_a_restart_and_pods_schedule_without_the_scorer(site):
@@ -216,11 +150,313 @@ def test_it_is_not_ready_before_it_has_everything_and_catches_up_after_an_outage
         until(lambda: site.passed(*names) == names[1:] and site.scorer.metric("free_gpus") == free)
 
 
+def test_the_clusters_own_priority_classes_preempt_as_without_smid(site, kube):
+    for name, value in {"prod": 500, "batch": 100}.items():
+        kube.apply(
+            {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value}
+        )
+    plain, with_gpus, other = site.node(gpus=0), site.node(), kube.create_namespace()
+    own = site.node(pool="exclusive", owner=site.name)
+    site.start()
+    for node, gpus, namespace in ((plain, 0, other), (with_gpus, 8, other), (own, 8, site.name)):
+        whole = {"on": node, "resources": {"cpu": "60"}}
+        assert site.landed(batch := site.submit(gpus, namespace, spec={"priorityClassName": "batch"}, **whole))
+        assert site.run(gpus, spec={"priorityClassName": "prod"}, **whole) == node
+        assert not site.exists(batch)
+
+
+def away_from(app, kind="preferred", key=HOSTNAME):
+    """For `submit`: a pod of that app, which keeps away from the others."""
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+    terms = [{"weight": 100, "podAffinityTerm": term} if kind == "preferred" else term]
+    affinity = {"podAntiAffinity": {f"{kind}DuringSchedulingIgnoredDuringExecution": terms}}
+    return {"labels": {"app": app}, "spec": {"affinity": affinity}}
+
+
+def spread(app, when):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOSTNAME, "maxSkew": 1}
+    return {"labels": {"app": app}, "spec": {"topologySpreadConstraints": [term | {"whenUnsatisfiable": when}]}}
+
+
+SHUNNED = {"spec": {"taints": [{"key": "spot", "effect": "PreferNoSchedule"}]}}
+
+
+def test_pods_without_an_accelerator_are_placed_as_without_smid_but_not_on_faulty_or_lent_nodes(site, kube):
+    shunned, *nodes = (site.node(gpus=0, health="healthy") for _ in range(5))
+    kube.patch_node(shunned, SHUNNED)
+    kube.create_pod(site.name, "there", shunned)
+    faulty, lent = site.node(health="faulty"), site.node(pool="pooled", owner="them")
+    site.start()
+    small = {"resources": {"cpu": "8", "memory": "64Gi"}}
+    assert sorted(site.run(0, **small, **away_from("web")) for _ in range(4)) == sorted(nodes)
+    assert sorted(site.run(0, **small) for _ in range(4)) == sorted(nodes)
+    assert "the node is faulty" in site.refusal(site.submit(0, on=faulty))
+    assert "low-priority pods only" in site.refusal(site.submit(0, on=lent))
+
+
+@pytest.mark.parametrize("entry", [0, 1], ids=["first try", "second try"])
+def test_a_gpu_pods_preferences_come_before_packing(site, kube, entry):
+    shunned, used, *liked = (site.node(zone=zone) for zone in "aabb")
+    kube.patch_node(shunned, SHUNNED)
+    kube.create_pod(site.name, "most", shunned, gpus=6)
+    kube.create_pod(site.name, "some", used, gpus=3)
+    site.start(only=entry)
+    assert site.run(1) == used
+    assert site.run(1, spec={"tolerations": [{"key": "spot", "operator": "Exists"}]}) == shunned
+
+    wish = {
+        "weight": 1,
+        "preference": {"matchExpressions": [{"key": "smid.io/zone", "operator": "In", "values": ["b"]}]},
+    }
+    in_zone = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}}
+    (packed,) = {site.run(1, spec=in_zone) for _ in range(3)}
+    assert packed in liked
+    assert {site.run(1, **away_from("apart")) for _ in range(3)} == {used, *liked}
+    assert len({site.run(1, **spread("even", "ScheduleAnyway")) for _ in range(2)}) == 2
+
+
+def test_a_hung_scorer_holds_up_a_gpu_pod_for_under_two_seconds_and_others_for_a_tenth_of_that(site):
+    """By the tries that the scheduler logs as lost, and not by the clock, which a busy machine would upset."""
+    site.node(), site.node()
+    first, second = (float(it["httpTimeout"].removesuffix("ms")) / 1000 for it in site.start(patient=False))
+    site.scorer.process.send_signal(signal.SIGSTOP)
+    try:
+        assert site.run(0) and site.lost_tries() == ["choose"]
+        assert site.run(1) and site.lost_tries()[1:] == ["choose", "filter", "prioritize"]
+    finally:
+        site.scorer.process.send_signal(signal.SIGCONT)
+    assert first <= 0.2 and first + 2 * second <= 2
+
+
+def marks(kube, node):
+    found = kube.node(node)
+    return [it["key"] for it in found["spec"].get("taints", ())], found["metadata"].get("annotations", {})
+
+
+def test_kubernetes_itself_keeps_strangers_off_an_exclusive_node(site, kube):
+    team, owner, agents = unique("team"), kube.create_namespace(), kube.create_namespace()
+    kube.request("PATCH", f"/api/v1/namespaces/{owner}", {"metadata": {"labels": {"smid.io/owner": team}}})
+    exclusive, public = site.node(pool="exclusive", owner=team), site.node()
+    bare = {"containers": [{"name": "main", "image": "none"}]}
+
+    def by_name(namespace, token=kube.token, node=exclusive):
+        body = {"metadata": {"generateName": "direct-"}, "spec": bare | {"nodeName": node}}
+        return kube.refusal(token, "POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", body)
+
+    # No scorer has run yet.
+    until(lambda: "exclusive to another owner" in by_name(site.name))
+    assert not any([by_name(owner), by_name("kube-system"), by_name(site.name, node=public)])
+    path = site.submit(1, spec={"schedulerName": "another"})
+    binding = {"metadata": {"name": path.rpartition("/")[2]}, "target": {"kind": "Node", "name": exclusive}}
+    for route in (f"{path}/binding", f"/api/v1/namespaces/{site.name}/bindings"):
+        assert "exclusive to another owner" in kube.refusal(kube.token, "POST", route, binding)
+
+    site.start()
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": bare | {"schedulerName": site.name}}
+    agent = {"metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}}
+    kube.request("POST", daemon_sets := f"/apis/apps/v1/namespaces/{agents}/daemonsets", agent)
+    until(lambda: marks(kube, exclusive) == (["smid.io/exclusive"], {"smid.io/daemon-sets": f"{agents}/agent-"}))
+
+    def agent_on(node):
+        return next((name for name, it in kube.pods(agents).items() if it["spec"].get("nodeName") == node), None)
+
+    validator = until(lambda: agent_on(exclusive), 60)
+    kube.kubectl(
+        "create",
+        "rolebinding",
+        "all",
+        f"-n={agents}",
+        "--clusterrole=cluster-admin",
+        f"--serviceaccount={agents}:default",
+    )
+    until(lambda: not by_name(agents, kube.service_account_token(agents, "default", validator)))
+    assert by_name(agents)
+    kube.request("PATCH", f"/api/v1/namespaces/{agents}", {"metadata": {"labels": {"smid.io/any-pool": "true"}}})
+    until(lambda: not by_name(agents))
+    kube.request("DELETE", daemon_sets)
+
+    site.scorer.stop()
+    assert [site.run(4, resources={"cpu": "20"}) for _ in range(2)] == [public, public]
+    assert "exclusive to another owner" in site.refusal(stranger := site.submit(1))
+    assert site.run(1, namespace=owner) == exclusive
+
+    site.scorer.start()
+    kube.patch_node(exclusive, {"metadata": {"labels": {"smid.io/pool": None}}})
+    until(lambda: marks(kube, exclusive) == ([], {}), 90)
+    assert site.landed(stranger) == exclusive
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"metadata": {"labels": {"smid.io/owner": "me"}}},
+        {"metadata": {"annotations": {"smid.io/cordon": "why"}}},
+        {"metadata": {"finalizers": ["smid.io/stay"]}},
+        {"spec": {"unschedulable": True}},
+        {"spec": {"taints": []}},
+        {"spec": {"taints": [*SHUNNED["spec"]["taints"], {"key": "smid.io/exclusive", "effect": "NoExecute"}]}},
+    ],
+)
+def test_the_scorer_may_write_nothing_but_its_marks(site, kube, patch):
+    exclusive, public = site.node(pool="exclusive"), site.node()
+    kube.patch_node(exclusive, SHUNNED)
+    note = {"metadata": {"annotations": {"smid.io/daemon-sets": "a/b-"}}}
+
+    def refusal(node, body):
+        return kube.refusal(site.token, "PATCH", f"/api/v1/nodes/{node}", body, STRATEGIC)
+
+    assert "only its own taint" in refusal(exclusive, patch)
+    assert "only exclusive nodes" in refusal(public, note)
+    assert not refusal(exclusive, note)
+
+
+def test_hami_pods_of_several_containers_are_counted_as_hami_counts_them(site, kube):
+    node = site.node(leaf="only")
+    register = json.dumps(
+        [{"id": f"GPU-{n}", "devmem": 81920, "devcore": 100, "count": 10, "health": True} for n in (0, 1)]
+    )
+    # HAMi's scheduler is told to ignore its memory resources. This one has to find them on the node.
+    capacity = {"nvidia.com/gpu": "20", "nvidia.com/gpumem-percentage": "9999"}
+    notes = {"hami.io/node-nvidia-register": register}
+    kube.patch_node(
+        node, {"metadata": {"annotations": notes}, "status": {"capacity": capacity, "allocatable": capacity}}
+    )
+    site.start()
+
+    def run(containers, percent):
+        limits = {"nvidia.com/gpu": "1", "nvidia.com/gpumem-percentage": str(percent)}
+        each = [{"name": f"c{n}", "image": "none", "resources": {"limits": limits}} for n in range(containers)]
+        return site.run(0, spec={"containers": each}, topology="singleSwitch")
+
+    assert run(2, 60) == node and site.scorer.metric("free_gpus") == 0.8
+    assert run(4, 20) == node and site.scorer.metric("free_gpus") == 0
+
+
+HOST_PORT = {"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": "4"}}}
+HOST_PORT |= {"ports": [{"containerPort": 29500, "hostPort": 29500}]}
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        away_from("g", "required"),
+        away_from("g", "required", "smid.io/rack"),
+        away_from("g"),
+        spread("g", "DoNotSchedule"),
+        {"spec": {"containers": [HOST_PORT]}},
+    ],
+    ids=["anti-affinity", "by rack", "preferred", "spreading", "host port"],
+)
+def test_a_gang_whose_members_cannot_share_a_node_gets_a_leaf_with_a_node_for_each(site, apart):
+    for rack in "ab":
+        site.node(leaf="two", rack=rack)
+    large = [site.node(leaf="four", rack=rack) for rack in "cdef"]
+    site.start()
+    gang = [site.submit(4, gang="g", gang_size=4, topology="singleSwitch", **apart) for _ in range(4)]
+    assert sorted(map(site.landed, gang)) == sorted(large)
+
+
+def test_a_gang_that_must_spread_evenly_over_fewer_nodes_than_members_starts(site):
+    nodes = [site.node(leaf="only") for _ in range(3)]
+    site.start()
+    gang = [
+        site.submit(2, gang="g", gang_size=7, topology="singleSwitch", **spread("g", "DoNotSchedule")) for _ in range(7)
+    ]
+    assert sorted(map(list(map(site.landed, gang)).count, nodes)) == [2, 2, 3]
+
+
+@pytest.mark.parametrize("successor", ["restarted", "standby"])
+def test_a_gangs_places_are_kept_by_a_scorer_that_did_not_plan_them(site, successor):
+    leaf = [site.node(leaf="pair", health="healthy") for _ in range(2)]
+    elsewhere = site.node(health="degraded")
+    site.start()
+    standby = site.standby() if successor == "standby" else None
+    member = {"gang": "pair", "gang_size": 2, "topology": "singleSwitch"}
+    first = site.run(8, **member)
+    site.scorer.stop()
+    if standby:
+        until(lambda: standby.metric("free_gpus") == 16)
+        site.route_to(standby)
+    else:
+        site.scorer.start()
+        site.scorer.ready()
+    assert site.run(1) == elsewhere
+    assert sorted([first, site.run(8, **member)]) == sorted(leaf)
+
+
+def test_pods_with_dra_claims_are_counted_packed_and_kept_off_tainted_devices(site, kube):
+    leaves = {
+        leaf: [site.node(leaf=leaf) for _ in range(size)] for leaf, size in {"two": 2, "hurt": 4, "five": 5}.items()
+    }
+    for name in (name for names in leaves.values() for name in names):
+        kube.publish_gpus(name, [f"GPU-{name}-{n}" for n in range(8)], type="gpu")
+    selector = {"cel": {"expression": "device.driver == 'gpu.nvidia.com'"}}
+    kube.request("POST", f"{DRA}/deviceclasses", {"metadata": {"name": site.name}, "spec": {"selectors": [selector]}})
+    device = {"driver": "gpu.nvidia.com", "pool": leaves["hurt"][0], "device": "gpu-3"}
+    rule = {"deviceSelector": device, "taint": {"key": "smid.io/faulty", "effect": "NoSchedule"}}
+    kube.request("POST", RULES, {"metadata": {"name": site.name}, "spec": rule})
+
+    def claiming(gpus):
+        devices = {"requests": [{"name": "gpus", "exactly": {"deviceClassName": site.name, "count": gpus}}]}
+        template = {"metadata": {"name": (name := unique("gpus"))}, "spec": {"spec": {"devices": devices}}}
+        kube.request("POST", f"{DRA}/namespaces/{site.name}/resourceclaimtemplates", template)
+        return {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": name}]}
+
+    site.start()
+    assert site.scorer.metric("free_gpus") == 87
+    gang = [site.submit(0, spec=claiming(8), gang="g", gang_size=4, topology="singleSwitch") for _ in range(4)]
+    assert len(landed := set(map(site.landed, gang))) == 4 and landed < set(leaves["five"])
+    assert len({site.run(0, spec=claiming(2)) for _ in range(3)}) == 1
+    until(lambda: site.scorer.metric("picks") == 0 and site.scorer.metric("free_gpus") == 87 - 32 - 6)
+    kube.request("DELETE", f"{RULES}/{site.name}")
+    until(lambda: site.scorer.metric("free_gpus") == 88 - 32 - 6)
+
+
+def beat(kube, node, stamp, written=None, **vitals):
+    """A heartbeat with the node's own time. `written` is when the API server took it, if not now."""
+    metadata = {"name": f"node-{node}", "annotations": {ANNOTATION: json.dumps(vitals)}}
+    kube.apply(
+        {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata | {"namespace": HOME}}
+        | {"spec": {"holderIdentity": node, "renewTime": micro_time(stamp)}}
+    )
+    if written:
+        path = f"{leases_path(HOME)}/node-{node}"
+        fields = [it | {"time": micro_time(written)} for it in kube.get(path)["metadata"]["managedFields"]]
+        kube.request("PATCH", path, {"metadata": {"managedFields": fields, "labels": {"or": "it-is-dropped"}}})
+
+
+def test_old_news_is_doubted_whatever_the_nodes_clock_says(site, kube):
+    now, broken = time.time(), [{"verdict": "faulty"}] * 8
+    old, ahead, behind, fresh = site.node(health="faulty"), *(site.node(health="healthy") for _ in range(3))
+    beat(kube, old, now - 30 * DAY, gpus=broken)
+    beat(kube, ahead, now + DAY, written=now - 600)
+    beat(kube, behind, now - DAY)
+    beat(kube, fresh, now)
+    site.start()
+    assert site.scorer.metric('nodes{standing="doubtful"}') == 3
+    beat(kube, behind, now - DAY + 60)
+    until(lambda: site.scorer.metric('nodes{standing="good"}') == 2)
+    assert {site.run(8), site.run(8)} == {behind, fresh}
+    assert {site.run(8), site.run(8)} == {old, ahead}
+
+
+def test_a_gang_avoids_a_slow_gpu_and_a_lemon_although_their_leaves_are_tighter(site, kube):
+    leaves = {
+        leaf: [site.node(leaf=leaf, health="healthy") for _ in range(2 + (leaf == "sound"))]
+        for leaf in ("slow", "lemon", "sound")
+    }
+    beat(kube, leaves["slow"][0], time.time(), gpus=[{"slow": n == 5} for n in range(8)])
+    beat(kube, leaves["lemon"][0], time.time(), lemon=2.5)
+    site.start()
+    gang = [site.submit(8, gang="g", gang_size=2, topology="singleSwitch") for _ in range(2)]
+    assert set(map(site.landed, gang)) < set(leaves["sound"])
+
+
 def test_place_explains_the_live_cluster(site, kube):
     model = unique("model")
     empty, used = (site.node(**{"health": "healthy", "gpu.model": model}) for _ in range(2))
     kube.create_pod(site.name, "there", used, gpus=6)
-    argv = [*SMID, "place", "--kubeconfig", site.kubeconfig, "--namespace", site.name, "--model", model]
+    argv = [*SMID, "place", "--kubeconfig", site.kubeconfig, "--model", model]
     answer = json.loads(
         subprocess.run([*argv, "--gpus=2", "--explain", "--json"], capture_output=True, check=True).stdout
     )
@@ -229,7 +465,6 @@ def test_place_explains_the_live_cluster(site, kube):
 
 
 def test_the_api_server_accepts_the_other_manifests(kube, data):
-    kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "smid"}})
     kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "volcano-system"}})
     kube.apply(data / "crds/scheduling.volcano.sh_queues.yaml")
     kube.kubectl("wait", "--for=condition=Established", "crd/queues.scheduling.volcano.sh")
@@ -245,7 +480,8 @@ def test_the_second_scheduler_has_the_same_extender_and_queues_promise_no_more_t
         yaml.safe_load(it["data"]["config.yaml"]) for it in documents("second-scheduler.yaml") if "data" in it
     )
     first = documents("kube-scheduler.yaml")[0]
-    assert second["extenders"][0] | {"urlPrefix": ""} == first["extenders"][0] | {"urlPrefix": ""}
+    ours, theirs = ([it | {"urlPrefix": ""} for it in config["extenders"]] for config in (first, second))
+    assert ours == theirs
     queues = {it["metadata"]["name"]: it["spec"] for it in documents("volcano-queues.yaml")}
     for name, queue in queues.items():
         promised = sum(it["deserved"]["nvidia.com/gpu"] for it in queues.values() if it["parent"] == name)

@@ -48,6 +48,8 @@ def test_a_faulty_gpu_is_never_handed_out():
         ("no verdict", {"health": None}),
         ("silent", {"heard": time.time() - 3600}),
         ("recently repaired", {"vitals": vitals(last_fault=time.time() - 86400)}),
+        ("often faulty", {"vitals": vitals(lemon=2.2)}),
+        ("a GPU is slow", {"vitals": vitals(lambda gpu: {"slow": gpu == 7})}),
     ],
 )
 def test_a_doubtful_node_comes_last_however_well_the_pod_would_fit(policy, standing, trouble):
@@ -56,6 +58,21 @@ def test_a_doubtful_node_comes_last_however_well_the_pod_would_fit(policy, stand
     assert [(it.node, it.standing) for it in opinions(what.fleet, Demand(gpus=4))][1] == ("doubtful", standing)
     assert what.nodes(gpus=4) == ["good"]
     assert "doubtful" in what.nodes(gpus=4, pods=2)
+
+
+def test_a_slow_gpu_is_handed_out_last_and_holds_nothing_against_its_node_once_it_is_taken():
+    slow = node("a", vitals=vitals(lambda gpu: {"slow": gpu == 0}))
+    assert What(slow).gpus(gpus=7) == [1, 2, 3, 4, 5, 6, 7]
+    what = What(slow, node("b", vitals=vitals()))
+    occupy(what, "a", 0)
+    assert what.nodes(gpus=4) == ["a"]
+
+
+def test_of_two_nodes_with_as_many_faults_the_one_whose_are_older_wins():
+    what = What(
+        *(node(name, vitals=vitals(faults=2, lemon=lemon)) for name, lemon in {"lately": 1.1, "once": 0.3}.items())
+    )
+    assert what.nodes(gpus=1) == ["once"]
 
 
 def test_old_faults_count_a_little_once_the_probation_is_over():

@@ -2,46 +2,65 @@
 
 import logging
 import re
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import msgspec
 
 from ...cluster.base import ClusterError
-from ...cluster.kubernetes.api import JSON, NODES, Api, Object, pages
+from ...cluster.kubernetes.api import JSON, NODES, Api, ApiRefusal, Object, ignoring, pages
+from ...cluster.kubernetes.dra import DRIVER, GROUP
 from ...cluster.kubernetes.leases import leases_path, read_beat
 from ...cluster.kubernetes.watch import Follower
 from ...model.errors import SmidError
 from ...model.text import printable
 from ..scoring.fleet import Fleet
+from .exclusive import ExclusiveMarks
 from .nodes import OWNER, KubeNode, read_node
-from .pods import KubePod, read_pod
+from .pods import KubePod, Pod, read_pod
 from .tracker import Tracker
 
 log = logging.getLogger(__name__)
 
 STALE_AFTER = 60.0  # without the API server for longer, no advice is better than old advice
-_PAGE = 500
+_ASK_AGAIN = 60.0  # for a kind that the cluster does not serve
+_PAGE = 250
+_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
+_RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 
 
 class _Store(NamedTuple):
     """Where a tracker keeps one kind of object."""
 
-    put: Callable[[Object], object]
-    drop: Callable[[str], object]
+    put: Callable[[str, Object | None], object]  # None drops it
     known: Callable[[], Iterable[str]]
-    key: str = "name"  # the field of the metadata that `drop` and `known` go by
+    key: Callable[[Object], str] = lambda metadata: metadata["name"]
+
+
+class _Absent(ClusterError):
+    """The cluster does not serve an optional kind, or not to the scorer."""
 
 
 class Feed(Follower):
-    def __init__(self, api: Api, tracker: Tracker, path: str, store: _Store, **selector: str) -> None:
-        super().__init__(api, path, **selector)
-        self.kind = path.rpartition("/")[2]
+    """With `optional`, the first of the paths that is served; with none, there are no such objects."""
+
+    def __init__(
+        self, api: Api, tracker: Tracker, paths: Sequence[str], store: _Store, optional: bool = False, **selector: str
+    ) -> None:
+        super().__init__(api, paths[0], **selector)
+        self.kind = paths[0].rpartition("/")[2]
         self.lists = 0
-        self._tracker, self._store = tracker, store
+        self.listed = threading.Event()
+        self.server_time: float | None = None  # while it lists
+        self._tracker, self._paths, self._store, self._optional = tracker, paths, store, optional
         self._failure = "not listed yet"
+        self._forbidden = False
         self._good_until = 0.0
 
     def trouble(self) -> str:
@@ -49,24 +68,32 @@ class Feed(Follower):
         return f"{self.kind}: {self._failure}" if self._failure and time.monotonic() > self._good_until else ""
 
     def sync(self) -> str:
-        seen = set()
-        for page in pages(self._api, self._path, JSON, limit=_PAGE, **self._selector):
-            for found in page.items:
-                seen.add(found["metadata"][self._store.key])
-                self.changed(found, deleted=False)
-        with self._tracker.lock:
-            for key in set(self._store.known()) - seen:
-                self._store.drop(key)
-        self.lists += 1
-        return page.version
+        for path in self._paths:
+            self._path = path
+            try:
+                return self._list()
+            except ApiRefusal as error:
+                if not self._optional or error.status not in (403, 404):
+                    raise
+                if error.status == 403 and not self._forbidden:
+                    self._forbidden = True
+                    log.warning("going on without %s; apply scorer-rbac.yaml: %s", self.kind, error)
+        self._keep_only(set())
+        raise _Absent(self.kind)
+
+    def fetch(self, namespace: str, name: str) -> None:
+        """Take in an object that the watch has not brought yet."""
+        root = self._path.rpartition("/")[0]
+        with ignoring(403, 404):
+            found = self._api.call("GET", f"{root}/namespaces/{quote(namespace, '')}/{self.kind}/{quote(name, '')}")
+            with self._tracker.lock:
+                if (key := self._store.key(found["metadata"])) not in self._store.known():
+                    self._store.put(key, found)
 
     def changed(self, found: Object, deleted: bool) -> None:
         with self._tracker.lock:
             try:
-                if deleted:
-                    self._store.drop(found["metadata"][self._store.key])
-                else:
-                    self._store.put(found)
+                self._store.put(self._store.key(found["metadata"]), None if deleted else found)
             except (msgspec.ValidationError, SmidError) as error:
                 log.warning("skipping %s", printable(f"{self.kind}/{found['metadata']['name']}: {error}"))
 
@@ -74,6 +101,9 @@ class Feed(Follower):
         self._failure = ""
 
     def failed(self, error: ClusterError) -> float:
+        if isinstance(error, _Absent):
+            self._failure = ""
+            return _ASK_AGAIN
         if not self._failure:
             self._good_until = time.monotonic() + STALE_AFTER
         if str(error) != self._failure:
@@ -84,36 +114,117 @@ class Feed(Follower):
     def interrupted(self, error: ClusterError) -> None:
         self.failed(error)
 
+    def _list(self) -> str:
+        seen = set()
+        for page in pages(self._api, self._path, JSON, limit=_PAGE, **self._selector):
+            self.server_time = page.now
+            for found in page.items:
+                seen.add(self._store.key(found["metadata"]))
+                self.changed(found, deleted=False)
+        self.server_time = None
+        self._keep_only(seen)
+        self.lists += 1
+        self.listed.set()
+        return page.version
 
-def feeds(tracker: Tracker, api: Api, namespace: str) -> list[Feed]:
-    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
-        raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
+    def _keep_only(self, keys: set[str]) -> None:
+        with self._tracker.lock:
+            for key in set(self._store.known()) - keys:
+                self._store.put(key, None)
 
-    def put_lease(found: Object) -> None:
-        if beat := read_beat(found):
-            tracker.put_beat(found["metadata"]["name"], beat)
 
-    def put_node(found: Object) -> None:
-        tracker.put_node(read_node(msgspec.convert(found, KubeNode)))
+class LiveCluster:
+    def __init__(self, tracker: Tracker, api: Api, namespace: str) -> None:
+        if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+            raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
+        self._tracker, self._marks, dra = tracker, ExclusiveMarks(api), tracker.dra
 
-    def put_pod(found: Object) -> None:
-        if found["spec"].get("nodeName"):
-            tracker.put_pod(read_pod(msgspec.convert(found, KubePod), tracker.policy))
+        def feed(path: str, store: _Store, **selector: str) -> Feed:
+            return Feed(api, tracker, [path], store, False, **selector)
 
-    def put_owner(found: Object) -> None:
-        tracker.owners[found["metadata"]["name"]] = found["metadata"]["labels"][OWNER]
+        def dra_feed(kind: str, store: _Store, versions: Sequence[str] = _DRA_VERSIONS, **selector: str) -> Feed:
+            return Feed(api, tracker, [f"{GROUP}/{version}/{kind}" for version in versions], store, True, **selector)
 
-    pods = _Store(put_pod, tracker.drop_pod, lambda: tracker.pods.keys() - tracker.picks.keys(), "uid")
-    owners = _Store(put_owner, lambda name: tracker.owners.pop(name, None), tracker.owners.keys)
-    return [
-        Feed(api, tracker, leases_path(namespace), _Store(put_lease, tracker.drop_beat, tracker.leases.keys)),
-        Feed(api, tracker, NODES, _Store(put_node, tracker.fleet.drop, tracker.fleet.rows.keys)),
-        Feed(api, tracker, "/api/v1/pods", pods, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
-        Feed(api, tracker, "/api/v1/namespaces", owners, labelSelector=OWNER),
-    ]
+        pods = _Store(self._put_pod, lambda: tracker.pods.keys() - tracker.picks.keys(), lambda it: it["uid"])
+        slices = _Store(lambda name, found: tracker.refresh(dra.put_slice(name, found)), dra.slices.keys)
+        rules = _Store(lambda name, found: tracker.refresh(dra.put_rule(name, found)), dra.rules.keys)
+        daemon_sets = _Store(self._marks.put_daemon_set, self._marks.daemon_sets.copy, _full_name)
+        self._leases = feed(leases_path(namespace), _Store(self._put_lease, tracker.leases.keys))
+        self._claims = dra_feed("resourceclaims", _Store(self._put_claim, dra.claims.keys, _full_name))
+        self._daemon_sets = Feed(api, tracker, ["/apis/apps/v1/daemonsets"], daemon_sets, optional=True)
+        self.feeds = [
+            self._leases,
+            dra_feed("resourceslices", slices, fieldSelector=f"spec.driver={DRIVER}"),
+            dra_feed("devicetaintrules", rules, _RULE_VERSIONS),
+            dra_feed("deviceclasses", _Store(self._put_class, dra.classes.keys)),
+            self._claims,
+            feed(NODES, _Store(self._put_node, tracker.fleet.rows.keys)),
+            feed("/api/v1/pods", pods, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
+            feed("/api/v1/namespaces", _Store(self._put_owner, tracker.owners.keys), labelSelector=OWNER),
+        ]
+
+    def start(self) -> None:
+        """Follow the cluster and mark its exclusive nodes, for as long as the process lives."""
+        for feed in (*self.feeds, self._daemon_sets):
+            threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()
+        threading.Thread(target=self._marks.keep, args=[self._daemon_sets.listed], name="marks", daemon=True).start()
+
+    def catch_up(self, pod: Pod) -> None:
+        """A claim is made only moments before its pod is scheduled, so the scheduler may know it first."""
+        for claim in pod.claims:
+            if claim not in self._tracker.dra.claims:
+                self._claims.fetch(pod.namespace, claim.partition("/")[2])
+
+    def _put_lease(self, name: str, found: Object | None) -> None:
+        if found is None:
+            self._tracker.drop_beat(name)
+        elif beat := read_beat(found):
+            now = self._leases.server_time
+            self._tracker.put_beat(name, beat, 0 if now is None else _age(found, now))
+
+    def _put_node(self, name: str, found: Object | None) -> None:
+        self._marks.put_node(name, found)
+        if found is None:
+            self._tracker.drop_node(name)
+        else:
+            self._tracker.put_node(read_node(msgspec.convert(found, KubeNode)))
+
+    def _put_pod(self, uid: str, found: Object | None) -> None:
+        if found is None:
+            self._tracker.drop_pod(uid)
+        elif found["spec"].get("nodeName"):
+            self._tracker.put_pod(read_pod(msgspec.convert(found, KubePod), self._tracker.policy))
+
+    def _put_owner(self, name: str, found: Object | None) -> None:
+        if found is None:
+            self._tracker.owners.pop(name, None)
+        else:
+            self._tracker.owners[name] = found["metadata"]["labels"][OWNER]
+
+    def _put_class(self, name: str, found: Object | None) -> None:
+        before = self._tracker.dra.classes.get(name)
+        self._tracker.dra.put_class(name, found)
+        if before != self._tracker.dra.classes.get(name):
+            self._tracker.recount()
+
+    def _put_claim(self, name: str, found: Object | None) -> None:
+        self._tracker.dra.put_claim(name, found)
+        self._tracker.recount(name)
+
+
+def _age(lease: Object, now: float) -> float:
+    """Since its renewal, by the API server's clock, with which it stamps each write and each list."""
+    writes = (it for it in lease["metadata"].get("managedFields") or () if "time" in it)
+    renewals = (it["time"] for it in writes if "f:renewTime" in it.get("fieldsV1", {}).get("f:spec", ()))
+    return max(now - datetime.fromisoformat(last).timestamp(), 0) if (last := max(renewals, default="")) else 0
+
+
+def _full_name(metadata: Object) -> str:
+    return f"{metadata['namespace']}/{metadata['name']}"
 
 
 def read_once(fleet: Fleet, kubeconfig: Path, namespace: str) -> None:
-    for feed in feeds(Tracker(fleet), Api(kubeconfig), namespace):
-        feed.sync()
+    for feed in LiveCluster(Tracker(fleet), Api(kubeconfig), namespace).feeds:
+        with suppress(_Absent):
+            feed.sync()
     fleet.fresh[:] = 0  # the pods were there before the vitals

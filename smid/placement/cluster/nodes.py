@@ -1,16 +1,18 @@
 """A Node, as placement sees it. A label that makes no sense counts as absent."""
 
 from contextlib import suppress
+from sys import intern
 
 import msgspec
 
 from ...model.findings import Verdict
 from ...model.position import position_of
 from ..scoring.devices import CHIPS
-from ..scoring.values import MOST_GPUS, WHOLE, NodeInfo, Pool, Rings
+from ..scoring.values import MOST_GPUS, WHOLE, HamiGpu, NodeInfo, Pool, Rings, Taint
 from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 
 OWNER = "smid.io/owner"
+EXCLUSIVE = "smid.io/exclusive"  # the taint that follows the label
 _MODEL = ("smid.io/gpu.model", "nvidia.com/gpu.product")
 _VERDICTS = {verdict.value: verdict for verdict in Verdict if verdict is not Verdict.UNSUPPORTED}
 _POOLS = {pool.value: pool for pool in Pool}
@@ -29,8 +31,15 @@ class _Condition(msgspec.Struct):
     status: str = ""
 
 
+class _Taint(msgspec.Struct):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
 class _NodeSpec(msgspec.Struct, frozen=True):
     unschedulable: bool = False
+    taints: list[_Taint] | None = None
 
 
 class _NodeStatus(msgspec.Struct, frozen=True):
@@ -51,6 +60,17 @@ class _HamiGpu(msgspec.Struct):
     id: str
     devmem: int = 0
     health: bool = False
+    count: int = 0
+    devcore: int = 0
+
+    def sizes(self) -> HamiGpu:
+        sizes = (self.devmem or WHOLE, self.devcore or 100, self.count or 10)  # the last two are HAMi's defaults
+        return HamiGpu(*(min(max(size, 1), 2**30) for size in sizes))
+
+
+def pool_of(labels: dict[str, str]) -> Pool:
+    """A misspelt pool keeps strangers out rather than letting them in."""
+    return _POOLS.get(labels.get("smid.io/pool") or "public", Pool.EXCLUSIVE)
 
 
 def read_node(found: KubeNode) -> NodeInfo:
@@ -67,8 +87,6 @@ def read_node(found: KubeNode) -> NodeInfo:
         gpus, replicas, withheld = len(hami), 1, 0
     cordoned = {uuid.strip() for uuid in notes.get("hami.io/device-cordon", "").split(",")}
     health = _VERDICTS.get(labels.get("smid.io/health", ""))
-    if health is Verdict.UNKNOWN and not gpus and not mig_slices(capacity):
-        health = None  # what smid says of a host with no accelerator
     if health is Verdict.FAULTY and notes.get("smid.io/withdrawn"):
         health = Verdict.DEGRADED  # the scheduler keeps claims off the broken GPUs
     ready = all(condition.status == "True" for condition in found.status.conditions or () if condition.type == "Ready")
@@ -83,16 +101,18 @@ def read_node(found: KubeNode) -> NodeInfo:
         leaf=position.leaf or "",
         spine=position.spine or "",
         domain=position.nvlink_domain or "",
-        # A misspelt pool keeps strangers out rather than letting them in.
-        pool=_POOLS.get(labels.get("smid.io/pool") or "public", Pool.EXCLUSIVE),
+        pool=pool_of(labels),
         owner=labels.get(OWNER, ""),
         replicas=replicas,
         withheld=withheld,
         gpu_mib=min(max(min((gpu.devmem for gpu in hami), default=0), 0), 2**30),
         uuids=tuple(gpu.id for gpu in hami),
         barred=tuple(at for at, gpu in enumerate(hami) if not gpu.health or gpu.id in cordoned),
+        hami=tuple(gpu.sizes() for gpu in hami),
         mig=mig_slices(offered),
         rings=_rings(labels | notes, model, gpus) if resource == "huawei.com/Ascend910" else None,
+        labels={intern(key): intern(value) for key, value in labels.items()},  # most are alike on every node
+        taints=tuple(Taint(it.key, it.value, it.effect) for it in found.spec.taints or () if it.key != EXCLUSIVE),
     )
 
 
@@ -109,4 +129,8 @@ def _hami(text: str) -> list[_HamiGpu]:
             return msgspec.json.decode(text, type=list[_HamiGpu])
         return []
     older = [fields for entry in text.split(":") if len(fields := entry.split(",")) >= 7]
-    return [_HamiGpu(fields[0], whole_number(fields[2]) or 0, fields[6] == "true") for fields in older]
+    sizes = ([whole_number(field) or 0 for field in fields[1:4]] for fields in older)
+    return [
+        _HamiGpu(fields[0], mib, fields[6] == "true", count, cores)
+        for fields, (count, mib, cores) in zip(older, sizes, strict=True)
+    ]

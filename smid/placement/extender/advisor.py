@@ -4,138 +4,206 @@ The scheduler has counted CPU, memory and GPUs already, from a fresher view, and
 next try. So a node that merely looks full is ranked low, and is refused only for what the scheduler cannot see.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cluster.pods import Pod
+from ..cluster.rules import dislike
 from ..cluster.tracker import Tracker
 from ..scoring.costs import STANDING, costs
 from ..scoring.fit import FULL, LASTING, Refusal, reason, refusals
-from ..scoring.fleet import Costs, Rows
+from ..scoring.fleet import Costs, Mask, Rows
 from ..scoring.gangs import NoRoom
 from ..scoring.values import Standing
+from .names import Names, Roster
 from .plans import WAIVED, Plans
-from .wire import ScoreSheet
+
+Scores = NDArray[np.int64]
+Refusals = NDArray[np.uint16]
+Number = TypeVar("Number", bound=np.integer)
 
 BEST = 10
-_BANDS = {Standing.GOOD: (9, 6), Standing.DOUBTFUL: (5, 4), Standing.POOR: (3, 2), Standing.FAULTY: (1, 1)}
+_HEEDED = ~np.uint16(WAIVED.value)
+_BANDS = [(9, 6), (5, 4), (3, 2), (1, 1)]  # by standing, the top score and the bottom one
+_BOTTOMS = np.array([bottom for _, bottom in _BANDS])
 
 
 class Sifted(NamedTuple):
-    passed: Sequence[str]
+    passed: Mask
+    text: bytes  # their names, as JSON
     for_now: dict[str, str]  # with the reason
     for_good: dict[str, str]  # no preemption would help
+
+
+class _Judged(NamedTuple):
+    pod: Pod
+    changes: int  # of the fleet, by then
+    text: bytes
+    sifted: Sifted
+    rows: Rows
+    refused: Refusals
 
 
 class Advisor:
     """Ask it only during a `turn`. With `fixed`, the nodes are a file's, whose sizes are never out of date."""
 
-    def __init__(self, tracker: Tracker, fixed: bool = False) -> None:
+    def __init__(
+        self, tracker: Tracker, fixed: bool = False, catch_up: Callable[[Pod], None] = lambda pod: None
+    ) -> None:
         self.tracker = tracker
+        self._catch_up = catch_up
         self.plans = Plans(tracker)
-        self.sheet = ScoreSheet(tracker.fleet)
+        self.roster = Roster(tracker.fleet)
         self._fleet = tracker.fleet
         self._lasting = (LASTING | Refusal.SMALL if fixed else LASTING).value
-        self._recent: list[tuple[int, Sequence[str], Rows]] = []
+        self._last: _Judged | None = None
+        self._chosen: tuple[Pod, str] | None = None  # it is picked in the next turn, so that the answer need not wait
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """The tracker for one caller alone, without the picks and plans that have lapsed."""
+    def turn(self, pod: Pod | None = None) -> Iterator[None]:
+        """The tracker for one caller alone, up to date for the pod that it is about to ask about."""
+        if pod and pod.claims:
+            self._catch_up(pod)
         with self.tracker.lock:
+            if chosen := self._chosen:
+                self._chosen = None
+                self.tracker.pick(*chosen)
             self.tracker.expire()
             self.plans.expire()
+            if pod:
+                self.plans.recover()
             yield
 
-    def sift(self, pod: Pod, names: Sequence[str], steer: bool = True) -> Sifted:
+    def settle(self) -> None:
+        """Make the pick of the last answer now, and not at the cost of the next."""
+        if self._chosen:
+            with self.turn():
+                pass
+
+    def sift(self, pod: Pod, names: Names, steer: bool = True) -> Sifted:
         """With `steer`, the names are all the candidates there are, and a gang's member is left one of them."""
         if pod.daemon:
-            return Sifted(names, {}, {})
+            return Sifted(np.ones(len(names.starts), bool), names.text, {}, {})
         if pod.problem:
-            return Sifted([], {}, dict.fromkeys(names, f"smid: {pod.problem}"))
-        rows, steered = self.find(names), steer and bool(pod.gang)
+            return Sifted(
+                np.zeros(len(names.starts), bool), b"[]", {}, dict.fromkeys(names.all(), f"smid: {pod.problem}")
+            )
+        rows, steered = self.roster.find(names), steer and bool(pod.gang)
         if not steered:
             self.tracker.unpick(pod.key)
-        refused = self._refused(pod, rows)
-        lasting = refused & self._lasting
-        for_good = _reasons(names, lasting)
+        refused = self._refusals(pod, rows)
+        binding = self._binding(pod, rows, refused)
+        places, passed = binding.nonzero()[0], binding == 0
+        for_now, for_good = self._reasons(rows[places], binding[places])
         if steered:
             try:
-                passed = [self.plans.steer(pod, rows[rows >= 0])]
-                why = f"smid: the gang's plan puts this pod on {passed[0]}"
+                passed, for_now = rows == self._fleet.rows[self.plans.steer(pod, rows[rows >= 0])], {}
             except NoRoom as error:
-                passed, why = [], f"smid: {error}"
-            rest = (name for name in names if name not in for_good and name not in passed)
-            return Sifted([name for name in passed if name in names], dict.fromkeys(rest, why), for_good)
-        passed = list(compress(names, (refused == 0).tobytes()))
-        generation = self._fleet.generation
-        self._recent = [(generation, passed, rows[refused == 0]), (generation, names, rows)]
-        if steer and len(passed) == 1:  # the scheduler will not ask for scores
-            self.tracker.pick(pod, passed[0])
-        return Sifted(passed, _reasons(names, refused * (lasting == 0)), for_good)
+                passed[:] = False
+                for_now = dict.fromkeys((name for name in names.all() if name not in for_good), f"smid: {error}")
+        elif steer and len(rows) - len(places) == 1:  # the scheduler will not ask for scores
+            self._chosen = pod, names.at(int(passed.argmax()))
+        sifted = Sifted(passed, names.only(passed), for_now, for_good)
+        self._last = _Judged(pod, self._fleet.changes, names.text, sifted, rows, refused)
+        return sifted
 
-    def rank(self, pod: Pod, names: Sequence[str], steer: bool = True) -> NDArray[np.int64]:
-        """From 0 to 10. Only the best gets 10, and the pod counts as being there from now on."""
-        rows = self.find(names)
+    def choose(self, pod: Pod, names: Names) -> Sifted:
+        """Sift and rank in one: only the nodes with the top score pass."""
+        if not (pod.daemon or pod.problem or pod.gang):
+            self.tracker.unpick(pod.key)
+            rows = self.roster.find(names)
+            refused = self._refusals(pod, rows)
+            if (allowed := self._binding(pod, rows, refused) == 0).any():
+                scores = self._scores(pod, names.text, rows, refused, allowed)
+                return Sifted(passed := scores == scores.max(), names.only(passed), {}, {})
+        return self.sift(pod, names)
+
+    def rank(self, pod: Pod, text: bytes, steer: bool = True) -> tuple[Rows, Scores]:
+        """The named nodes' rows and scores. Only the best gets 10, and the pod counts as being there from now on."""
         if steer and pod.gang:
+            rows = self.roster.find(Names.read(text))
             try:
-                planned = self.plans.steer(pod, rows[rows >= 0])
+                return rows, np.where(rows == self._fleet.rows[self.plans.steer(pod, rows[rows >= 0])], BEST, 0)
             except NoRoom:
-                planned = None
-            return BEST * np.array([name == planned for name in names], np.int64)
+                return rows, np.zeros(len(rows), np.int64)
         self.tracker.unpick(pod.key)
-        demand, known = self.tracker.demand(pod), np.flatnonzero(rows >= 0)
-        refused, standing = np.zeros(len(rows), np.uint16), np.full(len(rows), Standing.DOUBTFUL.value)
-        refused[known] = refusals(self._fleet, demand, rows[known]) & ~np.uint16(WAIVED.value)
-        standing[known] = self._fleet.standing(rows[known])
-        fits, allowed = (rows >= 0) & (refused == 0), (refused & self._lasting) == 0
-        cost = (standing + 0.5) * STANDING
-        cost[fits] = costs(self._fleet, demand, rows[fits])
-        scores = np.zeros(len(rows), np.int64)
-        for level, (top, bottom) in _BANDS.items():
-            band = allowed & (standing == level.value)
-            scores[band] = bottom
-            scores[band & fits] = _graded(cost[band & fits], top, bottom + ((band & ~fits).any() and top > bottom))
-        if allowed.any():
-            best = int(np.where(allowed, cost, np.inf).argmin())
-            scores[best] = BEST
-            self.tracker.pick(pod, names[best])
+        rows, refused = self._judged(pod, text)
+        return rows, self._scores(pod, text, rows, refused, (refused & self._lasting) == 0)
+
+    def _judged(self, pod: Pod, text: bytes) -> tuple[Rows, Refusals]:
+        """The scheduler asks for scores of the nodes that it has just had sifted, so that work is not done twice."""
+        last, self._last = self._last, None
+        if last and last.pod is pod and last.changes == self._fleet.changes:
+            if text == last.sifted.text:
+                return last.rows[last.sifted.passed], last.refused[last.sifted.passed]
+            if text == last.text:
+                return last.rows, last.refused
+        rows = self.roster.find(Names.read(text))
+        return rows, self._refusals(pod, rows)
+
+    def _refusals(self, pod: Pod, rows: Rows) -> Refusals:
+        """A node that the scorer has not heard of passes."""
+        demand = self.tracker.demand(pod)
+        return _of_known(rows, lambda known: refusals(self._fleet, demand, known), np.uint16(0)) & _HEEDED
+
+    def _reasons(self, rows: Rows, refused: Refusals) -> tuple[dict[str, str], dict[str, str]]:
+        """By node: those for now, and those for good."""
+        found: tuple[dict[str, str], dict[str, str]] = {}, {}
+        for code in set(refused.tolist()):
+            names, lasting = self._fleet.names[rows[refused == code]].tolist(), code & self._lasting
+            found[bool(lasting)].update(dict.fromkeys(names, f"smid: {reason(lasting or code)}"))
+        return found
+
+    def _binding(self, pod: Pod, rows: Rows, refused: Refusals) -> Refusals:
+        """Those that the scheduler cannot judge better itself."""
+        fleet, places = self._fleet, refused.nonzero()[0]
+        at, counted = rows[places], np.zeros(len(rows), np.uint16)
+        kinds = self._lasting | Refusal.RESERVE.value | fleet.impaired[at] * Refusal.GPU.value
+        kinds |= (fleet.rings[at] > 0) * Refusal.RING.value
+        if self.plans.open:
+            kinds |= np.isin(at, self.plans.reserved_rows(pod)) * FULL.value
+        counted[places] = refused[places] & kinds
+        return counted
+
+    def _scores(self, pod: Pod, text: bytes, rows: Rows, refused: Refusals, allowed: Mask) -> Scores:
+        """Where the choice is the scheduler's, nodes that are equally sound get the same score, and none is picked."""
+        fleet, demand = self._fleet, self.tracker.demand(pod)
+        standing = _of_known(rows, fleet.standing, np.int8(Standing.DOUBTFUL.value))
+        if demand.cpu_only and not pod.has_policy:
+            return np.where(standing == Standing.FAULTY.value, 1, BEST - 1) * allowed
+        scores: Scores = _BOTTOMS.take(standing) * allowed
+        if pod.rules.minds_pods or not allowed.any():
+            return scores
+        weighed = allowed & (refused == 0) & (rows >= 0)
+        fits, soundest = weighed.nonzero()[0], int(scores.argmax())
+        there, levels = rows.take(fits), standing.take(fits)
+        cost = costs(fleet, demand, there)
+        if (disliked := dislike(fleet, pod.rules)) is not None:
+            cost += STANDING * disliked[there]
+        others = standing[allowed ^ weighed].tobytes()  # they look full, or are unknown, and keep their band's bottom
+        for level, (top, bottom) in enumerate(_BANDS):
+            if top > bottom and (band := levels == level).any():
+                scores[fits[band]] = _graded(cost[band], top, bottom + (level in others))
+        cheapest = int(fits[cost.argmin()]) if len(fits) else soundest
+        best = cheapest if standing[cheapest] == standing[soundest] else soundest
+        scores[best] = BEST
+        self._chosen = pod, fleet.names[rows[best]] if rows[best] >= 0 else Names.read(text).at(best)
         return scores
 
-    def find(self, names: Sequence[str]) -> Rows:
-        """Looking names up is the dearest step, and the scheduler asks for scores of those that it has just sifted."""
-        for generation, known, rows in self._recent:
-            if generation == self._fleet.generation and (known is names or known == names):
-                self._recent = [(generation, names, rows)]
-                return rows
-        self._recent = [(self._fleet.generation, names, rows := self._fleet.find(names))]
-        return rows
 
-    def _refused(self, pod: Pod, rows: Rows) -> NDArray[np.uint16]:
-        """A node that the scorer has not heard of passes."""
-        known, refused = rows[rows >= 0], np.zeros(len(rows), np.uint16)
-        counted = np.full(len(known), self._lasting | Refusal.RESERVE.value, np.uint16)
-        counted[self._fleet.impaired[known]] |= Refusal.GPU.value
-        counted[self._fleet.rings[known] > 0] |= Refusal.RING.value
-        if self.plans.open:
-            counted[np.isin(known, self.plans.reserved_rows())] |= FULL.value
-        refused[rows >= 0] = refusals(self._fleet, self.tracker.demand(pod), known) & counted
-        return refused
-
-
-def _reasons(names: Sequence[str], refused: np.ndarray) -> dict[str, str]:
-    places = np.flatnonzero(refused)
-    codes = refused[places].tolist()
-    words = {code: f"smid: {reason(code)}" for code in set(codes)}
-    return {names[at]: words[code] for at, code in zip(places.tolist(), codes, strict=True)}
+def _of_known(rows: Rows, judge: Callable[[Rows], NDArray[Number]], unknown: Number) -> NDArray[Number]:
+    if not len(rows) or rows.min() >= 0:
+        return judge(rows)
+    found = np.full(len(rows), unknown)
+    found[rows >= 0] = judge(rows[rows >= 0])
+    return found
 
 
 def _graded(cost: Costs, top: int, bottom: int) -> Costs:
-    if not len(cost):
-        return cost
-    grades: Costs = top - np.ceil((cost - cost.min()) / (np.ptp(cost) or 1) * (top - bottom))
+    least = cost.min()
+    grades: Costs = top - np.ceil((cost - least) / ((cost.max() - least) or 1) * (top - bottom))
     return grades

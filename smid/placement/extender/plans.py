@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..cluster.pods import Pod
+from ..cluster.rules import Spacing, allowed_rows, layout
 from ..cluster.tracker import Tracker
 from ..scoring.fit import LASTING, Refusal, refusals
 from ..scoring.fleet import Rows
@@ -28,6 +29,7 @@ class GangPlan:
     shape: tuple[Demand, Topology]
     until: float
     offered: Rows  # by the scheduler, when the plan was made
+    rank: int  # the members' priority
     places: dict[Hashable, int] = field(default_factory=dict)  # the open ones, and their node's standing then
 
 
@@ -60,11 +62,7 @@ class Plans:
         tracker.unpick(pod.key)
         plan = self.open.get(pod.gang)
         if not plan or plan.shape != (demand, pod.topology) or not self._holds_good(plan, pod, usable):
-            self.forget(pod.gang)
-            plan = self.open[pod.gang] = GangPlan((demand, pod.topology), tracker.clock() + PLAN_LIFE, offered)
-            keys = self.place_rest(pod, offered)
-            rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
-            plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
+            plan = self._plan(pod, offered, tracker.clock())
         mine = (key for key in plan.places if usable[self._fleet.rows[self._fleet.holds[key].node]])
         if (key := next(mine, None)) is None:
             self.forget(pod.gang)
@@ -78,18 +76,31 @@ class Plans:
             self.open[pod.gang] = plan
         return hold.node
 
+    def recover(self) -> None:
+        """Keep places for the gangs that began without this scorer: before its restart, or under another replica."""
+        tracker = self._tracker
+        while tracker.arrivals:
+            gang, (member, at) = tracker.arrivals.popitem(last=False)
+            missing, plan = member.gang_size - len(tracker.members.get(gang, ())), self.open.get(gang)
+            if missing <= 0:
+                self.forget(gang)
+            elif (
+                gang in tracker.members
+                and at + PLAN_LIFE > tracker.clock()
+                and not (plan and len(plan.places) == missing)
+            ):
+                with suppress(NoRoom):
+                    self._plan(member, plan.offered if plan else allowed_rows(self._fleet, member.rules), at)
+
     def place_rest(self, pod: Pod, offered: Rows) -> list[Hashable]:
         """Holds a place for each member that has none, beside the others, and returns the holds' keys."""
         beside = [row for key in self._tracker.members.get(pod.gang, ()) if (row := self._row(key)) is not None]
         keys: list[Hashable] = [(pod.gang, number) for number in range(self._missing(pod))]
-        demand = self._tracker.demand(pod)
         if clearing := self._clearings.get(pod.gang):
             cleared = self._fleet.find(sorted(clearing.nodes))
             with self._tracker.without(clearing.victims), suppress(NoRoom):
-                place(self._fleet, demand, keys, pod.topology, cleared[cleared >= 0], beside, WAIVED)
-                return keys
-        place(self._fleet, demand, keys, pod.topology, offered[self._fleet.present[offered]], beside, WAIVED)
-        return keys
+                return self._place(pod, keys, cleared[cleared >= 0], beside)
+        return self._place(pod, keys, offered[self._fleet.present[offered]], beside)
 
     def clear_for(self, gang: str, nodes: set[str], victims: list[str]) -> None:
         """Note that the gang may preempt these pods on these nodes."""
@@ -97,8 +108,10 @@ class Plans:
         known = earlier.victims if earlier else set()
         self._clearings[gang] = Clearing(nodes, known | set(victims), self._tracker.clock() + CLEARING_LIFE)
 
-    def reserved_rows(self) -> Rows:
-        return self._fleet.find([self._fleet.holds[key].node for plan in self.open.values() for key in plan.places])
+    def reserved_rows(self, pod: Pod) -> Rows:
+        """Where places are kept from this pod. One that outranks a gang by the cluster's own classes may take them."""
+        plans = (plan for plan in self.open.values() if pod.classed or pod.rank <= plan.rank)
+        return self._fleet.find([self._fleet.holds[key].node for plan in plans for key in plan.places])
 
     def forget(self, gang: str) -> None:
         if plan := self.open.pop(gang, None):
@@ -114,6 +127,29 @@ class Plans:
         for gang, clearing in list(self._clearings.items()):
             if clearing.until < now or len(self._clearings) > MOST_PLANS:
                 del self._clearings[gang]
+
+    def _plan(self, pod: Pod, offered: Rows, now: float) -> GangPlan:
+        self.forget(pod.gang)
+        plan = GangPlan((self._tracker.demand(pod), pod.topology), now + PLAN_LIFE, offered, pod.rank)
+        self.open[pod.gang] = plan
+        keys = self.place_rest(pod, offered)
+        rows = self._fleet.find([self._fleet.holds[key].node for key in keys])
+        plan.places = dict(zip(keys, self._fleet.standing(rows).tolist(), strict=True))
+        return plan
+
+    def _place(self, pod: Pod, keys: list[Hashable], rows: Rows, beside: list[int]) -> list[Hashable]:
+        """As far apart as the members would like to be or, failing that, as they must."""
+        fleet, demand, rules = self._fleet, self._tracker.demand(pod), pod.rules
+        apart = rules.apart + (Spacing(None),) * self._tracker.dra.claimed(pod.key, pod.claims).whole_node
+        if rules.rather_apart:
+            with suppress(NoRoom):
+                wished = layout(fleet, rules, apart + rules.rather_apart)
+                place(fleet, demand, keys, pod.topology, rows, beside, WAIVED, wished)
+                return keys
+        if rules.even and beside:
+            keys = keys[:1]  # only the nodes whose turn it is are offered
+        place(fleet, demand, keys, pod.topology, rows, beside, WAIVED, layout(fleet, rules, apart))
+        return keys
 
     def _missing(self, pod: Pod) -> int:
         return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))

@@ -19,7 +19,7 @@ def review(advisor: Advisor, pod: Pod, proposed: Victims, told: dict[str, Pod]) 
     """`told` are the victims that came with the request, and not as UIDs."""
     if pod.critical:
         return proposed
-    if pod.demand.priority is not Priority.HIGH or pod.problem:
+    if pod.problem:
         return {}
     tracker, fleet, kept = advisor.tracker, advisor.tracker.fleet, {}
     tracker.unpick(pod.key)
@@ -36,20 +36,26 @@ def review(advisor: Advisor, pod: Pod, proposed: Victims, told: dict[str, Pod]) 
 
 
 def _may_preempt(tracker: Tracker, pod: Pod, victim: Pod | None, row: int | None) -> bool:
-    if victim is None or victim.demand.priority is not Priority.LOW:
+    """smid's rules hold where either pod has one of its classes, and for a borrower. The rest is the scheduler's."""
+    node = None if row is None else tracker.fleet.nodes[row]
+    owner = node.owner if node and node.pool is not Pool.PUBLIC else ""
+
+    def owns(it: Pod) -> bool:
+        return bool(owner) and owner in tracker.demand(it).owners
+
+    if not pod.classed and not (victim and victim.classed):
+        return not owner or owns(pod) or (victim is not None and not owns(victim))
+    if victim is None or (pod.demand.priority, victim.demand.priority) != (Priority.HIGH, Priority.LOW):
         return False
-    if victim.namespace == pod.namespace:
-        return True
-    if row is None or (node := tracker.fleet.nodes[row]).pool is Pool.PUBLIC or not node.owner:
-        return False
-    return node.owner in tracker.demand(pod).owners and node.owner not in tracker.demand(victim).owners
+    return victim.namespace == pod.namespace or (owns(pod) and not owns(victim))
 
 
 def _candidates(tracker: Tracker, pod: Pod, row: int) -> list[str]:
-    """The youngest first, since they lose the least work."""
+    """The lowest priority first, and then the youngest, since they lose the least work."""
     keys = [key for key in tracker.fleet.held_on(tracker.fleet.nodes[row].name) if isinstance(key, str)]
-    found = [key for key in keys if key not in tracker.picks and _may_preempt(tracker, pod, tracker.pods[key], row)]
-    return sorted(found, key=lambda key: tracker.pods[key].created, reverse=True)
+    bound = (tracker.pods[key] for key in keys if key not in tracker.picks)
+    found = [it for it in bound if (pod.classed or it.rank < pod.rank) and _may_preempt(tracker, pod, it, row)]
+    return [it.key for it in sorted(found, key=lambda it: (-it.rank, it.created), reverse=True)]
 
 
 def _amended(tracker: Tracker, pod: Pod, row: int, allowed: list[str]) -> list[str]:

@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 MOST_BODY = 64 << 20  # Volcano sends every candidate in full
 MOST_CLIENTS = 128
 MOST_BUFFERED = 4 * MOST_BODY
+# A Service picks the replica for each new connection. Short ones keep all of a scheduler's at the same replica.
+CONNECTION_LIFE = 10.0
 
 
 class HttpReply(NamedTuple):
     status: HTTPStatus
     body: bytes
     content_type: str = "application/json"
+    afterwards: Callable[[], None] = lambda: None  # what the client need not wait for
 
 
 Respond = Callable[[str, str, bytes], HttpReply]  # takes the method, the path and the body
@@ -81,6 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def __init__(self, respond: Respond, peer: Peer, server: Server) -> None:
         self._respond, self._peer, self._server = respond, peer, server
+        self._last_until = time.monotonic() + CONNECTION_LIFE
         super().__init__(peer.connection, peer.address, server)  # type: ignore[arg-type]
 
     def setup(self) -> None:
@@ -94,7 +98,12 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(size)) < size:
             self.close_connection = True
             return
-        self._send(self._respond(self.command, self.path.partition("?")[0], body))
+        self.close_connection |= time.monotonic() > self._last_until
+        reply = self._respond(self.command, self.path.partition("?")[0], body)
+        try:
+            self._send(reply)
+        finally:
+            reply.afterwards()
         self._peer.served, self._peer.buffered = time.monotonic(), 0
 
     do_POST = do_GET

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache
 from http import HTTPStatus
 
 import numpy as np
@@ -10,6 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ...cluster.base import ClusterError
 from ...model.errors import SmidError
 from ..cluster.follow import Feed
 from ..scoring.explain import fragmentation
@@ -21,6 +23,7 @@ from .server import HttpReply, failure
 log = logging.getLogger(__name__)
 
 VERBS = {
+    "/choose": verbs.choose,
     "/filter": verbs.filter_nodes,
     "/prioritize": verbs.prioritize,
     "/preempt": verbs.preempt,
@@ -36,10 +39,11 @@ class ScorerService(Collector):
         self._advisor = advisor
         self._feeds = feeds
         self._registry = registry = CollectorRegistry()
-        self._requests = Counter("smid_scorer_requests", "Requests answered.", ["path", "code"], registry=registry)
-        self._seconds = Histogram(
+        requests = Counter("smid_scorer_requests", "Requests answered.", ["path", "code"], registry=registry)
+        seconds = Histogram(
             "smid_scorer_request_seconds", "Time to answer.", ["path"], buckets=_BUCKETS, registry=registry
         )
+        self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         registry.register(self)
         ProcessCollector(registry=registry)
 
@@ -51,14 +55,13 @@ class ScorerService(Collector):
             return failure(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {allowed}")
         if path == "/metrics":
             return HttpReply(HTTPStatus.OK, generate_latest(self._registry), _TEXT)
-        if path == "/healthz":
-            return HttpReply(HTTPStatus.OK, b"ok\n", _TEXT)
-        if path == "/readyz":
-            return self._unready() or HttpReply(HTTPStatus.OK, b"ok\n", _TEXT)
+        if allowed == "GET":
+            with self._advisor.turn():  # a scorer that is stuck must fail its probes
+                return (path == "/readyz" and self._unready()) or HttpReply(HTTPStatus.OK, b"ok\n", _TEXT)
         started = time.perf_counter()
         reply = self._unready() or self._advise(path, body)
-        self._seconds.labels(path).observe(time.perf_counter() - started)
-        self._requests.labels(path, int(reply.status)).inc()
+        self._seconds(path).observe(time.perf_counter() - started)
+        self._requests(path, int(reply.status)).inc()
         return reply
 
     def _unready(self) -> HttpReply | None:
@@ -67,7 +70,9 @@ class ScorerService(Collector):
 
     def _advise(self, path: str, body: bytes) -> HttpReply:
         try:
-            return HttpReply(HTTPStatus.OK, VERBS[path](self._advisor, body))
+            return HttpReply(HTTPStatus.OK, VERBS[path](self._advisor, body), afterwards=self._advisor.settle)
+        except ClusterError as error:
+            return failure(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         except SmidError as error:
             return failure(HTTPStatus.BAD_REQUEST, str(error))
         except Exception as error:  # the scheduler goes on without this answer, and so does the scorer

@@ -1,21 +1,20 @@
 """The verbs of kube-scheduler's extender and of Volcano's. Each takes a request's body and gives the reply's."""
 
-from collections.abc import Container
-from typing import Annotated, Any
+from collections.abc import Callable, Container
+from itertools import compress
 
 import msgspec
-from msgspec import Meta, Raw
+from msgspec import Raw
 
 from ...model.errors import SmidError
 from ..cluster.pods import KubePod, Pod, read_pod
 from ..cluster.tracker import Tracker
 from ..decoding import decode
-from ..scoring.values import MOST_NODES
-from .advisor import Advisor
+from .advisor import Advisor, Sifted
+from .names import Names
 from .preemption import review
 from .wire import Fields
 
-_Names: Any = Annotated[list[str], Meta(max_length=MOST_NODES)]
 _VOLCANO_SCALE = 100.0  # it has no weights, and each of its own plug-ins gives up to 100
 _UNSCHEDULABLE, _UNRESOLVABLE = 2, 3
 
@@ -28,26 +27,34 @@ class _Named(msgspec.Struct):
     metadata: _Name
 
 
-def _candidates(request: Fields) -> tuple[list[str], list[Raw] | None]:
-    """The names, and the Node objects if the scheduler sent those instead."""
+def _candidates(request: Fields) -> tuple[bytes, list[Raw] | None]:
+    """The names as JSON, and the Node objects if the scheduler sent those instead."""
     if request.has("NodeNames"):
-        return request.get("NodeNames", _Names), None
+        return request.text("NodeNames"), None
     if not request.has("Nodes"):
         raise SmidError("the request has neither NodeNames nor Nodes")
     items = request.inner("Nodes").each("items")
-    return [decode(item, _Named, "Nodes.items").metadata.name for item in items], items
+    return msgspec.json.encode([decode(item, _Named, "Nodes.items").metadata.name for item in items]), items
 
 
 def filter_nodes(advisor: Advisor, body: bytes) -> bytes:
+    return _filtered(advisor, body, advisor.sift)
+
+
+def choose(advisor: Advisor, body: bytes) -> bytes:
+    """A filter that ranks too, so that a scheduler asks once for a pod, and waits only once for a scorer that hangs."""
+    return _filtered(advisor, body, advisor.choose)
+
+
+def _filtered(advisor: Advisor, body: bytes, sift: Callable[[Pod, Names], Sifted]) -> bytes:
     request = Fields(body)
-    pod, (names, items) = request.pod(advisor.tracker.policy), _candidates(request)
-    with advisor.turn():
-        sifted = advisor.sift(pod, names)
-    by_name = dict(zip(names, items, strict=True)) if items else {}
+    pod, (text, items) = request.pod(advisor.tracker.policy), _candidates(request)
+    with advisor.turn(pod):
+        sifted = sift(pod, Names.read(text))
     return msgspec.json.encode(
         {
-            "Nodes": None if items is None else {"items": [by_name[name] for name in sifted.passed]},
-            "NodeNames": sifted.passed if items is None else None,
+            "Nodes": None if items is None else {"items": list(compress(items, sifted.passed))},
+            "NodeNames": Raw(sifted.text) if items is None else None,
             "FailedNodes": sifted.for_now,
             "FailedAndUnresolvableNodes": sifted.for_good,
             "Error": "",
@@ -57,9 +64,9 @@ def filter_nodes(advisor: Advisor, body: bytes) -> bytes:
 
 def prioritize(advisor: Advisor, body: bytes) -> bytes:
     request = Fields(body)
-    pod, (names, _) = request.pod(advisor.tracker.policy), _candidates(request)
-    with advisor.turn():
-        return advisor.sheet.reply(names, advisor.find(names), advisor.rank(pod, names))
+    pod, names = request.pod(advisor.tracker.policy), _candidates(request)[0]
+    with advisor.turn(pod):
+        return advisor.roster.score_list(names, *advisor.rank(pod, names))
 
 
 def preempt(advisor: Advisor, body: bytes) -> bytes:
@@ -77,7 +84,7 @@ def preempt(advisor: Advisor, body: bytes) -> bytes:
             proposed[name] = [victim.key for victim in victims]
         else:
             proposed[name] = [Fields(raw, f"{key}.Pods").get("UID", str) for raw in entry.each("Pods")]
-    with advisor.turn():
+    with advisor.turn(pod):
         kept = review(advisor, pod, proposed, told)
     reply = {
         name: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": violations[name]}
@@ -91,20 +98,22 @@ def volcano_predicate(advisor: Advisor, body: bytes) -> bytes:
     request, tracker = Fields(body), advisor.tracker
     pod, node = request.inner("task").pod(tracker.policy), request.inner("node")
     name, tasks = node.get("Name", str), node.get("Tasks", dict[str, Raw]) if node.has("Tasks") else {}
-    with advisor.turn():
+    with advisor.turn(pod):
         tracker.unpick(pod.key)  # first, or `without` would bring its own pick back
         with tracker.without(_taken_back(tracker, name, tasks)):
-            sifted = advisor.sift(pod, [name], steer=False)
+            sifted = advisor.sift(pod, Names.of([name]), steer=False)
     code = _UNRESOLVABLE if sifted.for_good else _UNSCHEDULABLE if sifted.for_now else 0
-    return msgspec.json.encode({"status": (sifted.for_good | sifted.for_now).get(name, ""), "code": code})
+    why = (sifted.for_good | sifted.for_now).get(name)
+    # Up to 1.7 Volcano reads `errorMessage`, and from 1.10 `status`. In between `status` is a list, as null may be.
+    return msgspec.json.encode({"status": why, "errorMessage": why or "", "code": code})
 
 
 def volcano_prioritize(advisor: Advisor, body: bytes) -> bytes:
     request = Fields(body)
     pod = request.inner("task").pod(advisor.tracker.policy)
     names = [Fields(node, "nodes").get("Name", str) for node in request.each("nodes")]
-    with advisor.turn():
-        scores = advisor.rank(pod, names, steer=False) * _VOLCANO_SCALE
+    with advisor.turn(pod):
+        scores = advisor.rank(pod, msgspec.json.encode(names), steer=False)[1] * _VOLCANO_SCALE
     return msgspec.json.encode({"nodeScore": dict(zip(names, scores.tolist(), strict=True)), "errorMessage": ""})
 
 

@@ -16,7 +16,7 @@ _OPENING = 30  # of a whole GPU, for a share
 _BREAKING = 12.5  # of an empty node, for each of its GPUs
 _SCARCE, _SCARCEST = 0.6, 4
 _UNLINKED, _ACROSS_NUMA, _NO_NIC, _RING = 300, 120, 60, 40
-_PAST_FAULT = 40
+_PAST_FAULT, _LEMON = 40, 100
 _POOL = 2000.0
 
 
@@ -41,7 +41,7 @@ def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
         found["rings"] = _RING * ring_fit(fleet, demand, rows).astype(np.float64)
     if fleet.measured:
         found["load"] = _load(fleet, rows)
-        found["past faults"] = _PAST_FAULT * fleet.faults[rows].astype(np.float64)
+        found["past faults"] = _PAST_FAULT * fleet.faults[rows] + _LEMON * fleet.lemon[rows]
         if demand.gpus and not demand.shared:
             found["locality"] = _locality(fleet, demand, rows)
     if (pool := fleet.pool[rows]).any():
@@ -95,6 +95,7 @@ def _slivers(fleet: Fleet, demand: Demand, rows: Rows) -> Costs:
             found[where] = growth[np.ascontiguousarray(fleet.room[rows[where]].T)].min(axis=0)
         else:
             found[where] = growth[fleet.roomiest[rows[where]]]
+    found[np.isinf(found)] = 0  # under HAMi, a share of the memory fits beside a larger one of the cores
     return demand.gpus * found
 
 

@@ -77,7 +77,7 @@ def choose(
     if not count or not node.gpus:
         return ()
     gpus = described(node) or [_UNDESCRIBED] * node.gpus
-    trouble = [(gpu.verdict is Verdict.FAULTY, gpu.verdict is Verdict.DEGRADED) for gpu in gpus]
+    trouble = [(gpu.verdict is Verdict.FAULTY, gpu.verdict is Verdict.DEGRADED or gpu.slow) for gpu in gpus]
 
     def merit(at: int, free: int) -> tuple[object, ...]:
         if demand.policy is not Policy.COMPACT:
@@ -124,14 +124,11 @@ def _together(gpus: Sequence[GpuVitals], free: list[int], count: int, policy: Po
 
 
 def reported(node: NodeInfo, hold: PodHold) -> Seats:
-    """The GPUs that the pod really has, where HAMi, the Ascend plugin or the node's vitals say so."""
+    """The GPUs that the pod really has, where its claims, the Ascend plugin or the node's vitals say so."""
     if hold.chips and max(hold.chips) < node.gpus:
         return tuple((at, WHOLE) for at in hold.chips)
-    if hold.granted and all(uuid in node.uuids for uuid, _, _ in hold.granted):
-        return tuple(
-            (node.uuids.index(uuid), min(max(_of_memory(node, mib), cores * 10, 1), WHOLE))
-            for uuid, mib, cores in hold.granted
-        )
+    if claimed := {node.devices[name] for name in hold.claimed if name in node.devices}:
+        return tuple((at, WHOLE) for at in sorted(claimed))
     held = [at for at, gpu in enumerate(described(node)) if hold.holder in gpu.holders] if hold.holder else []
     return tuple((at, amount(node, hold.demand)) for at in held) if len(held) == hold.demand.gpus else ()
 

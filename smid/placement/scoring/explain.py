@@ -6,7 +6,7 @@ import numpy as np
 from ...model.findings import Verdict
 from .costs import factors, stranded
 from .fit import reason, refusals
-from .fleet import Fleet
+from .fleet import LEMON, Fleet
 from .values import WHOLE, Demand, Standing
 
 
@@ -45,10 +45,14 @@ def _standing(fleet: Fleet, row: int) -> str:
         return str(health)
     if fleet.impaired[row]:
         return "a GPU is faulty"
-    if fleet.verdict[row]:
-        return "no verdict"
+    if fleet.slow[row]:
+        return "a GPU is slow"
+    if fleet.lemon[row] >= LEMON:
+        return "often faulty"
     if fleet.silent_at[row] < now:
         return "silent"
+    if fleet.verdict[row]:
+        return "no verdict"
     return "recently repaired" if fleet.trusted_at[row] > now else "healthy"
 
 

@@ -1,13 +1,15 @@
 """Where a pod may go, and why not."""
 
 from enum import IntFlag, auto
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import hami
 from .devices import COUNTS, choose_chips
 from .fleet import POOLS, RINGS, Fleet, Mask, Rows
-from .values import MOST_PODS, WHOLE, Demand, Pool, Priority, Standing
+from .values import MOST_GPUS, MOST_PODS, WHOLE, Demand, Pool, Priority, Standing
 
 Counts = NDArray[np.int64]
 
@@ -33,6 +35,7 @@ class Refusal(IntFlag):
 # What no preemption would change.
 LASTING = Refusal.FAULTY | Refusal.EXCLUSIVE | Refusal.POOLED | Refusal.CHIP_COUNT
 FULL = Refusal.GPU | Refusal.RING | Refusal.MIG | Refusal.CPU | Refusal.MEMORY
+_BITS = {why: np.uint16(why.value) for why in Refusal}
 _WORDS = {
     Refusal.FAULTY: "the node is faulty",
     Refusal.EXCLUSIVE: "the node is exclusive to another owner",
@@ -50,6 +53,7 @@ _WORDS = {
 }
 
 
+@cache
 def reason(refusal: int) -> str:
     return _WORDS[Refusal(refusal & -refusal)]
 
@@ -60,7 +64,7 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
 
     def refuse(why: Refusal, where: Mask) -> None:
         if np.count_nonzero(where):
-            np.bitwise_or(found, where * np.uint16(why.value), out=found)
+            np.bitwise_or(found, where * _BITS[why], out=found)
 
     if fleet.faulty and not fleet.in_doubt:
         refuse(Refusal.FAULTY, fleet.verdict[rows] == Standing.FAULTY.value)
@@ -75,9 +79,13 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
         wanted[[fleet.models.codes[model] for model in demand.models if model in fleet.models.codes]] = True
         refuse(Refusal.MODEL, ~wanted[fleet.model[rows]])
     small = (fleet.cpu_total[rows] < demand.cpu_milli) | (fleet.memory_total[rows] < demand.memory_mib)
-    refuse(Refusal.SMALL, small | (fleet.gpu_total[rows] < demand.gpus * fleet.unit[rows]))
+    distinct = max(share.gpus for share in demand.shares) if demand.shares else demand.gpus
+    refuse(Refusal.SMALL, small | (fleet.gpu_total[rows] < distinct * fleet.unit[rows]))
     if demand.gpus:
-        refuse(Refusal.GPU, _free_gpus(fleet, demand, rows) < demand.gpus)
+        short = _free_gpus(fleet, demand, rows) < demand.gpus
+        if demand.shares and (there := _under_hami(fleet, rows)).any():
+            short[there] = hami.pods_that_fit(fleet.hami[rows[there]], demand.shares, 1) == 0
+        refuse(Refusal.GPU, short)
         if (rings := fleet.rings[rows]).any():
             for kind, code in RINGS.items():
                 if demand.shared or demand.gpus not in COUNTS[kind]:
@@ -139,6 +147,8 @@ def capacity(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
             while choice := choose_chips(rings, free, demand.gpus):
                 free -= sum(1 << chip for chip in choice[1])
                 most[at] += 1
+    if demand.shares and (there := _under_hami(fleet, rows)).any():
+        most[there] = hami.pods_that_fit(fleet.hami[rows[there]], demand.shares, MOST_GPUS)
     for profile, count in demand.mig.items():
         if profile in fleet.mig:
             most = np.minimum(most, fleet.mig[profile][rows] // count)
@@ -156,6 +166,10 @@ def _free_gpus(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
         return (fleet.roomiest[rows] >= amounts(fleet, demand, rows)).astype(np.int64)
     free: Counts = (fleet.room[rows] >= amounts(fleet, demand, rows)[:, None]).sum(axis=1)
     return free
+
+
+def _under_hami(fleet: Fleet, rows: Rows) -> Mask:
+    return np.asarray(fleet.hami[rows, :1, hami.TOTAL].any(axis=(1, 2)))
 
 
 def _reserved(fleet: Fleet, rows: Rows) -> Counts:

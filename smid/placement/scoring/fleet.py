@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ...model.findings import Verdict
-from . import devices
+from . import devices, hami
 from .values import WHOLE, NodeInfo, PodHold, Pool, Rings, Standing
 from .workload import WorkloadMix
 
@@ -22,6 +22,8 @@ Mask = NDArray[np.bool_]
 
 SILENT_AFTER = 300.0  # five heartbeats
 PROBATION = 7 * 86400.0  # in the week after a repair, a node fails 8 times as often (the InfiniteHBD trace)
+LEMON = 2.0  # as much as two faults today
+_MOST_GROUPINGS = 64
 POOLS = {pool: code for code, pool in enumerate(Pool)}
 RINGS = {rings: code for code, rings in enumerate(Rings, 1)}
 _STANDINGS = {None: Standing.DOUBTFUL, Verdict.HEALTHY: Standing.GOOD, Verdict.FAULTY: Standing.FAULTY}
@@ -39,6 +41,13 @@ class NameCodes:
             self.codes[name] = len(self.names)
             self.names.append(name)
         return self.codes[name]
+
+
+class Grouping(NamedTuple):
+    """The nodes by something that many of them have in common, so that each value is judged once."""
+
+    codes: Rows  # by row, an index into `values`
+    values: list[Any]  # the first is None
 
 
 class Fleet:
@@ -59,9 +68,11 @@ class Fleet:
         self.watched = self.faulty = self.measured = 0
         self.total_load = 0
         self.generation = 0  # grows when a node comes or goes
+        self.changes = 0  # grows with that, and when anything on a node changes
         self._on: dict[str, dict[Hashable, None]] = {}
         self._left: list[list[int]] = []  # of each GPU; negative where it is oversubscribed
         self._spare_rows: list[int] = []
+        self._groupings: dict[str | None, Grouping] = {}
 
         def column(kind: type = np.int64, *width: int) -> NDArray[Any]:
             return np.zeros((0, *width), kind)
@@ -75,6 +86,8 @@ class Fleet:
         self.room = column(np.int16, 1)  # of each GPU
         self.unit = column()  # what asking for one GPU gives: less than a whole one under time-slicing
         self.units, self.roomiest, self.gpu_mib, self.faults = column(), column(), column(), column()
+        self.lemon, self.slow = column(np.float64), column(bool)
+        self.hami = column(np.int64, 0, 2, 3)  # see `hami.Ledgers`; it has no width until a node has HAMi
         self.free_chips = column()  # a bit for each, where there are rings
         self.linked, self.same_numa, self.near_nic, self.load = column(), column(), column(), column()
         self.fresh = column(np.float64)  # the part of the node that was handed out since its vitals
@@ -100,6 +113,12 @@ class Fleet:
         standing: NDArray[np.int8] = np.maximum(self.verdict[rows], doubtful)
         return standing
 
+    def by_label(self, key: str) -> Grouping:
+        return self._grouping(key, lambda node: node.labels.get(key))
+
+    def by_taints(self) -> Grouping:
+        return self._grouping(None, lambda node: node.taints or None)
+
     def held_on(self, name: str) -> list[Hashable]:
         return list(self._on.get(name, ()))
 
@@ -109,18 +128,21 @@ class Fleet:
             row = self.rows[node.name] = self._spare_rows.pop() if self._spare_rows else self._new_row(node)
             self.fresh[row] = 0
             self.generation += 1
+            self._groupings.clear()
         elif node == self.nodes[row]:
             return
         else:
             self._count(self.nodes[row], -1)
             self.fresh[row] *= node.heard == self.nodes[row].heard
+            if (node.labels, node.taints) != (self.nodes[row].labels, self.nodes[row].taints):
+                self._groupings.clear()
         self.nodes[row] = node
         self._count(node, 1)
         self._describe(row, node)
         # Pods whose GPUs are known sit down first. The others' are a guess, since the kubelet chose them.
         known = {key: devices.reported(node, self.holds[key]) for key in self.held_on(node.name)}
-        for key in sorted(known, key=lambda key: not known[key]):
-            self._seat(row, key, replace(self.holds[key], seats=known[key]))
+        for key in sorted(known, key=lambda key: not (known[key] or self.holds[key].granted)):
+            self._seat(row, key, replace(self.holds[key], seats=known[key], uses=()))
         self._sum_up(row)
 
     def drop(self, name: str) -> None:
@@ -129,6 +151,7 @@ class Fleet:
             self.total_load -= int(self.load[row])
             self.present[row], self.load[row] = False, 0
             self._spare_rows.append(row)
+            self.changes += 1
             self.generation += 1
 
     def hold(self, key: Hashable, hold: PodHold) -> PodHold:
@@ -158,13 +181,26 @@ class Fleet:
         short = min(self.cpu[row], self.memory[row], *self._left[row], *(free[row] for free in self.mig.values()))
         return bool(short < 0)
 
+    def _grouping(self, name: str | None, value_of: Callable[[NodeInfo], Hashable]) -> Grouping:
+        if name not in self._groupings:
+            if len(self._groupings) >= _MOST_GROUPINGS:
+                self._groupings.clear()
+            known: dict[Hashable, int] = {None: 0}
+            codes = [known.setdefault(value_of(node), len(known)) for node in self.nodes]
+            self._groupings[name] = Grouping(np.array(codes, np.intp), list(known))
+        return self._groupings[name]
+
     def _part(self, row: int, hold: PodHold) -> float:
         gpu = sum(amount for _, amount in hold.seats) / max(self.gpu_total[row], WHOLE)
         return float(max(gpu, hold.demand.cpu_milli / max(self.cpu_total[row], 1)))
 
     def _seat(self, row: int, key: Hashable, hold: PodHold) -> None:
-        if not hold.seats:
-            hold = replace(hold, seats=devices.choose(self.nodes[row], self._left[row], hold.demand))
+        node = self.nodes[row]
+        if not hold.seats and hold.demand.gpus:
+            hold = replace(hold, seats=devices.choose(node, self._left[row], hold.demand))
+        if node.hami and hold.seats and not hold.uses:
+            uses = hami.uses(node, self.hami[row], hold)
+            hold = replace(hold, uses=uses, seats=hami.seats(node, uses))
         self.holds[key] = hold
         self._add(row, hold, -1)
 
@@ -173,6 +209,8 @@ class Fleet:
         self.memory[row] += sign * hold.demand.memory_mib
         for at, amount in hold.seats:
             self._left[row][at] += sign * amount
+        for at, mib, cores in hold.uses:
+            self.hami[row, at, hami.FREE] += (sign * mib, sign * cores, sign)
         for profile, count in hold.demand.mig.items():
             if profile in self.nodes[row].mig:
                 self.mig[profile][row] += sign * count
@@ -211,21 +249,27 @@ class Fleet:
         self.unit[row], self.gpu_mib[row] = WHOLE // node.replicas, node.gpu_mib
         self._left[row] = [0 if at in out else WHOLE // node.replicas * node.replicas for at in range(node.gpus)]
         self.gpu_total[row], self.room[row] = sum(self._left[row]), 0
+        if (more := len(node.hami) - self.hami.shape[1]) > 0:
+            self.hami = np.pad(self.hami, ((0, 0), (0, more), (0, 0), (0, 0)))
+        self.hami[row] = 0
+        for at, gpu in enumerate(node.hami):
+            self.hami[row, at] = (0, 0, 0) if at in out else gpu, gpu
         for profile in node.mig.keys() - self.mig.keys():
             self.mig[profile] = np.zeros(len(self.present), np.int64)
         for profile, free in self.mig.items():
             free[row] = node.mig.get(profile, 0)
 
         self.impaired[row] = bool(vitals and any(gpu.verdict is Verdict.FAULTY for gpu in vitals.gpus))
-        plain = node.health is None and not node.gpus and not node.mig  # smid has no business there
-        standing = Standing.GOOD if plain else _STANDINGS.get(node.health, Standing.POOR)
-        self.verdict[row] = max(standing, Standing.POOR if self.impaired[row] else Standing.GOOD)
         self.silent_at[row] = math.inf if node.heard is None else node.heard + SILENT_AFTER
         self.trusted_at[row] = vitals.last_fault + PROBATION if vitals and vitals.last_fault is not None else -math.inf
         self.faults[row] = devices.percent(vitals.faults) if vitals else 0
+        self.lemon[row] = min(vitals.lemon, 100) if vitals and vitals.lemon > 0 else 0
 
     def _sum_up(self, row: int) -> None:
+        self.changes += 1
         node, unit = self.nodes[row], int(self.unit[row])
+        if node.hami:
+            self._left[row] = hami.left(node, self.hami[row])
         room = [max(left, 0) for left in self._left[row]]
         self.room[row, : node.gpus] = room
         self.gpu[row], self.roomiest[row] = sum(room), max(room, default=0)
@@ -241,3 +285,11 @@ class Fleet:
             load += 5 * devices.percent(vitals.io_pressure) + 3 * devices.percent(vitals.cpu_pressure)
         self.total_load += load - int(self.load[row])
         self.load[row] = load
+        # The kubelet may give a pod any free GPU, and the slowest sets the pace of its whole job.
+        self.slow[row] = any(gpu.slow and left for gpu, left in zip(gpus, room, strict=False))
+        plain = node.health is None and not node.gpus and not node.mig  # smid has no business there
+        self.verdict[row] = max(
+            Standing.GOOD if plain else _STANDINGS.get(node.health, Standing.POOR),
+            Standing.POOR if self.impaired[row] or self.slow[row] else Standing.GOOD,
+            Standing.DOUBTFUL if self.lemon[row] >= LEMON else Standing.GOOD,
+        )

@@ -1,13 +1,14 @@
 """Placing alike pods together: all of them, or none."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...model.text import counted, printable
-from .costs import costs, take
+from .costs import STANDING, costs, take
 from .fit import Counts, capacity, reason, refusals
-from .fleet import Fleet, Rows
+from .fleet import Costs, Fleet, Mask, Rows
 from .leaves import LeafRoom, fewest_leaves
 from .values import Demand, PodHold, Topology
 
@@ -18,6 +19,14 @@ class NoRoom(Exception):
     """With the reason, for a person."""
 
 
+class Layout(NamedTuple):
+    """What the members' own rules ask of their nodes. Each array has a value for every row of the fleet."""
+
+    apart: Sequence[tuple[Rows, int]] = ()  # at most so many members to each group of nodes; group 0 is unlimited
+    together: Rows | None = None  # all members in one group, other than 0
+    dislike: Costs | None = None  # below 1, so that it counts after health and before all else
+
+
 def place(
     fleet: Fleet,
     demand: Demand,
@@ -26,6 +35,7 @@ def place(
     among: Rows | None = None,
     beside: Sequence[int] = (),
     waive: int = 0,
+    layout: Layout = Layout(),  # noqa: B008 - immutable
 ) -> list[PodHold]:
     """Holds a place under each key. `beside` are the rows of members that are placed already."""
     among = fleet.all_rows() if among is None else among
@@ -33,32 +43,69 @@ def place(
     rows = among[refused == 0]
     if not len(rows):
         raise NoRoom(_no_node(refused))
-    if len(keys) == 1 and topology is Topology.NONE:
-        return _fill(fleet, demand, keys, rows)
-    room, standing = capacity(fleet, demand, rows), fleet.standing(rows)
-    # Health comes before nearness: worse nodes are considered only when the better ones cannot do.
-    for level in np.unique(standing):
-        good = standing <= level
-        if parts := _divide(fleet, topology, rows[good], room[good], len(keys), beside):
-            holds: list[PodHold] = []
-            for part, pods in parts:
-                holds += _fill(fleet, demand, keys[len(holds) : len(holds) + pods], part)
-            return holds
+    if len(keys) == 1 and topology is Topology.NONE and not layout.apart and layout.together is None:
+        return [take(fleet, keys[0], demand, rows[_costs(fleet, demand, rows, layout).argmin()])]
+    room = _room(fleet, demand, rows, topology, beside, layout)
+    tier = fleet.standing(rows) + (0 if layout.dislike is None else layout.dislike[rows])
+    # Health and preferences come before nearness: worse nodes are considered only when the better ones cannot do.
+    for level in np.unique(tier):
+        for good in _kept_together(layout, rows, room * (tier <= level), len(keys), beside):
+            if parts := _divide(fleet, topology, rows[good], room[good], len(keys), beside):
+                holds: list[PodHold] = []
+                most = np.bincount(rows, room).astype(np.int64)
+                for part, pods in parts:
+                    holds += _fill(fleet, demand, keys[len(holds) : len(holds) + pods], part, most[part], layout)
+                return holds
+    if layout.together is not None and _divide(fleet, topology, rows, room, len(keys), beside):
+        raise NoRoom(f"no group of nodes that the pod affinity allows has room for {counted(len(keys), 'pod')}")
     raise NoRoom(_no_group(fleet, topology, rows, room, len(keys), beside))
 
 
-def _fill(fleet: Fleet, demand: Demand, keys: Sequence[Hashable], rows: Rows) -> list[PodHold]:
+def _costs(fleet: Fleet, demand: Demand, rows: Rows, layout: Layout) -> Costs:
     cost = costs(fleet, demand, rows)
-    if len(keys) == 1:
-        return [take(fleet, keys[0], demand, rows[cost.argmin()])]
-    best = np.argsort(cost, kind="stable")[: len(keys)]
-    rows, cost, holds = rows[best], cost[best], []
+    return cost if layout.dislike is None else cost + STANDING * layout.dislike[rows]
+
+
+def _room(
+    fleet: Fleet, demand: Demand, rows: Rows, topology: Topology, beside: Sequence[int], layout: Layout
+) -> Counts:
+    """How many members each node takes. Where a group of nodes may have only a few, its best nodes get them."""
     room = capacity(fleet, demand, rows)
+    # The gang ends up in one of these, so each may count on the whole of a group's allowance.
+    within = {Topology.SINGLE_SWITCH: fleet.leaf, Topology.SINGLE_DOMAIN: fleet.domain}.get(topology)
+    for groups, most in layout.apart:
+        group = groups[rows] if within is None else groups[rows] * (within.max() + 1) + within[rows]
+        order = np.lexsort((_costs(fleet, demand, rows, layout), group))
+        before = np.cumsum(room[order]) - room[order]
+        before -= before[np.searchsorted(group[order], group[order])]
+        before += np.bincount(groups[list(beside)], minlength=groups.max() + 1)[groups[rows[order]]]
+        room[order] = np.where(groups[rows[order]] > 0, np.clip(most - before, 0, room[order]), room[order])
+    return room
+
+
+def _kept_together(layout: Layout, rows: Rows, room: Counts, pods: int, beside: Sequence[int]) -> Iterator[Mask]:
+    """The sets of nodes to try, the tightest first."""
+    if layout.together is None:
+        yield room > 0
+        return
+    group, settled = layout.together[rows], set(layout.together[list(beside)].tolist())
+    rooms = np.bincount(group, room)
+    for code in np.argsort(rooms, kind="stable").tolist():
+        if code and rooms[code] >= pods and settled <= {code}:
+            yield (group == code) & (room > 0)
+
+
+def _fill(
+    fleet: Fleet, demand: Demand, keys: Sequence[Hashable], rows: Rows, room: Counts, layout: Layout
+) -> list[PodHold]:
+    cost = _costs(fleet, demand, rows, layout)
+    best = np.argsort(cost, kind="stable")[: len(keys)]
+    rows, cost, room, holds = rows[best], cost[best], room[best], []
     for key in keys:
         at = int(cost.argmin())
         holds.append(take(fleet, key, demand, rows[at]))
         room[at] -= 1
-        cost[at] = costs(fleet, demand, rows[at : at + 1])[0] if room[at] else np.inf
+        cost[at] = _costs(fleet, demand, rows[at : at + 1], layout)[0] if room[at] else np.inf
     return holds
 
 

@@ -1,6 +1,7 @@
 """What placement reasons about. GPU amounts are in thousandths of a GPU."""
 
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,6 +15,7 @@ MOST_PODS = 10_000  # in one job or gang
 MOST_AMOUNT = 10**12  # of CPU or memory: sums stay far inside 64 bits
 
 Seats = tuple[tuple[int, int], ...]  # a GPU's position on its node, and the amount taken from it
+Uses = tuple[tuple[int, int, int], ...]  # under HAMi: a GPU's position, MiB, and percent of its cores
 
 
 class Policy(StrEnum):
@@ -50,12 +52,33 @@ class Rings(StrEnum):
 
 
 class Standing(IntEnum):
-    """No cost lifts a node above one of a better standing."""
+    """A pod goes to a node of the best standing that has room, whatever the other costs."""
 
     GOOD = 0
-    DOUBTFUL = 1  # silent, never heard of, or recently repaired
-    POOR = 2  # degraded or unknown, or one of its GPUs is faulty
+    DOUBTFUL = 1  # silent, never heard of, recently repaired, or often faulty
+    POOR = 2  # degraded or unknown, or one of its GPUs is faulty, or a free one is slow
     FAULTY = 3
+
+
+class HamiGpu(NamedTuple):
+    mib: int
+    cores: int  # percent; over 100 where they are oversold
+    tasks: int  # containers that may share it
+
+
+class Share(NamedTuple):
+    """What one container asks of HAMi, for each of its GPUs."""
+
+    gpus: int
+    mib: int
+    percent: int  # of the memory, where no MiB are given
+    cores: int
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
 
 
 class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,12 +97,16 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     replicas: int = 1  # time-slicing and MPS hand out each GPU this many times
     withheld: int = 0  # GPUs that the device plugin no longer offers
     gpu_mib: int = 0
-    uuids: tuple[str, ...] = ()  # HAMi's order of the GPUs
-    barred: tuple[int, ...] = ()  # GPUs that HAMi has cordoned or found unhealthy
+    uuids: tuple[str, ...] = ()  # in the order of HAMi or of the DRA driver
+    barred: tuple[int, ...] = ()  # GPUs that HAMi has cordoned or found unhealthy, or that have a device taint
+    hami: tuple[HamiGpu, ...] = ()
+    devices: dict[str, int] = {}  # the GPU of each DRA device
     mig: dict[str, int] = {}
     rings: Rings | None = None
     vitals: Vitals | None = None
-    heard: float | None = None  # its last heartbeat, in seconds since the epoch
+    heard: float | None = None  # when smid last spoke for it, by the fleet's clock
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
 
 
 class Demand(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +115,7 @@ class Demand(msgspec.Struct, frozen=True, kw_only=True):
     gpus: int = 0
     share: int = WHOLE  # of each of them
     gpu_mib: int = 0  # a share given as memory, whose size depends on the node
+    shares: tuple[Share, ...] = ()  # under HAMi, each container's; `share` and `gpu_mib` are then their means
     mig: dict[str, int] = {}
     cpu_milli: int = 0
     memory_mib: int = 0
@@ -114,3 +142,5 @@ class PodHold(msgspec.Struct, frozen=True):
     holder: str = ""  # its name in the node's vitals
     granted: tuple[tuple[str, int, int], ...] = ()  # HAMi's record: UUID, MiB, percent of the cores
     chips: tuple[int, ...] = ()  # the Ascend device plugin's record
+    claimed: tuple[str, ...] = ()  # the DRA devices that its claims were given
+    uses: Uses = ()

@@ -7,7 +7,6 @@ metadata:
   name: smid-scorer
   namespace: {{ .Release.Namespace }}
 ---
-# The scorer only reads.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -16,6 +15,21 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses, devicetaintrules]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch]
+  {{- if .Values.admissionPolicy }}
+  # For its marks on exclusive nodes, to which the policy smid-scorer-marks confines it.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -54,6 +68,8 @@ spec:
   clusterIP: {{ quote . }}
   {{- end }}
   selector: {app.kubernetes.io/name: smid-scorer}
+  # A scheduler stays with one replica, which has its gangs' plans. The others follow the cluster, and stand by.
+  sessionAffinity: ClientIP
   ports:
     - {name: scorer, port: 9836, targetPort: scorer}
 ---
@@ -63,9 +79,8 @@ metadata:
   name: smid-scorer
   namespace: {{ .Release.Namespace }}
 spec:
-  # Never two: each would plan a gang without knowing of the other's plan. While there is none, pods still schedule.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ $scorer.replicas | default 2 }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   selector:
     matchLabels: {app.kubernetes.io/name: smid-scorer}
   template:
@@ -77,6 +92,14 @@ spec:
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson $scorer.nodeSelector }}
       tolerations: {{ toJson $scorer.tolerations }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: smid-scorer}
       containers:
         - name: scorer
           {{- include "smid.image" . | nindent 10 }}
@@ -95,14 +118,17 @@ spec:
             {{- end }}
           ports:
             - {name: scorer, containerPort: 9836}
-          readinessProbe:
+          {{- range $probe := list (list "readinessProbe" "/readyz" 2) (list "livenessProbe" "/healthz" 30) }}
+          {{ index $probe 0 }}:
             {{- if $scorer.verifyClients }}
             tcpSocket: {port: scorer} # the kubelet has no certificate to show
             {{- else }}
-            httpGet: {path: /readyz, port: scorer, scheme: {{ if $scorer.tlsSecret }}HTTPS{{ else }}HTTP{{ end }} }
+            httpGet: {path: {{ index $probe 1 }}, port: scorer, scheme: {{ if $scorer.tlsSecret }}HTTPS{{ else }}HTTP{{ end }} }
             {{- end }}
-            periodSeconds: 5
-            timeoutSeconds: 5
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: {{ index $probe 2 }}
+          {{- end }}
           resources: {{ toJson $scorer.resources }}
           {{- include "smid.unprivileged" . | nindent 10 }}
           {{- with $scorer.tlsSecret }}
@@ -111,4 +137,15 @@ spec:
       volumes:
         - {name: tls, secret: {secretName: {{ quote . }} }}
           {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: smid-scorer
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: smid-scorer}
 {{- end }}
