@@ -1,14 +1,14 @@
 """`filter` plus `prioritize` over HTTP: `smid scorer` beside an extender on `http.server` and `json` that does nothing.
 
 Both get the same requests in turn, on kept connections. Every node has vitals, 2% are faulty, each request is for a new
-pod, and the names come in another order each time. Replies are read, and not parsed.
+pod, and the names come in another order each time. Replies are read, and not parsed. `shipped` is what the shipped
+configuration asks in their place: `choose`, and then `filter` on the one node left.
 """
 
 import json
 import multiprocessing
 import random
 import re
-import socket
 import subprocess
 import sys
 import tempfile
@@ -64,23 +64,31 @@ def request(number: int, names: list[str], rng: random.Random) -> bytes:
     return json.dumps({"Pod": pod, "Nodes": None, "NodeNames": names[start:] + names[:start]}).encode()
 
 
-def both_verbs(connection: HTTPConnection, body: bytes) -> float:
+def ask(connection: HTTPConnection, path: str, body: bytes) -> tuple[float, bytes]:
+    """The milliseconds, and the reply."""
     started = time.perf_counter()
-    for path in ("/filter", "/prioritize"):
-        connection.request("POST", path, body)
-        reply = connection.getresponse()
-        reply.read()
-        if reply.status != 200:
-            sys.exit(f"{path} answered {reply.status}")
-    return 1000 * (time.perf_counter() - started)
+    connection.request("POST", path, body)
+    reply = connection.getresponse()
+    text = reply.read()
+    if reply.status != 200:
+        sys.exit(f"{path} answered {reply.status}")
+    return 1000 * (time.perf_counter() - started), text
 
 
-def start_scorer(stack: ExitStack, nodes: list[dict[str, Any]]) -> tuple[int, int]:
+def both_verbs(connection: HTTPConnection, body: bytes) -> float:
+    return sum(ask(connection, path, body)[0] for path in ("/filter", "/prioritize"))
+
+
+def shipped(connection: HTTPConnection, body: bytes) -> float:
+    first, reply = ask(connection, "/choose", body)
+    left = json.dumps(json.loads(body) | {"NodeNames": json.loads(reply)["NodeNames"]}).encode()
+    return first + ask(connection, "/filter", left)[0]
+
+
+def start_scorer(stack: ExitStack, source: str, checkout: Path | None = None) -> tuple[int, int]:
     """Its port and process id."""
-    cluster = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "cluster.json"
-    cluster.write_text(json.dumps({"nodes": nodes}))
-    argv = [sys.executable, "-m", "smid", "scorer", "--listen=127.0.0.1:0", f"--cluster={cluster}"]
-    scorer = stack.enter_context(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True))
+    argv = [sys.executable, "-m", "smid", "scorer", "--listen=127.0.0.1:0", source]
+    scorer = stack.enter_context(subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, cwd=checkout))
     stack.callback(scorer.terminate)
     assert scorer.stderr
     if not (port := re.search(r":(\d+)$", line := scorer.stderr.readline())):
@@ -96,33 +104,58 @@ def start_baseline(stack: ExitStack) -> int:
     return server.server_port
 
 
-def measure(size: int, rounds: int) -> str:
+def race(names: list[str], rounds: int, baseline: int, ours: int, other: int | None) -> dict[str, list[float]]:
+    """The milliseconds that each way of asking took, pod by pod."""
+    rng = random.Random(0)
+    ways = {"nothing": (both_verbs, baseline), "smid": (both_verbs, ours), "shipped": (shipped, ours)}
+    ways |= {"other": (both_verbs, other)} if other else {}
+    connections = {name: HTTPConnection("127.0.0.1", port) for name, (_, port) in ways.items()}
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for number in range(rounds):
+        bodies = [request(2 * number + own, names, rng) for own in (0, 1)]  # smid must not see the same one twice
+        for name, (way, _) in ways.items():
+            times[name].append(way(connections[name], bodies[name == "shipped"]))
+    return times
+
+
+def report(times: dict[str, list[float]]) -> None:
+    for name, samples in times.items():
+        ratio, p99 = median(samples) / median(times["nothing"]), quantiles(samples, n=100, method="inclusive")[-1]
+        print(f"  {name:8} median {median(samples):6.2f} ms  p99 {p99:6.2f} ms  ratio {ratio:.2f}", flush=True)
+
+
+def memory(pid: int) -> str:
+    status = Path(f"/proc/{pid}/status").read_text()
+    now, peak = (int(status.partition(key)[2].split()[0]) / 1024 for key in ("VmRSS:", "VmHWM:"))
+    return f"{now:.0f} MiB, at most {peak:.0f}"
+
+
+def measure(size: int, rounds: int, checkout: Path | None) -> None:
     rng = random.Random(0)
     with ExitStack() as stack:
         baseline = start_baseline(stack)
         nodes = [node(number, rng) for number in range(size)]
-        port, pid = start_scorer(stack, nodes)
-        connections = [HTTPConnection("127.0.0.1", number) for number in (port, baseline)]
-        for connection in connections:
-            connection.connect()
-            connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        names = [node["name"] for node in nodes]
-        bodies = (request(number, names, rng) for number in range(rounds))
-        ours, theirs = zip(
-            *([both_verbs(connection, body) for connection in connections] for body in bodies), strict=True
-        )
-        kib = int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0])
-    times = "".join(f"{median(samples):10.2f}{quantiles(samples, n=20)[-1]:8.2f}" for samples in (ours, theirs))
-    return f"{size:6}{times}{median(ours) / median(theirs):7.2f}{kib / 1024:10.0f}"
+        cluster = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "cluster.json"
+        cluster.write_text(json.dumps({"nodes": nodes}))
+        port, pid = start_scorer(stack, f"--cluster={cluster}")
+        other = start_scorer(stack, f"--cluster={cluster}", checkout)[0] if checkout else None
+        times = race([node["name"] for node in nodes], rounds, baseline, port, other)
+        print(f"{size:,} nodes: {memory(pid)}")
+    report(times)
+
+
+checkout_option = click.option(
+    "--other", "checkout", type=click.Path(exists=True, path_type=Path), help="Another checkout of smid, to race too."
+)
 
 
 @click.command(help=__doc__)
 @click.option("--nodes", "sizes", type=click.IntRange(1), multiple=True, default=[1000, 5000, 10000, 25000, 50000])
 @click.option("--rounds", type=click.IntRange(2), default=200)
-def main(sizes: list[int], rounds: int) -> None:
-    print(" nodes  smid, ms     p95  nothing     p95  ratio  smid, MiB")
+@checkout_option
+def main(sizes: list[int], rounds: int, checkout: Path | None) -> None:
     for size in sizes:
-        print(measure(size, rounds), flush=True)
+        measure(size, rounds, checkout)
 
 
 if __name__ == "__main__":
