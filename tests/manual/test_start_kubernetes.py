@@ -1,10 +1,11 @@
-"""Runs docs/start-kubernetes.md on a real control plane, with the real Helm and kubectl.
+"""Runs docs/start-kubernetes.md on a real control plane, with the real Helm and kubectl, and smid's tar file.
 
 There is no kubelet, so the test starts the chart's pod as a process, with the pod's settings and token, and runs there
 what `kubectl exec` is given. It cannot run `podman`, and checks that the image has the name that the chart asks for.
 """
 
 import json
+import os
 import shlex
 import tomllib
 
@@ -12,6 +13,7 @@ import pytest
 
 from tests.lab.install import need_conda
 from tests.lab.kubernetes import control_plane
+from tests.lab.packages import need_package
 from tests.lab.wait import until
 from tests.manual.walk import PATIENCE, ROOT, Reader
 
@@ -24,14 +26,19 @@ class KubernetesAdmin(Reader):
     def __init__(self, kube, smid, recorder, alertmanager):
         super().__init__(smid, recorder, alertmanager)
         self.kube, self.rig, self.images = kube, dict(smid.settings), set()
-        self.pod = None
         (smid.folder / "deploy").symlink_to(ROOT / "deploy")
-        home = str(smid.folder / "home")
-        smid.env |= {"KUBECONFIG": str(kube.kubeconfig), "IMAGE": IMAGE, "HOME": home}
+        (smid.folder / "dist").symlink_to(need_package("tar.gz").parent)
+        (smid.folder / "home").mkdir()
         (self.bin / "helm").symlink_to(need_conda("helm") / "bin/helm")
         kubectl = kube.programs / "kubectl"
-        in_pod = f'{kubectl} get "$2" "$3" "$4" -o jsonpath={{.status.phase}} | grep -q Running && shift 5 && exec "$@"'
-        self.program("kubectl", f'[ "$1" = exec ] || exec {kubectl} "$@"\n{in_pod}')
+        running = f'{kubectl} get "$2" "$3" "$4" -o jsonpath={{.status.phase}} | grep -q Running'
+        fakes = [f"{name}={value}" for name, value in smid.env.items() if os.environ.get(name) != value]
+        in_pod = shlex.join(["env", "--unset=KUBECONFIG", f"PATH={smid.program.parent}:{os.defpath}", *fakes])
+        self.program("kubectl", f'[ "$1" = exec ] || exec {kubectl} "$@"\n{running} && shift 5 && exec {in_pod} "$@"')
+
+    def environment(self):
+        """The administrator's own machine has no settings and no GPU."""
+        return {"KUBECONFIG": str(self.kube.kubeconfig), "IMAGE": IMAGE, "HOME": str(self.smid.folder / "home")}
 
     def save(self, name, text):
         (self.smid.folder / f"my-{name}").write_text(self.here(text))

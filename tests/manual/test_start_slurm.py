@@ -34,6 +34,7 @@ class SlurmAdmin(Reader):
         subprocess.run(["dpkg-deb", "--extract", deb, root], check=True)
         assert (root / "usr/share/doc/smid/docs/runbook.md").exists()
         smid.program = root / "usr/bin/smid"
+        self.program("smid", f'exec {smid.program} "$@"')
         # Slurm gives a prolog none of the environment that leads to the fakes.
         needed = [f"{name}={smid.env[name]}" for name in (*smid.nvml.env, "SMID_CONFIG")]
         run = shlex.join(["/usr/bin/env", *needed, str(smid.program)])

@@ -1,5 +1,6 @@
 """Follows a getting-started page as a reader would: saves its files, types its commands, and compares their output."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 PATIENCE = 120
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]+) -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A reader repeats these until they show what the page does. Any other command is typed once.
-_LOOKS = re.compile(r"(kubectl exec .* -- )?(smid( status| events| fleet| doctor|$)|sinfo|kubectl get)")
+_LOOKS = re.compile(r"(in_pod )?(smid( status| events| fleet| doctor|$)|sinfo|kubectl get)")
 _VARIES = re.compile(r"\b[0-9a-f]{10}\b|(?<=for )\d+[sm]\b( \d+s)?")  # ids and ages
 
 
@@ -51,7 +52,7 @@ class Reader:
         self.commands = Commands(recorder, smid.tree.path, "systemctl", "nvidia-smi", "modprobe")
         self.commands.on("systemctl is-active", status=3, output="inactive")
         smid.env |= FakeCuda(smid.nvml).env | {"SMID_CONFIG": str(smid.config)}
-        self.bin, self.functions = smid.folder / "bin", ""
+        self.bin, self.profile = smid.folder / "bin", ""
         for folder in (self.bin, smid.folder / "run"):
             folder.mkdir()
         self.program("sudo", 'exec "$@"')
@@ -67,16 +68,19 @@ class Reader:
             text = text.replace(theirs, ours)
         return text
 
+    def environment(self):
+        return self.smid.env
+
     def shell(self, line):
-        env = self.smid.env | {"PATH": f"{self.bin}:{self.smid.program.parent}:{self.smid.env['PATH']}"}
-        argv = ["bash", "-c", f"exec 2>&1\n{self.functions}\n{self.here(line)}"]
+        env = self.environment() | {"PATH": f"{self.bin}:{os.defpath}"}
+        argv = ["bash", "-c", f"exec 2>&1\n{self.profile}\n{self.here(line)}"]
         return subprocess.run(
             argv, env=env, cwd=self.smid.folder, capture_output=True, text=True, timeout=200, check=False
         )
 
     def type(self, line, shown):
-        if re.match(r"\w+\(\)", line):
-            self.functions += f"{line}\n"
+        if re.match(r"export |\w+\(\)", line):
+            self.profile += f"{line}\n"
             return
 
         def try_once():
