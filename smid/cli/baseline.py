@@ -9,7 +9,8 @@ from ..model.text import printable
 from ..store.reader import Records
 from .client import ask
 from .common import console, json_option, print_json, with_settings
-from .views.render import facts, joined, table
+from .views.lines import joined
+from .views.render import facts, table
 
 
 def _links(part: Part) -> str:

@@ -15,6 +15,7 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Seconds, encode_setting
 from ..support.settings_file import load_settings
+from .views.lines import PIPE_WIDTH
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -77,7 +78,7 @@ def console() -> "Console":
     """A console that reads no markup, so outside text cannot style itself; pass that through `printable` too."""
     from rich.console import Console
 
-    file, width = (None, None) if sys.stdout.isatty() else (cast(TextIO, _Trimmed()), 100)
+    file, width = (None, None) if sys.stdout.isatty() else (cast(TextIO, _Trimmed()), PIPE_WIDTH)
     return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
 
 

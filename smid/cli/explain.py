@@ -13,7 +13,8 @@ from ..model.text import headline, listed, printable, span
 from .common import console, json_option, print_json
 from .events import event_table, reason_name
 from .nodes import Node, with_node
-from .views.render import facts, joined, when, word
+from .views.lines import joined
+from .views.render import facts, when, word
 
 
 def how_it_clears(reason: Reason) -> str:

@@ -15,8 +15,10 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.status import Status
 from .client import NoDaemon
-from .common import DURATION, EXIT_CODES, console, json_option, print_json
+from .common import DURATION, EXIT_CODES, json_option, print_json
 from .nodes import Node, with_node
+from .views.lines import print_lines, screen_width
+from .views.status import status_lines
 
 _PATIENCE = 15  # seconds; a daemon answers once it has taken its first reading
 
@@ -25,9 +27,7 @@ def show(status: Status, as_json: bool, note: str = "") -> int:
     if as_json:
         print_json(status)
     else:
-        from .views.render import print_status
-
-        print_status(console(), status, note)
+        print_lines(status_lines(status, note, screen_width()))
     return EXIT_CODES[status.verdict]
 
 
@@ -98,7 +98,7 @@ def status(
     if form is not None and gpu_fields is None and app_fields is None:
         raise SmidError("--format goes with --query-gpu or --query-compute-apps")
     if loop is None:
-        gc.disable()  # it ends in a moment, and collecting while rich is imported would only slow that
+        gc.disable()  # it ends in a moment, and collecting would only slow that
         return _answer(node, wish)
     if node.remote:
         raise SmidError("-l does not go with --node, since each round would be a request to the API server")

@@ -10,7 +10,8 @@ from ...model.findings import Verdict
 from ...model.incident import Sample
 from ...model.status import GpuStatus, Status
 from ...model.text import headline, printable, span
-from .render import facts, joined, table, when, word
+from .lines import joined
+from .render import facts, table, when, word
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _FIXED = 62  # columns that the table takes without its three histories
