@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import click
 
 from smid import __version__
-from smid.cli.common import EXIT_CODES
-from smid.cli.main import COMMANDS, smid
+from smid.cli.exit_codes import EXIT_CODES
+from smid.cli.group import COMMANDS, smid
 
 _FILES = {
     "/etc/smid/smid.toml": "The settings.",

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from smid.cli.main import COMMANDS
+from smid.cli.group import COMMANDS
 from smid.model.event_types import EventType, Urgency
 from smid.model.repair import Phase
 from smid.outputs.alerts.runbook import LASTING, AlertName, alert_of

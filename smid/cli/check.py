@@ -22,7 +22,8 @@ from ..model.text import printable
 from ..store.reader import Records
 from ..support.settings_file import load_settings
 from .client import NoDaemon, NotRunning, ask
-from .common import DURATION, EXIT_CODES, config_path_option, json_option, opened, spoken, with_settings, write_file
+from .common import DURATION, config_path_option, json_option, opened, spoken, with_settings, write_file
+from .exit_codes import EXIT_CODES
 from .prolog import against_jobs
 from .status import show
 

@@ -1,4 +1,4 @@
-"""What the commands share: options, exit codes and output."""
+"""What the commands share: options and output."""
 
 import functools
 import re
@@ -12,7 +12,6 @@ import click
 import msgspec
 
 from ..model.errors import SmidError
-from ..model.findings import Verdict
 from ..model.settings import Seconds, encode_setting
 from ..support.settings_file import load_settings
 from .views.lines import PIPE_WIDTH
@@ -20,8 +19,6 @@ from .views.lines import PIPE_WIDTH
 if TYPE_CHECKING:
     from rich.console import Console
 
-EXIT_CODES = {Verdict.HEALTHY: 0, Verdict.DEGRADED: 1, Verdict.FAULTY: 2, Verdict.UNKNOWN: 3}
-BAD_INPUT = 3  # a typo must never read as a broken GPU
 
 Advance = Callable[[int, int | None], None]  # how many more are done, and of how many, if that is known
 

@@ -27,8 +27,9 @@ from ..store.reader import Records
 from ..support.deadline import Reads
 from . import doctor_cluster, doctor_host, doctor_outputs, doctor_repairs
 from .client import NotRunning, ask
-from .common import EXIT_CODES, console, json_option, print_json, with_settings
+from .common import console, json_option, print_json, with_settings
 from .doctor_case import Case, Grade, Item
+from .exit_codes import EXIT_CODES
 
 _ASK, _LOOK, _EXAMINE = 5, 15, 20  # seconds
 _VERDICTS = {Grade.WARNING: Verdict.DEGRADED, Grade.FAILING: Verdict.FAULTY, Grade.UNKNOWN: Verdict.UNKNOWN}

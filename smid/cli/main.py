@@ -1,97 +1,17 @@
-"""The entry point. A command's module is imported only when it runs, so `smid` at a prompt stays quick."""
+"""The entry point."""
 
 import gc
-import importlib
 import os
 import signal
 import sys
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
-import click
-
-from .. import __version__
 from ..model.errors import SmidError
 from ..model.text import printable
-from .common import BAD_INPUT
+from .exit_codes import BAD_INPUT, EXIT_CODES
 
-# By section of the help, each command with its module, in which it is the attribute of the same name.
-COMMANDS = {
-    "Look": {
-        "status": "status",
-        "check": "check",
-        "scan": "scan",
-        "events": "events",
-        "explain": "explain",
-        "report": "report",
-        "top": "top",
-        "fleet": "fleet",
-        "doctor": "doctor",
-        "blame": "blame",
-        "snapshot": "check",
-        "topo": "topo",
-    },
-    "Operate": {
-        "clear": "operate",
-        "repair": "operate",
-        "test": "test",
-        "hold": "operate",
-        "pause": "operate",
-        "resume": "operate",
-        "maintenance": "operate",
-        "drill": "operate",
-        "baseline": "baseline",
-        "config": "config",
-    },
-    "Place": {
-        "place": "place",
-        "scorer": "scorer",
-        "fabric": "fabric",
-    },
-    "Run": {
-        "run": "run",
-        "demo": "run",
-        "install": "install",
-        "uninstall": "install",
-        "leave": "leave",
-    },
-}
-_MODULES = {name: module for section in COMMANDS.values() for name, module in section.items()}
-
-
-class LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}"), cmd_name)
-        return command
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        bare = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help", "--version"))
-        if not bare or ctx.resilient_parsing:
-            return super().parse_args(ctx, args)
-        if late := [word for before, word in pairwise(args) if word in _MODULES and before != "--config"]:
-            raise click.UsageError(f"options go after the command's name: smid {late[0]} {args[0]} …")
-        return super().parse_args(ctx, ["status", *args])
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in COMMANDS.items():
-            commands = [(name, self.get_command(ctx, name)) for name in names]
-            with formatter.section(title):
-                formatter.write_dl([(name, command.get_short_help_str(64)) for name, command in commands if command])
-
-
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="smid %(version)s")
-def smid() -> None:
-    """Finds a broken GPU host, takes it out of service, repairs it and puts it back.
-
-    Without a command, `smid` is `smid status`.
-    """
+_PATIENCE = 1  # seconds; a daemon that is slower is asked again, the usual way
 
 
 def main() -> None:
@@ -101,15 +21,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        code = smid.main(prog_name="smid", standalone_mode=False)
-    except click.Abort:
+        code = _run()
+    except KeyboardInterrupt:
         code = 128 + signal.SIGINT
-    except SystemExit as ending:  # click exits 1 when its reader has gone, and 1 means degraded
-        code = 128 + signal.SIGPIPE if ending.code == 1 else ending.code
-    except click.ClickException as error:
-        from .smi_flags import pointer
-
-        code = _fail(pointer(sys.argv[1:]) or error.format_message())
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # Python's own way out would try to write the rest
     except (SmidError, OSError) as error:
         code = _fail(str(error))
     except Exception as error:
@@ -119,6 +35,39 @@ def main() -> None:
         code = _fail(f"internal error: {error!r}; set SMID_DEBUG=1 for the traceback")
     gc.freeze()  # collecting garbage on the way out is a tenth of `smid` at a prompt
     sys.exit(code or 0)
+
+
+def _run() -> int | str | None:
+    if (code := _plain_status()) is not None:
+        return code
+    from .group import run_command
+
+    return run_command()
+
+
+def _plain_status() -> int | None:
+    """What people type most needs no parser, and click's import is a fifth of its time. None leaves it to click."""
+    match sys.argv[1:]:
+        case [] | ["status"] if "_SMID_COMPLETE" not in os.environ:
+            config = os.environ.get("SMID_CONFIG")
+        case ["--config", config] | ["status", "--config", config] if config:
+            pass
+        case _:
+            return None
+    gc.disable()
+    from ..model.control import GetStatus
+    from ..model.status import Status
+    from ..support.settings_file import load_settings
+    from .client import NoDaemon, ask
+    from .views.lines import print_lines, screen_width
+    from .views.status import status_lines
+
+    try:
+        status = ask(load_settings(Path(config) if config else None), GetStatus(), Status, _PATIENCE)
+    except NoDaemon:
+        return None
+    print_lines(status_lines(status, "", screen_width()))
+    return EXIT_CODES[status.verdict]
 
 
 def _fail(message: str) -> int:

@@ -13,7 +13,8 @@ from ..model.settings import Settings
 from ..model.status import Status
 from ..model.text import printable
 from . import client
-from .common import BAD_INPUT, with_settings
+from .common import with_settings
+from .exit_codes import BAD_INPUT
 from .fleet_options import in_cluster, kubeconfig_option, namespace_option
 
 T = TypeVar("T")

@@ -9,7 +9,8 @@ import msgspec
 
 from ..model.errors import SmidError
 from ..placement.scoring.values import Policy, Priority, Topology
-from .common import BAD_INPUT, json_option, opened, print_json
+from .common import json_option, opened, print_json
+from .exit_codes import BAD_INPUT
 
 if TYPE_CHECKING:
     from ..placement.scoring.fleet import Fleet

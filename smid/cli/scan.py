@@ -14,7 +14,8 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.settings import Settings
 from ..model.text import counted, listed, printable
-from .common import EXIT_CODES, console, json_option, opened, print_json, progress, with_settings
+from .common import console, json_option, opened, print_json, progress, with_settings
+from .exit_codes import EXIT_CODES
 from .views.render import facts, print_incident, table, word
 
 _MOST_ROWS = 50

@@ -15,7 +15,8 @@ from ..model.errors import SmidError
 from ..model.findings import Verdict
 from ..model.status import Status
 from .client import NoDaemon
-from .common import DURATION, EXIT_CODES, json_option, print_json
+from .common import DURATION, json_option, print_json
+from .exit_codes import EXIT_CODES
 from .nodes import Node, with_node
 from .views.lines import print_lines, screen_width
 from .views.status import status_lines

@@ -20,7 +20,8 @@ from ..model.snapshot import Snapshot
 from ..model.text import printable
 from ..store.reader import Records
 from .client import NoDaemon, NotRunning
-from .common import DURATION, EXIT_CODES, console, json_option, print_json, write_file
+from .common import DURATION, console, json_option, print_json, write_file
+from .exit_codes import EXIT_CODES
 from .nodes import Node, with_node
 from .query import select
 

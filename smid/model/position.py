@@ -1,6 +1,5 @@
 """Where a node sits in the network, read from its labels."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 
@@ -60,5 +59,7 @@ def label_value(text: str) -> str:
     value = re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("-._")
     if len(value) <= _LONGEST and (value or not text):
         return value
+    import hashlib  # OpenSSL is slow to load, and `smid` at a prompt needs none
+
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
     return f"{value[: _LONGEST - 9]}-{digest}".lstrip("-")

@@ -11,7 +11,7 @@ import pytest
 from rich.text import Text
 
 import smid as package
-from smid.cli.main import COMMANDS
+from smid.cli.group import COMMANDS
 from tests.lab.smid import PROGRAM
 from tests.lab.wait import until
 
@@ -273,9 +273,27 @@ def test_the_shell_completes_commands_and_options():
 
 
 def test_status_imports_no_heavy_library():
-    code = "import sys, smid.cli.main, smid.cli.status, smid.cli.views.render; print(*sys.modules)"
+    code = "import sys, smid.cli.group, smid.cli.status; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert {"kubernetes", "elasticsearch", "numpy", "pynvml", "sqlite3", "smid.daemon"}.isdisjoint(loaded)
+    assert {"kubernetes", "elasticsearch", "numpy", "pynvml", "rich", "sqlite3", "smid.daemon"}.isdisjoint(loaded)
+
+
+def test_the_plain_status_is_the_same_with_and_without_the_parser(smid):
+    smid.start()
+    smid.xid(1, 79, "GPU has fallen off the bus.")
+    smid.until("faulty")
+    plain, parsed = (smid.run("status", *more) for more in ([], [f"--config={smid.config}"]))
+    assert (plain.returncode, parsed.returncode) == (2, 2)
+    steady = [
+        [
+            line
+            for line in done.stdout.splitlines()
+            if "xid-79" not in line and not line.startswith(("Phase", "Repair", " " * 8))
+        ]
+        for done in (plain, parsed)
+    ]
+    assert steady[0] == steady[1]
+    assert smid.gpus[7] in plain.stdout
 
 
 def test_bad_settings_never_fail_a_prolog(smid):

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from smid import __version__
-from smid.cli.main import COMMANDS
+from smid.cli.group import COMMANDS
 from tests.lab.install import need_debian
 from tests.lab.packages import need_package
 from tests.lab.plugin import build_plugin

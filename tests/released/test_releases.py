@@ -7,7 +7,7 @@ from contextlib import closing
 import click
 import msgspec
 
-from smid.cli.main import LazyGroup
+from smid.cli.group import LazyGroup
 from smid.extensions.loading import load_catalog
 from smid.model.status import Status
 from smid.store.database import Store
