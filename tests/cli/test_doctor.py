@@ -206,6 +206,10 @@ def test_under_kubernetes_it_asks_for_each_permission_of_the_mode_and_for_the_ad
         assert found.trouble == {"daemon"} and token not in found.text
         assert not any(key.startswith("smid") for key in kube.node(name)["metadata"]["labels"])
         assert kube.get("/apis/coordination.k8s.io/v1/namespaces/smid/leases")["items"] == []
+        fit.start()
+        found = until(lambda: (it := doctor(fit)).code == 0 and it, 120)
+        assert found["output kubernetes"].startswith("ok")
+        fit.stop()
         join(name, other)
         until(lambda: "smid may change only its own node" in doctor(fit)["permissions"], 120)
         join("absent", name)

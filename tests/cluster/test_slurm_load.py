@@ -1,18 +1,24 @@
 """What all daemons ask of the controller: one daemon's requests over days of a made-up clock, times the nodes."""
 
+import random
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from smid.cluster.base import OverBudget
 from smid.cluster.slurm import cluster as slurm_cluster
 from smid.cluster.slurm import pace
 from smid.cluster.slurm.note import Note
 from smid.cluster.slurm.scontrol import Marks, Node
 from smid.model.findings import Verdict
+from smid.model.repair import Isolation
 from smid.model.settings import Settings
+
+pytestmark = pytest.mark.slow
 
 
 class Controller:
@@ -20,8 +26,11 @@ class Controller:
 
     def __init__(self, size, state, verdict_at, seconds):
         self.asked, self.now, self.longest_silence = Counter(), 0.0, 0.0
-        self._others = [Node("other", frozenset([state]), "new fans", "", Marks(), None)] * (size - 1)
-        self._own, self._verdict_at, self._end = replace(self._others[0], name="gpu1"), verdict_at, seconds
+        other = Node("other", frozenset([state]), "new fans", "", Marks(waiting=state == "WAITING"), None)
+        self._own, self._verdict_at, self._end = replace(other, name="gpu1"), verdict_at, seconds
+        self._others = [other] * (size - 1)
+        if other.waiting:  # since a tenth have spent the budget
+            self._others[: size // 10] = [replace(other, state=frozenset(["DRAIN"]), reason="smid: x")] * (size // 10)
         self.cluster = slurm_cluster.SlurmCluster(Settings(node_name="gpu1"))
         self.cluster._control = self
 
@@ -40,12 +49,15 @@ class Controller:
         return False
 
     def update(self, node, marks, note):
-        self.asked["writes"] += 1
-        self._own = replace(node, note=note)
+        self.asked["writes"] += note is not None
+        self._own = replace(node, note=note or node.note)
 
     def wait(self, seconds):
         self.now += seconds
         self.cluster.publish(Note(self._verdict_at(self.now)))
+        if self._own.waiting:
+            with suppress(OverBudget):
+                self.cluster.cordon("port-down", Isolation())
         self.longest_silence = max(self.longest_silence, self.now - (self._own.note.heard if self._own.note else 0))
         return self.now > self._end
 
@@ -56,6 +68,7 @@ def run(monkeypatch, size, state="IDLE", verdict_at=lambda now: Verdict.HEALTHY)
     clock = SimpleNamespace(time=lambda: controller.now, monotonic=lambda: controller.now, sleep=time.sleep)
     for module in (slurm_cluster, pace):
         monkeypatch.setattr(module, "time", clock)
+        monkeypatch.setattr(module, "random", random.Random(1))
     controller.cluster.watch(lambda view: None, controller)
     return {kind: count * size / seconds for kind, count in controller.asked.items()}, controller.longest_silence
 
@@ -72,3 +85,9 @@ def test_the_load_does_not_grow_with_the_cluster_and_no_living_daemon_looks_sile
 def test_verdicts_that_flap_on_every_node_bring_no_more_reads(monkeypatch):
     rates, _ = run(monkeypatch, 10_000, verdict_at=lambda now: (Verdict.HEALTHY, Verdict.DEGRADED)[int(now) % 2])
     assert rates["writes"] < 3.5 and rates["reads"] < 6.5
+
+
+def test_nodes_that_all_wait_for_the_budget_take_turns_to_ask(monkeypatch):
+    rates, _ = run(monkeypatch, 10_000, "WAITING", lambda now: Verdict.FAULTY)
+    print(rates)
+    assert 7 < rates["reads"] < 13

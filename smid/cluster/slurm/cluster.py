@@ -34,6 +34,7 @@ from .scontrol import PAUSE, PREFIX, Control, Marks, Node
 _CLAIM_LIFE = 900  # far longer than taking a slot can last; then a dead node's claim stops counting
 _ROUNDS = 8
 _ROUND = 0.25
+_FEW, _READS_OF_A_REFUSAL = 20, 3
 _REFUSED_WAIT = 120  # seconds; the controller logs each refusal
 _SINFO_WIDTH = 20  # of a reason in `sinfo -R`
 
@@ -66,6 +67,7 @@ class SlurmCluster:
         self._view = NodeView(uid=settings.node_name)
         self._post: Callable[[NodeView], None] = lambda view: None
         self._reads, self._switch_reads = pace.Turn(pace.READS), pace.Turn(pace.SWITCH_READS)
+        self._spent: dict[object, tuple[pace.Turn, str]] = {}  # by what was asked for: when to ask again, and why
         self._kinds: Counter[_Kind] = Counter()  # of all nodes, at the last poll
         self._note: Note | None = None
         self._refusal, self._refused_until = "", 0.0  # of the note
@@ -93,7 +95,7 @@ class SlurmCluster:
         return UNSUPPORTED
 
     def cordon(self, why: str, isolation: Isolation) -> None:
-        with self._changing() as node:
+        with self._in_line(isolation), self._changing() as node:
             if not (node.ours or node.theirs or isolation.held or isolation.amends):
                 node = self._claim("cordon", partial(self._cordon_room, suspected=isolation.suspected))
             marks = replace(node.marks, wants="")
@@ -118,7 +120,7 @@ class SlurmCluster:
             self._control.update(node, Marks(repairs=node.marks.repairs), *[f"State={state}"] * node.ours)
 
     def take_repair_slot(self, counted: bool = True) -> None:
-        with self._changing() as node:
+        with self._in_line("repair"), self._changing() as node:
             if not node.marks.repairing:
                 node = self._claim("repair", self._repair_room)
                 repairs = (*node.marks.repairs, int(time.time())) if counted else node.marks.repairs
@@ -170,6 +172,22 @@ class SlurmCluster:
         marks = replace(node.marks, wants="", waiting=node.marks.waiting or slot == "cordon")
         self._control.update(node, marks, note=self._news(node))
         raise OverBudget(spent if free <= 0 else "other nodes are taking the last of the budget")
+
+    @contextmanager
+    def _in_line(self, wish: object) -> Iterator[None]:
+        """When a switch fails, thousands wait for the budget. Beyond the first few, they take turns to ask again."""
+        if wish in self._spent:
+            turn, spent = self._spent[wish]
+            if not turn.is_due(self._kinds[_Kind.URGENT] - _FEW):
+                raise OverBudget(spent)
+            del self._spent[wish]
+        try:
+            yield
+        except OverBudget as error:
+            turn = pace.Turn(pace.READS)
+            turn.take(_READS_OF_A_REFUSAL)
+            self._spent[wish] = turn, str(error)
+            raise
 
     @contextmanager
     def _changing(self) -> Iterator[Node]:
