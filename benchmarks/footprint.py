@@ -1,4 +1,4 @@
-"""An idle daemon's memory and CPU, with its NVML process, beside a Python that does nothing."""
+"""An idle daemon's memory, CPU, wake-ups and NVML calls, with its NVML process, beside a Python that does nothing."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from tests.lab.kubernetes import control_plane
+from tests.lab.search import running_search
 from tests.lab.wait import free_port
 
 from .rig import made_up_host, report
@@ -29,12 +30,19 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids)
 
 
-def idle(pid: int) -> tuple[float, float]:
+def wake_ups(pids: list[int]) -> int:
+    """Of the threads that last. Each reading starts two more, which are not counted."""
+    texts = (status.read_text() for pid in pids for status in Path(f"/proc/{pid}/task").glob("*/status"))
+    return sum(int(text.partition("\nvoluntary_ctxt_switches:")[2].split()[0]) for text in texts)
+
+
+def idle(pid: int, seconds: float = SECONDS) -> tuple[float, float, float]:
+    """MiB, percent of a core, and wake-ups a minute."""
     time.sleep(_WARM_UP)
     pids = family(pid)
-    before = cpu_seconds(pids)
-    time.sleep(SECONDS)
-    return pss_mib(pids), 100 * (cpu_seconds(pids) - before) / SECONDS
+    cpu, woken = cpu_seconds(pids), wake_ups(pids)
+    time.sleep(seconds)
+    return pss_mib(pids), 100 * (cpu_seconds(pids) - cpu) / seconds, 60 * (wake_ups(pids) - woken) / seconds
 
 
 def main() -> None:
@@ -45,15 +53,24 @@ def main() -> None:
     # One after the other, or they would share their libraries' pages and each look smaller.
     with made_up_host() as smid:
         smid.start()
-        memory, cpu = idle(smid.process.pid)
-        report("no outputs, memory", f"{memory:.1f} MiB (and {cpu:.2f}% of a core)", memory, 55)
+        memory, cpu, _ = idle(smid.process.pid, 60)
+        print(f"no outputs: {memory:.1f} MiB and {cpu:.2f}% of a core")
+        smid.nvml.trace()
+        before = len(smid.nvml.calls())
+        time.sleep(60)
+        print(f"NVML calls a minute, for 8 GPUs: {len(smid.nvml.calls()) - before:,}")
     with control_plane() as kube, made_up_host() as smid:
         smid.join(kube)
         smid.configure(metrics={"listen": f"127.0.0.1:{free_port()}"})
         smid.start()
-        memory, cpu = idle(smid.process.pid)
-        report("Kubernetes and metrics, memory", f"{memory:.1f} MiB", memory, 85)
-        report("Kubernetes and metrics, CPU", f"{cpu:.2f}% of a core", cpu, 0.3)
+        memory, cpu, woken = idle(smid.process.pid)
+        report("Kubernetes and metrics, memory", "in MiB", memory, 55)
+        report("Kubernetes and metrics, CPU", f"{woken:.0f} wake-ups a minute; in percent of a core", cpu, 0.1)
+        smid.stop()
+        with running_search() as search:
+            smid.configure(elasticsearch={"url": search.url}, test={"schedule": "0 3 1 1 *"})
+            smid.start()
+            report("with Elasticsearch and a test schedule too, memory", "in MiB", idle(smid.process.pid, 20)[0], 75)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import multiprocessing
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
@@ -20,11 +20,12 @@ from tests.lab.wait import free_port, until
 
 from .rig import made_up_host, report
 
-ROUNDS = 100
+ROUNDS = 60
 FLOOD = 20_000  # lines a second
 _LONGEST_FLOOD = 600
 _BURST = 20  # lines, within what a pipe writes whole
-_REST = 0.05  # lets each round begin with the server and the daemon at rest
+_SERVER_SETTLES = 15  # one that has just started is slower, which would flatter the ratio
+_REST = 0.3  # lets each round begin with the server and the daemon at rest
 CHATTER = "IPv6: ADDRCONF(NETDEV_CHANGE): cali16b7bb8d9d5: link becomes ready "
 XID_STORM = "NVRM: Xid (PCI:0000:2a:00): 13, pid=4711, name=train, Graphics Exception: ESR 0x504648=0x"
 
@@ -77,24 +78,25 @@ def flooded(smid: Smid, message: str) -> Iterator[None]:
         writer.join()
 
 
-def bare_patches(api: Api, node: str, watcher: Watcher) -> list[float]:
-    times = []
-    for _ in range(ROUNDS):
-        for cordoned in (True, False):
-            time.sleep(_REST)
-            start = time.perf_counter()
-            api.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": cordoned}}, MERGE)
-            seen = watcher.sees(cordoned)
-            times += [seen - start] * cordoned
-    return times
+def bare_patch(api: Api, node: str, watcher: Watcher) -> float:
+    """On a connection that is open already."""
+    start = time.perf_counter()
+    api.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}}, MERGE)
+    seen = watcher.sees(True)
+    api.call("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": False}}, MERGE)
+    watcher.sees(False)
+    return seen - start
 
 
-def cordons(smid: Smid, watcher: Watcher) -> list[float]:
+def cordons(smid: Smid, watcher: Watcher, between: Callable[[], None] = lambda: None) -> list[float]:
+    """`between` runs before each, and likewise once the daemon has stopped writing."""
     settings, times = load_settings(smid.config), []
     line = f"4,1,1,-;NVRM: Xid (PCI:{smid.gpus[0][:-2]}): 79, pid=0, GPU has fallen off the bus.\n".encode()
     with (smid.folder / "host/dev/kmsg").open("wb", buffering=0) as log:
         for _ in range(ROUNDS):
             until(lambda: not ask(settings, GetStatus(), Status).repair.summary)
+            time.sleep(_REST)
+            between()
             time.sleep(_REST)
             start = time.perf_counter()
             log.write(line)
@@ -112,13 +114,14 @@ def _said(times: list[float]) -> str:
 def main() -> None:
     with control_plane() as kube, made_up_host() as smid:
         node, api = smid.join(kube), Api(kube.kubeconfig)
-        watcher = Watcher(api, node)
-        bare = bare_patches(api, node, watcher)
-        print(f"bare node patch: {_said(bare)}")
+        watcher, twin = Watcher(api, node), kube.create_node()
+        twins_watcher, bare = Watcher(api, twin), []
         smid.configure(repair={"settle": 0})
         smid.start()
-        quiet = cordons(smid, watcher)
-        report("kernel line to cordon", _said(quiet), median(quiet) / median(bare), 6)
+        time.sleep(_SERVER_SETTLES)
+        quiet = cordons(smid, watcher, lambda: bare.append(bare_patch(api, twin, twins_watcher)))
+        print(f"bare node patch: {_said(bare)}")
+        report("kernel line to cordon", _said(quiet), median(quiet) / median(bare), 3)
         smid.stop()
         smid.tree.write("proc/sys/kernel/random/boot_id", "another")  # every line here has the same sequence number
         smid.configure(elasticsearch={"url": f"http://127.0.0.1:{free_port()}"})

@@ -23,7 +23,7 @@ def main() -> None:
                 times[name].append(time.perf_counter() - start)
                 assert (shown.stdout.count(b"H100"), shown.stderr) == (8, b""), shown
     ours, theirs = median(times["smid"]), median(times["nvitop"])
-    report("smid at a prompt", f"{ours * 1e3:.0f} ms, nvitop -1 {theirs * 1e3:.0f} ms", ours / theirs, 1)
+    report("smid at a prompt", f"{ours * 1e3:.0f} ms, nvitop -1 {theirs * 1e3:.0f} ms", ours / theirs, 0.5)
 
 
 if __name__ == "__main__":

@@ -29,4 +29,4 @@ def made_up_host() -> Iterator[Smid]:
 
 
 def report(what: str, measured: str, ratio: float, target: float) -> None:
-    print(f"{what}: {measured}; {ratio:.2f} against a target of {target:g}: {'met' if ratio <= target else 'MISSED'}")
+    print(f"{what}: {measured}; {ratio:.3g} against a target of {target:g}: {'met' if ratio <= target else 'MISSED'}")

@@ -12,6 +12,7 @@ from ..fabric.tree import SwitchTree
 from ..model.errors import SmidError
 from ..model.settings import KubernetesSettings, Settings
 from ..model.text import counted, listed
+from ..support.kubeconfig import users_kubeconfig
 from .common import confirmed, console, json_option, opened, print_json, spoken, with_settings
 
 if TYPE_CHECKING:
@@ -59,7 +60,8 @@ def fabric(
     Without --from or --ufm, the tree is read from the labels that the cluster's nodes already carry.
     """
     form = form or ("json" if as_json else "table")
-    in_kubernetes = not cluster and bool(kubeconfig or settings.kubernetes)
+    needs_cluster = label or not (dump or ufm)
+    in_kubernetes = not cluster and bool(kubeconfig or settings.kubernetes or (needs_cluster and users_kubeconfig()))
     for wrong, message in (
         (dump and ufm, "give --from or --ufm, not both"),
         (kubeconfig and cluster, "give --kubeconfig or --cluster, not both"),

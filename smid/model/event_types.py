@@ -55,7 +55,7 @@ class EventType(StrEnum):
     NODE_CORDONED = (
         "node-cordoned",
         ROUTINE,
-        "smid took the node out of service",
+        "smid took the node, or more of its GPUs, out of service",
         "isolate_seconds gpus",
         "it is not faulty",
     )

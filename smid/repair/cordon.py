@@ -26,6 +26,7 @@ class Cordon:
         self._guards = guards
         self._events = events
         self._said = Wording(settings).marks
+        self._had_withdrawn: tuple[str, ...] = ()  # when the cordon under way began
         self._was_ours = False  # when the release under way began
 
     def causes(self, situation: Situation) -> list[Incident]:
@@ -210,7 +211,7 @@ class Cordon:
     def starting(self, step: Step, situation: Situation) -> None:
         repair = self._state.repair
         if step.name == CORDON:
-            repair.claimed = True
+            repair.claimed, self._had_withdrawn = True, situation.node.only
         elif step.name == RELEASE:
             repair.out_as, self._was_ours = None, situation.node.ours
         elif step.name == UNCORDON:
@@ -224,25 +225,31 @@ class Cordon:
             repair.out_as = node.uid
             if outcome is Outcome.DONE and not step.isolation.amends:
                 self._cordoned(step.target, situation)
+            elif outcome is Outcome.DONE and self._had_withdrawn and node.only != self._had_withdrawn:
+                self._tell_of_cordon(step.target, situation)  # it has widened
         elif step.name == RELEASE and outcome is Outcome.DONE:
             self._released(situation)
             repair.claimed = node.flagged
             repair.repair_slot = repair.flag_seen = repair.disrupted = False
 
     def _cordoned(self, target: Target, situation: Situation) -> None:
-        state, clock, only = self._state, situation.now.clock, situation.node.only
+        state, clock = self._state, situation.now.clock
         isolated = [incident for incident in situation.incidents if incident.faulty and incident.isolated_in is None]
         for incident in isolated:
             incident.isolated_in = clock - incident.clock
         state.repair.out_for, state.out_since = target, min((incident.clock for incident in isolated), default=clock)
         state.out_since_wall = min((incident.opened for incident in isolated), default=situation.now.wall)
+        self._tell_of_cordon(target, situation, round(clock - state.out_since, 3) if isolated else None)
+
+    def _tell_of_cordon(self, target: Target, situation: Situation, isolated_in: float | None = None) -> None:
+        only = situation.node.only
         self._events.add(
             EventType.NODE_CORDONED,
             f"{f'Took {listed(only)} out of service' if only else self._said.took_out} for {target.summary}",
             target,
             calm=not self.causes(situation),
-            isolate_seconds=round(clock - state.out_since, 3) if isolated else None,
-            gpus=len(only or state.baseline.of_kind(Kind.GPU, Kind.NPU)),
+            isolate_seconds=isolated_in,
+            gpus=len(only or self._state.baseline.of_kind(Kind.GPU, Kind.NPU)),
         )
 
     def _released(self, situation: Situation) -> None:

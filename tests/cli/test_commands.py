@@ -225,7 +225,7 @@ def test_events_filter_and_follow(smid):
 def test_on_a_terminal_a_repair_by_hand_is_followed_to_its_end(smid):
     smid.configure(mode="cordon", repair={"standalone": True})
     smid.start()
-    assert "reset-gpu skipped" in on_terminal(smid, "repair", "reset-gpu", "3", "--yes")
+    assert "Cannot reset the GPU" in on_terminal(smid, "repair", "reset-gpu", "3", "--yes")
 
 
 def test_a_drill_touches_nothing(smid):

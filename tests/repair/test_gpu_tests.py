@@ -109,6 +109,23 @@ def test_the_debt_of_a_test_outlives_a_power_cycle_by_hand(fleet):
     assert [incident.reason for incident in status(node).incidents] == ["gpu-test-failed"] and node.record.ours
 
 
+def test_a_withdrawal_that_widens_to_the_node_is_an_event_so_that_the_loss_can_be_counted(fleet):
+    world, node = fleet(mode="cordon")
+    view, withdrawn = world.scheduler.view, [(status(node).gpus[0].uuid,)]
+    world.scheduler.view = lambda node: replace(view(node), only=withdrawn[0] * node.record.ours)
+    cluster = world.scheduler._clusters[node]
+    cordon = cluster.cordon
+    node.suffer(faults.DOUBLE_BIT)
+    world.run(60)
+    cluster.cordon = lambda *given: withdrawn.insert(0, ()) or cordon(*given)
+    node.suffer(faults.OFF_THE_BUS)
+    world.run(60)
+    assert [event.fields["gpus"] for event in node.events if event.action == "node-cordoned"] == [
+        1,
+        len(status(node).gpus),
+    ]
+
+
 def test_where_one_gpu_is_withdrawn_only_that_one_is_tested(fleet):
     world, node = fleet()
     view = world.scheduler.view

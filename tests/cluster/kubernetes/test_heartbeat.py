@@ -1,4 +1,8 @@
+import statistics
+
 from smid.cluster.kubernetes.heartbeat import Heartbeat
+from smid.cluster.kubernetes.mailbox import Mailbox
+from smid.cluster.kubernetes.node_cache import NodeFollower, SwitchFollower
 from smid.model.vitals import GpuVitals, Vitals
 
 
@@ -34,3 +38,7 @@ def test_only_news_brings_the_next_beat_forward():
     assert heartbeat.next_beat >= 48
     heartbeat.vitals = Vitals(gpus=(GpuVitals(holders=("job 1",)),))
     assert heartbeat.next_beat <= 0
+
+
+def test_the_three_watches_of_an_idle_daemon_cost_at_most_three_requests_a_minute():
+    assert sum(60 / statistics.mean(follower.seconds) for follower in (NodeFollower, SwitchFollower, Mailbox)) <= 3
