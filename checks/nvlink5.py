@@ -8,7 +8,7 @@ of `statuses`, or always if there are none. All are hexadecimal.
 import csv
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from smid.model.findings import Action, Severity
@@ -16,11 +16,10 @@ from smid.model.findings import Action, Severity
 CODES = range(144, 151)
 NEW_LAYOUT = 575  # the driver branch that moved intrInfo's fields
 
-# Longer than any process name, so none can pass for it.
+# Longer than any process name, so none can pass for it. The first letter stands apart so that a search can skip to it.
 _REPORT = re.compile(
-    r"\b(?P<word>Fatal|Non-?fatal)\s+XC ?\d\s+i ?\d\s+Link\s+(?P<link>-?\d{1,9})"
-    r"(?:\s*\((?P<info>0x[0-9a-f]{1,8}),?\s+(?P<status>0x[0-9a-f]{1,8})\b)?",
-    re.IGNORECASE,
+    r"(?P<word>[FfNn](?<!\w.)(?i:(?<=f)atal|(?<=n)on-?fatal))(?i:\s+XC ?\d\s+i ?\d\s+Link\s+(?P<link>-?\d{1,9})"
+    r"(?:\s*\((?P<info>0x[0-9a-f]{1,8}),?\s+(?P<status>0x[0-9a-f]{1,8})\b)?)"
 )
 _WORD = re.compile(r"\b(Fatal|Non-?fatal)\b", re.IGNORECASE)
 
@@ -59,20 +58,32 @@ def _outcomes(code: int, info: int, status: int, driver: str | None) -> set[str]
     }
 
 
-def decode(code: int, text: str, driver: str | None) -> tuple[str, Severity, Action]:
-    """The detail, severity and action for what the driver wrote after the process's name."""
-    outcomes: set[str] = set()
-    if reports := list(_REPORT.finditer(text)):
-        report = reports[-1]
-        fatal = report["word"].lower() == "fatal"
-        unit = text[: report.start()].rpartition(",")[2].strip()
-        detail = f"{'fatal' if fatal else 'non-fatal'} {unit} error on link {int(report['link'])}"
-        if report["info"]:
-            outcomes = _outcomes(code, int(report["info"], 16), int(report["status"], 16), driver)
-    else:  # a layout that smid does not know: only its word can be trusted, and NVML gives not even that
-        words = _WORD.findall(text.rpartition(", ")[2])
-        fatal, detail = bool(words) and words[-1].lower() == "fatal", text
-    if "reset" in outcomes or (fatal and "ignore" not in outcomes):
-        return detail, Severity.FAULTY, Action.RESET_GPU
+def detail(text: str) -> str:
+    """Of what the driver wrote after the process's name."""
+    if not (reports := list(_REPORT.finditer(text))):
+        return text
+    report = reports[-1]
+    unit = text[: report.start()].rpartition(",")[2].strip()
+    return f"{'fatal' if _is_fatal(report['word']) else 'non-fatal'} {unit} error on link {int(report['link'])}"
+
+
+def gravity(code: int, text: str, driver: str | None) -> tuple[Severity, Action]:
+    if reports := _REPORT.findall(text):
+        word, _, info, status = reports[-1]
+        return _gravity(code, word, info, status, driver)
+    # A layout that smid does not know: only its word can be trusted, and NVML gives not even that.
+    words = _WORD.findall(text.rpartition(", ")[2])
+    return _gravity(code, words[-1] if words else "", "", "", driver)
+
+
+@lru_cache(maxsize=1024)  # a storm repeats a few words on each link
+def _gravity(code: int, word: str, info: str, status: str, driver: str | None) -> tuple[Severity, Action]:
+    outcomes = _outcomes(code, int(info, 16), int(status, 16), driver) if info else set()
+    if "reset" in outcomes or (_is_fatal(word) and "ignore" not in outcomes):
+        return Severity.FAULTY, Action.RESET_GPU
     # Where the table defers to Xid 154, that line speaks for itself.
-    return detail, Severity.INFO, Action.RESTART_APP if "restart-app" in outcomes else Action.NONE
+    return Severity.INFO, Action.RESTART_APP if "restart-app" in outcomes else Action.NONE
+
+
+def _is_fatal(word: str) -> bool:
+    return word.lower() == "fatal"

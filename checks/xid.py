@@ -1,7 +1,8 @@
 """Xids: the NVIDIA driver's numbered error reports. xid.toml says what each means."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -32,8 +33,8 @@ _XID = re.compile(
     r"(?:pid=(?P<pid>[^,]*)(?:,\s*|$)(?:name=(?P<name>.*?)(?:,\s+|,?$))?)?(?P<text>.*)",
     re.DOTALL,
 )
-_DECODED = "|".join(map(str, (NVLINK_ERROR, RECOVERY_ACTION, SMOOTHING_ON, *nvlink5.CODES)))
-_STEM = re.compile(rf"NVRM: Xid \(PCI:[0-9a-fA-F:.]+\): (?!{_DECODED}|45,.*previous Xid)[1-9][0-9]{{0,2}},")
+_STEM = re.compile(r"NVRM: Xid \(PCI:[0-9a-fA-F:.]+\): ([1-9][0-9]{0,2}),")
+_DECODED = {str(code): code for code in (NVLINK_ERROR, RECOVERY_ACTION, TORN_DOWN, SMOOTHING_ON, *nvlink5.CODES)}
 _CAUSE = re.compile(r"caused by previous Xid ([0-9]{1,10})$")
 _REGISTERS = re.compile(r"\(((?:0x[0-9a-fA-F]{1,8},\s*){5,6}0x[0-9a-fA-F]{1,8})\)\W*$")
 _CHANGE = re.compile(r"changed from 0x([0-9a-fA-F]{1,8})(?: \([^)]*\))? to 0x([0-9a-fA-F]{1,8})")
@@ -49,8 +50,8 @@ def judge(message: str, context: Context) -> Iterator[Finding | Recovery]:
     if code == RECOVERY_ACTION:
         yield from _recovery(reason, gpu, text)
     elif code in nvlink5.CODES:
-        detail, severity, action = nvlink5.decode(code, text, context.driver)
-        yield reason.on(gpu, aside(detail), severity=severity, action=action, code=code)
+        severity, action = nvlink5.gravity(code, text, context.driver)
+        yield reason.on(gpu, aside(nvlink5.detail(text)), severity=severity, action=action, code=code)
     elif code == NVLINK_ERROR and (not text or _only_benign_bits(text)):  # NVML gives the code alone
         yield reason.on(gpu, aside(news_in(code, text)), severity=Severity.INFO, action=Action.NONE, code=code)
     elif code == TORN_DOWN and _has_grave_cause(text):
@@ -61,6 +62,24 @@ def judge(message: str, context: Context) -> Iterator[Finding | Recovery]:
         yield reason.on(gpu, _detail(news_in(code, text), line["pid"], line["name"]), code=code)
         if code == SMOOTHING_ON and gpu:
             yield Recovery(gpu, withdraws=(reason_for(SMOOTHING_OFF).name,))
+
+
+def stem(message: str, driver: str | None) -> Hashable:
+    """The GPU, the code, and whatever `judge` decodes from the text."""
+    if not (start := _STEM.match(message)):
+        return None
+    if not (code := _DECODED.get(start[1])):
+        return start[0]
+    text = line["text"].strip() if (line := _XID.match(message)) else ""
+    if code in nvlink5.CODES:
+        return start[0], nvlink5.gravity(code, text, driver)
+    if code == NVLINK_ERROR:
+        return start[0], not text or _only_benign_bits(text)
+    if code == TORN_DOWN:
+        return start[0], _has_grave_cause(text)
+    if code == RECOVERY_ACTION and (change := _change(text)) and change[1] != 0:
+        return start[0], change
+    return None  # it may take a fault back
 
 
 def _detail(text: str, pid: str | None, name: str | None) -> str:
@@ -76,17 +95,28 @@ def _has_grave_cause(text: str) -> bool:
 def _only_benign_bits(text: str) -> bool:
     """With no bit set at all, nothing speaks against the driver's own word that the link failed."""
     match = _REGISTERS.search(text)
-    registers = [int(word, 16) for word in match[1].split(",")] if match else []
+    return match is not None and _are_benign(match[1])
+
+
+@lru_cache(maxsize=256)  # a storm repeats a few
+def _are_benign(words: str) -> bool:
+    registers = [int(word, 16) for word in words.split(",")]
     return any(registers) and not any(
         value & ~sum(1 << bit for bit in _BENIGN_BITS.get(index, ())) for index, value in enumerate(registers)
     )
 
 
+def _change(text: str) -> tuple[int, int] | None:
+    """The recovery action before and after."""
+    changes = _CHANGE.findall(text)
+    return (int(changes[-1][0], 16), int(changes[-1][1], 16)) if changes else None
+
+
 def _recovery(reason: Reason, gpu: str, text: str) -> Iterator[Finding | Recovery]:
-    if not (changes := _CHANGE.findall(text)):
+    if not (change := _change(text)):
         yield reason.on(gpu, severity=Severity.INFO, action=Action.NONE, code=RECOVERY_ACTION)
         return
-    before, after = (int(value, 16) for value in changes[-1])
+    before, after = change
     name, severity, action = recovery_action(after)
     detail = f"from {recovery_action(before)[0]} to {name}"
     yield asking(reason, after).on(gpu, detail, severity=severity, action=action, code=RECOVERY_ACTION)
@@ -102,5 +132,5 @@ def weigh(finding: Finding, snapshot: Snapshot) -> Finding:
     return replace(finding, reason=reason, severity=Severity.DEGRADED, action=Action.RESTART_APP)
 
 
-XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()), _STEM, weigh=weigh)
+XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()), stem, weigh=weigh)
 CHECK = Check("xid", "gpu", log_rules=(XID, NVRM, TRACE), reason_named=reason_named)

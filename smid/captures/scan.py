@@ -93,7 +93,7 @@ class _Judge:
             if isinstance(result, Recovery):
                 health.recover(result, now)
             else:
-                found = health.log.count(check, result, record, health.snapshot, now)
+                found = health.log.count(check, result, record, health.snapshot, now).finding
                 faulty |= found.severity is Severity.FAULTY
                 self._note(line, rule.kind, found)
             health.take_changes()  # or they would pile up

@@ -137,10 +137,9 @@ class Decider:
         effects, controls = self._effects, self.lifecycle.controls
         match input:
             case LogRead(records):
-                for record in records:
-                    effects.read_host |= self.health.read(record, now, backlog=self._log is not True)
-                    if record.sequence is not None:
-                        self.state.cursor.sequence = record.sequence
+                effects.read_host |= self.health.read(records, now, backlog=self._log is not True)
+                if records[-1].sequence is not None:
+                    self.state.cursor.sequence = records[-1].sequence
             case SnapshotRead() if input.started >= self._stale_before:
                 self._observe(input, now)
                 if self._test and self._test.observe(input) and self._test.end:

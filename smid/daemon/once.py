@@ -114,8 +114,7 @@ def judge(
     health = Health(catalog, state, wait_out_windows=False)
     health.suspended = suspended
     health.recognise(snapshot, now)  # first, so that a line's address resolves to its device
-    for record in log:
-        health.read(record, now, backlog=True)
+    health.read(log, now, backlog=True)
     health.observe(snapshot, now)  # last, since a line may explain a count
     return replace(status_of(health, source), maintenance=suspended)
 

@@ -1,7 +1,7 @@
 """What a check is made of. Plug-ins import this module, and `Seen`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,7 +45,9 @@ class LogRule:
     keywords: tuple[str, ...]  # every message that it can match has one of these in its first line
     judge: Callable[[str, Context], Iterable[Finding | Recovery]]
     reasons: tuple[Reason, ...]
-    stem: re.Pattern[str] | None = None  # a start that decides all but the detail, so that a storm is only counted
+    # Of a message and the driver's version: what decides all of its one finding but the detail. A storm is then only
+    # counted. None if the message has no finding or several, if another rule reads it, or if a name may start it.
+    stem: Callable[[str, str | None], Hashable] | None = None
     heading: re.Pattern[str] | None = None  # matches the first message of a report of several
     weigh: Callable[[Finding, Snapshot], Finding] | None = None  # what the host's readings make of a finding
 

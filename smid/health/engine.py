@@ -1,5 +1,6 @@
 """Takes in snapshots and kernel records, keeps the incidents, and returns what has changed. No I/O."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..model.baseline import Baseline, Part
@@ -57,9 +58,9 @@ class Health:
     def rests(self, check: Check) -> bool:
         return bool(self.suspended) and check.suspendable
 
-    def read(self, record: LogRecord, now: Now, *, backlog: bool = False) -> bool:
-        """Judge a record, which is `backlog` if the log held it when smid began. Returns whether to take a snapshot."""
-        return self.log.read(record, self.snapshot, now, backlog, bool(self.suspended))
+    def read(self, records: Iterable[LogRecord], now: Now, *, backlog: bool = False) -> bool:
+        """Judge records, which are `backlog` if the log held them when smid began. Returns whether to look anew."""
+        return self.log.read(records, self.snapshot, now, backlog, bool(self.suspended))
 
     # Snapshots
 

@@ -65,6 +65,12 @@ class Incidents:
                     return incident, signal
         return None
 
+    def settled(self, check: str, finding: Finding) -> Signal | None:
+        """The finding's signal, if it takes neither the text nor the detail of another such line."""
+        signal = known[1] if (known := self.find(check, finding)) else None
+        full = signal is not None and len(signal.lines) >= _LINES_KEPT and bool(signal.detail)
+        return signal if full and finding.reason.clears is not Clears.READING else None
+
     def add(
         self,
         check: str,
@@ -139,7 +145,6 @@ class Incidents:
     def _renew(
         self, incident: Incident, signal: Signal, finding: Finding, now: Now, lines: list[str], count: int
     ) -> None:
-        before = _gravity(incident)
         signal.boot, signal.last, signal.recovered, signal.good_since = now.boot, now.clock, "", None
         signal.count += count
         self.mended.discard(signal.key)
@@ -147,6 +152,7 @@ class Incidents:
         # A reading says how things are now. What is latched can only get worse.
         found, held = (rank(finding.severity), rank(finding.action)), (rank(signal.severity), rank(signal.action))
         if finding.reason.clears is Clears.READING or found > held or (found == held and not signal.detail):
+            before = _gravity(incident)
             signal.reason, signal.detail = finding.reason, finding.detail
             signal.severity, signal.action = finding.severity, finding.action
             if found != held:

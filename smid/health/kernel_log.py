@@ -1,7 +1,8 @@
 """Judges the kernel log's records: each finding becomes a signal, a mere event, or history."""
 
-from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from ..model.counters import Note
 from ..model.event import Event
 from ..model.findings import Action, Finding, Recovery, Severity
 from ..model.gpu import Nvidia
+from ..model.incident import Signal
 from ..model.log import LogRecord, Source
 from ..model.pci import Kind, pci_address
 from ..model.reading import value_or
@@ -36,6 +38,21 @@ class _Fold:
     workloads: set[str] = field(default_factory=set)  # of the repeats
 
 
+class Counted(NamedTuple):
+    finding: Finding  # as the site weighs it
+    often: bool  # it has come often enough to be more than an event
+    new: bool  # the other source had not told it already
+
+
+class _Storm(NamedTuple):
+    """What a line came to that changed nothing but a count. So would the next one of its stem."""
+
+    finding: Finding  # as its rule gave it
+    at_once: bool  # it need not come several times to count
+    often: bool
+    tally: Signal | _Fold
+
+
 class LogJudge:
     def __init__(self, catalog: Catalog, state: State, incidents: Incidents, holders: Holders) -> None:
         self._holders = holders
@@ -45,31 +62,62 @@ class LogJudge:
         self._incidents = incidents
         self._matcher = Matcher(catalog.checks)
         # Both by reason and subject.
-        self._sources: dict[tuple[str, str], tuple[float, Counter[Source]]] = {}
+        self._sources: dict[tuple[str, str], tuple[float, int]] = {}  # when, and how far the kernel leads NVML
         self._folds: dict[tuple[str, str], _Fold] = {}
-        self._storms: dict[str, tuple[str, Finding]] = {}  # by stem: the mere events since the last flush
 
-    def read(self, record: LogRecord, snapshot: Snapshot, now: Now, backlog: bool, suspended: bool) -> bool:
-        """Judge one record. Returns whether it is worth a new snapshot."""
-        # A line like one that has just been found to be a mere event is only counted.
-        if not backlog and self._storms and (storm := self._storms.get(self._matcher.stem(record.message) or "")):
-            if self._is_new(storm[1], record, now.clock):
-                self._fold(*storm, record.message, now.clock)
-            return False
-        baseline = self._state.baseline
-        age = history.age_of(record, baseline, snapshot.machine.boot_id) if backlog else None
+    def read(self, records: Iterable[LogRecord], snapshot: Snapshot, now: Now, backlog: bool, suspended: bool) -> bool:
+        """Judge records in their order. Returns whether they are worth a new snapshot."""
+        baseline, events = self._state.baseline, self._incidents.changes.events
         driver = snapshot.nvidia.driver_version if isinstance(snapshot.nvidia, Nvidia) else None
-        before, recovered = [len(incident.signals) for incident in self._incidents.open], False
-        for check, rule, result in self._matcher.match(record, driver):
-            result = replace(result, subject=_device_meant(result.subject, snapshot, baseline))
-            if isinstance(result, Recovery):
-                resets.recover(result, self._incidents, self._state, now)
-                recovered = True
-            elif result.subject not in snapshot.excluded:
-                if rule.weigh and not self._catalog.has_site_severity(result.reason):
-                    result = rule.weigh(result, snapshot)
-                self.count(check, result, record, snapshot, now, age, suspended)
-        return recovered or before != [len(incident.signals) for incident in self._incidents.open]
+        storms: dict[Hashable, _Storm] = {}  # by stem, for as long as nothing but counts has changed
+        worth_a_look = False
+        for record in records:
+            age = history.age_of(record, baseline, snapshot.machine.boot_id) if backlog else None
+            stem, often = self._matcher.stem(record.message, driver) if age is None else None, None
+            if storm := storms.get(stem):
+                often = storm.at_once or self._has_come_often_enough(storm.finding, record, now)
+                if often == storm.often:
+                    self._repeat(storm, record, now.clock)
+                    continue
+            if not (results := self._matcher.match(record, driver)):
+                continue
+            told, signals = len(events), self._signal_counts()
+            for check, rule, result in results:
+                if (subject := _device_meant(result.subject, snapshot, baseline)) != result.subject:
+                    result = replace(result, subject=subject)
+                if isinstance(result, Recovery):
+                    resets.recover(result, self._incidents, self._state, now)
+                    worth_a_look = True
+                    storms.clear()
+                elif subject not in snapshot.excluded:
+                    if rule.weigh and not self._catalog.has_site_severity(result.reason):
+                        result = rule.weigh(result, snapshot)
+                    counted = self.count(check, result, record, snapshot, now, age, suspended, often)
+                    if stem and counted.new and (tally := self._tally(check, counted.finding, suspended)):
+                        at_once = self._catalog.threshold(result.reason)[0] == 1
+                        storms[stem] = _Storm(result, at_once, counted.often, tally)
+            if len(events) > told or age is not None:
+                worth_a_look |= signals != self._signal_counts()
+                storms.clear()
+        return worth_a_look
+
+    def _signal_counts(self) -> list[int]:
+        return [len(incident.signals) for incident in self._incidents.open]
+
+    def _tally(self, check: Check, finding: Finding, suspended: bool) -> Signal | _Fold | None:
+        """Where the finding was counted, if its next line can add nothing else."""
+        if finding.severity is Severity.INFO or (suspended and check.suspendable):
+            return self._folds[finding.reason.name, finding.subject]
+        return self._incidents.settled(check.name, finding)
+
+    def _repeat(self, storm: _Storm, record: LogRecord, clock: float) -> None:
+        if not self._is_new(storm.finding, record, clock):
+            return
+        if isinstance(tally := storm.tally, Signal):
+            tally.count += 1
+        else:
+            tally.repeats += 1
+            tally.workloads |= self._holders.behind(storm.finding.subject, _line_of(record))
 
     def count(
         self,
@@ -80,12 +128,15 @@ class LogJudge:
         now: Now,
         age: float | None = None,
         suspended: bool = False,
-    ) -> Finding:
-        """Count one occurrence, which is history if it has an `age`. Returns the finding as the site weighs it."""
-        boot, line = self._state.boot(now.boot), record.message if record.source is Source.KERNEL else ""
+        often: bool | None = None,
+    ) -> Counted:
+        """Count one occurrence, which is history if it has an `age`. `often` is given if it was worked out already."""
+        boot, line = self._state.boot(now.boot), _line_of(record)
         boot.counters.note(finding.subject, finding.reason.name, Note(now.clock, history=age is not None))
         new = self._is_new(finding, record, now.clock)
-        if self._has_come_often_enough(finding, record, now):
+        if often is None:
+            often = self._has_come_often_enough(finding, record, now)
+        if often:
             finding = self._catalog.overridden(finding, logged=True)
             finding = _capped_severity(finding, snapshot, self._state.baseline)
         else:
@@ -97,9 +148,7 @@ class LogJudge:
             self._incidents.add(check.name, finding, now, line=line, count=int(new), first_sign=logged_at)
         elif new:
             self._fold(check.name, finding, line, now.clock)
-            if self._catalog.threshold(finding.reason)[0] == 1 and (stem := self._matcher.stem(line)):
-                self._storms[stem] = check.name, finding
-        return finding
+        return Counted(finding, often, new)
 
     def _has_come_often_enough(self, finding: Finding, record: LogRecord, now: Now) -> bool:
         count, window = self._catalog.threshold(finding.reason)
@@ -118,13 +167,11 @@ class LogJudge:
     def _is_new(self, finding: Finding, record: LogRecord, clock: float) -> bool:
         """False for the second report of something that the other source has told already."""
         key = finding.reason.name, finding.subject
-        last, told = self._sources.get(key) or (clock, Counter())
-        if clock - last > _SAME_XID:
-            told.clear()
-        self._sources[key] = clock, told
-        most = max(told.values(), default=0)
-        told[record.source] += 1
-        return told[record.source] > most
+        last, lead = self._sources.get(key) or (clock, 0)
+        step = 1 if record.source is Source.KERNEL else -1
+        lead = step if clock - last > _SAME_XID else lead + step
+        self._sources[key] = clock, lead
+        return lead * step > 0
 
     def _fold(self, check: str, finding: Finding, line: str, clock: float) -> None:
         """The first of a kind is an event at once. Repeats wait for `flush`."""
@@ -138,7 +185,6 @@ class LogJudge:
 
     def flush(self, clock: float, everything: bool = False) -> None:
         """Report the repeats that have been folded for long enough."""
-        self._storms.clear()
         for key, fold in list(self._folds.items()):
             if everything or clock - fold.since >= _FOLD:
                 if fold.repeats:
@@ -149,9 +195,13 @@ class LogJudge:
         self._sources = {key: told for key, told in self._sources.items() if clock - told[0] <= _SAME_XID}
 
 
+def _line_of(record: LogRecord) -> str:
+    return record.message if record.source is Source.KERNEL else ""
+
+
 def _device_meant(subject: str, snapshot: Snapshot, baseline: Baseline) -> str:
     """The device that a line is about. It may leave out the function, or name the bridge above the device."""
-    if not pci_address(subject) or subject in baseline.parts:
+    if subject in baseline.parts or not pci_address(subject):
         return subject
     if "." not in subject:
         if subject + ".0" in baseline.parts:

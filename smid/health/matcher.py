@@ -1,11 +1,12 @@
 """Puts one log's messages, in order, to the rules that read them."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 
 from ..model.findings import Finding, Recovery
 from ..model.log import LogRecord, Source
 from .check import Check, Context, LogRule
-from .user_text import could_be_a_name, drivers_words
+from .user_text import could_be_a_name, drivers_words, may_start_with_a_file
 
 # How far a report reaches from its heading. A slow console stretches a stack trace over seconds.
 _REPORT_LINES, _REPORT_SECONDS = 200, 5
@@ -29,14 +30,14 @@ class Matcher:
             self._heading = record
         return results
 
-    def stem(self, message: str) -> str | None:
-        """Messages of one stem give the same finding, but for its detail."""
-        for pattern in self._stems:
-            if start := pattern.match(message):
-                for _, rule in self._site_rules:  # a site's pattern may tell apart two lines that start alike
+    def stem(self, message: str, driver: str | None) -> Hashable:
+        """Messages of one stem give the same single finding, but for its detail. None if this one has no stem."""
+        for stem_of in self._stems:
+            if (stem := stem_of(message, driver)) and not may_start_with_a_file(message):
+                for _, rule in self._site_rules:  # a site's pattern may tell apart two lines of one stem
                     if list(rule.judge(message, Context())):
                         return None
-                return start[0]
+                return stem
         return None
 
     def _judge(self, message: str, driver: str | None, heading: str) -> tuple[list[Result], bool]:

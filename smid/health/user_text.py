@@ -24,7 +24,7 @@ _AFTER_A_LEADING_NAME = r"""
 _LEADING_NAME = re.compile(rf"{_NAME}(?={_AFTER_A_LEADING_NAME})", re.VERBOSE | re.DOTALL)
 # A file's name starts a message about a fatal signal, and a cgroup's the rest of a message that another CPU cut in two.
 # What follows each is longer than a process's name, so no name can hide a driver's message by holding it.
-_AFTER_A_LEADING_FILE = (": potentially unexpected fatal signal ", ",mems_allowed=")
+_FATAL_SIGNAL, _MEMS_ALLOWED = ": potentially unexpected fatal signal ", ",mems_allowed="
 _LEADING_FILE = re.compile(
     r".*(?=: potentially unexpected fatal signal \d)|(?!oom-kill:).*(?=,mems_allowed=[\d,-]+,(?:oom_memcg|global_oom))",
     re.DOTALL,
@@ -85,6 +85,11 @@ def starts_with_a_name(message: str) -> bool:
     return _lead(message) is not None
 
 
+def may_start_with_a_file(message: str) -> bool:
+    """A file's name is long enough to hold all of a driver's message."""
+    return _FATAL_SIGNAL in message or _MEMS_ALLOWED in message
+
+
 def drivers_words(message: str) -> str | None:
     """What smid's own rules may read. None if the message is no driver's."""
     if starts_with_a_name(message):
@@ -113,7 +118,6 @@ def masked(message: str) -> str:
 
 
 def _lead(message: str) -> re.Match[str] | None:
-    for mark in _AFTER_A_LEADING_FILE:  # far cheaper than the pattern
-        if mark in message and (lead := _LEADING_FILE.match(message)):
-            return lead
+    if may_start_with_a_file(message) and (lead := _LEADING_FILE.match(message)):  # the first is far cheaper
+        return lead
     return _LEADING_NAME.match(message)

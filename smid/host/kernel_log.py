@@ -16,7 +16,7 @@ from ..model.reading import UNSUPPORTED, Reading, Unknown
 from ..support.stop import StopFlag
 from .root import Root
 
-BATCH = 256  # the most lines between one post and the next
+BATCH = 512  # the most lines between one post and the next
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
 _GATHER = 0.004  # seconds for which a flood's records pile up, since waking for each costs more than judging it
@@ -25,6 +25,7 @@ _FIRST_RETRY, _SLOWEST_RETRY = 0.25, 2.0
 # priority,sequence,microseconds,flags;message. The " KEY=value" lines that follow a record do not match.
 _RECORD = re.compile(rb"\d{1,9},(\d{1,18}),(\d{1,18})(?:,[^;]*)?;")
 _ESCAPED = re.compile(rb"\\x([0-9a-fA-F]{2})")
+_BACKSLASH = ord("\\")
 _NEEDS_ESCAPE = re.compile(rb"[^ -\[\]-~]")
 
 _RECHECK = 10.0  # the longest that a stand-in goes unread when a folder above it is replaced
@@ -33,7 +34,9 @@ _KMSG_DEVICE = os.makedev(1, 11)
 
 def unescape(message: bytes) -> str:
     r"""A record's text. The kernel spells newlines, backslashes and all that is not ASCII as `\xNN`."""
-    return _ESCAPED.sub(lambda match: bytes([int(match[1], 16)]), message).decode(errors="replace")
+    if _BACKSLASH in message:
+        message = _ESCAPED.sub(lambda match: bytes([int(match[1], 16)]), message)
+    return message.decode(errors="replace")
 
 
 def _escape(text: str) -> bytes:

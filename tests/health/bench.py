@@ -77,7 +77,7 @@ class Bench:
     def log(self, message, source=Source.KERNEL, seconds=None, backlog=False):
         stamp = self.clock - self.booted if seconds is None else seconds
         record = LogRecord(message, None, stamp if source is Source.KERNEL else None, source)
-        self.health.read(record, self.now, backlog=backlog)
+        self.health.read([record], self.now, backlog=backlog)
         return self
 
     def xid(self, gpu, code, text="pid=4711, name=train", **options):
