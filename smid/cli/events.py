@@ -150,16 +150,15 @@ def _show(documents: list[Document], as_json: bool, nodes: bool, heading: bool) 
 def _from_store(records: Records, wanted: EventFilter, last: int | None, follow: bool) -> Iterator[list[Document]]:
     end, position = records.last_position(), 0
     if last:
-        found = (at for at, body in records.newest_first(end) if wanted(msgspec.json.decode(body)))
+        found = (at for at, body in records.newest_first(end, wanted) if wanted(msgspec.json.decode(body)))
         position = min(islice(found, last), default=end + 1) - 1
-    while follow or position < end:
-        if rows := records.events_after(position, _PAGE):
-            yield list(filter(wanted, (msgspec.json.decode(body) for at, body in rows if follow or at <= end)))
-            position = rows[-1][0]
-        elif follow:
-            time.sleep(0.25)
-        else:
+    while True:
+        for page in records.pages(position, end, wanted):
+            yield list(filter(wanted, (msgspec.json.decode(body) for _, body in page)))
+        if not follow:
             return
+        time.sleep(0.25)
+        position, end = end, max(end, records.last_position())
 
 
 def _from_cluster(settings: Settings, wanted: EventFilter, last: int | None, follow: bool) -> Iterable[list[Document]]:

@@ -1,6 +1,7 @@
 """Writing effects down. While the store cannot be written they wait in memory, and smid goes on."""
 
 import logging
+import time
 from typing import Any
 
 from ..model.clock import Now
@@ -16,17 +17,21 @@ log = logging.getLogger("smid")
 
 _RETRY = 2.0
 _CHECKPOINT = 300.0  # how stale the stored clock, cursor and counts may get
-_TRIM_AFTER = 1000  # events
+_TIDY_AFTER = 1000  # events
+_TIDY_EVERY = 3600.0
+TIDY_PAUSE = 0.01  # between the steps of tidying, so that a flood of inputs keeps most of the time
 
 
 class StoreWriter:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.problem = ""
+        self.tidying = False  # more steps are due, so `record` should be called again soon
         self.context: dict[str, str | None] = {}  # for every event: the driver, and where the node is cabled
         self._documents: list[dict[str, Any]] = []
-        self._due = self._trim_due = 0.0
-        self._untrimmed = 0
+        self._due = self._tidy_due = 0.0
+        self._untidy = 0
+        self._dropped = 0  # unsent events, of which nobody has been told yet
         self._sequence = 0  # orders the events of one millisecond, which a search engine may keep in any order
 
     def note(self, event: Event, settings: Settings, now: Now) -> None:
@@ -52,29 +57,38 @@ class StoreWriter:
             self.note(Event(EventType.STORE_LOCKED, message), settings, now)
         for event in effects.events:
             self.note(event, settings, now)
-        if not (effects.save or effects.closed or self._documents or now.clock >= self._due):
+        if self._dropped and (effects.save or not self.tidying):
+            message = f"The store's bounds dropped {self._dropped:,} events before every output had sent them."
+            self.note(Event(EventType.EVENTS_DROPPED, message, {"count": self._dropped}), settings, now)
+            self._dropped = 0
+        changed = effects.save or effects.closed or self._documents or now.clock >= self._due
+        if not (changed or self.tidying):
             return False
         documents, self._documents = self._documents, []
-        self._untrimmed += len(documents)
+        self._untidy += len(documents)
         try:
-            overflowed = self.store.save(state, effects.closed, documents)
-            if not effects.steps and (now.clock >= self._trim_due or self._untrimmed >= _TRIM_AFTER):
-                self._trim(settings, now)
+            overflowed = self.store.save(state, effects.closed, documents) if changed else 0
+            if not (effects.steps or state.repair.cordoning):
+                self._tidy(settings, now)
         except StoreError as error:
             if not self.problem:
                 log.error("the store cannot be written, so no repair will start: %s", error)
-            self.problem, self._due = str(error), now.clock + _RETRY
+            self.problem, self._due, self.tidying = str(error), now.clock + _RETRY, False
             return bool(documents)
         if self.problem:
             lost = f" {overflowed:,} events were lost." if overflowed else ""
             self.note(
                 Event(EventType.STORE_RECOVERED, f"The store works again after: {self.problem}.{lost}"), settings, now
             )
-        self.problem, self._due = "", now.clock + _CHECKPOINT
+        if changed:
+            self.problem, self._due = "", now.clock + _CHECKPOINT
         return bool(documents)
 
-    def _trim(self, settings: Settings, now: Now) -> None:
-        self._untrimmed, self._trim_due = 0, now.clock + 3600
-        if lost := self.store.trim(settings.store, now.clock):
-            message = f"The store's bounds dropped {lost:,} events before every output had sent them."
-            self.note(Event(EventType.EVENTS_DROPPED, message, {"count": lost}), settings, now)
+    def _tidy(self, settings: Settings, now: Now) -> None:
+        if now.clock < self._tidy_due and self._untidy < _TIDY_AFTER:
+            return
+        started, self._untidy, self._tidy_due = time.monotonic(), 0, now.clock + _TIDY_EVERY
+        lost, self.tidying = self.store.tidy(settings.store, now.clock)
+        self._dropped += lost
+        if self.tidying:
+            self._tidy_due = now.clock + time.monotonic() - started + TIDY_PAUSE

@@ -1,37 +1,45 @@
-"""Keeps the database to its bounds of age and size, oldest first."""
+"""Keeps the database to its bounds of age and size, oldest first, in cuts so small that no fault waits for one."""
 
+import math
 import sqlite3
+from itertools import takewhile
 
 from ..model.settings import StoreSettings
 from .files import MOST_LOG
 
 _ROWS = 500
+_INCIDENTS = 20  # each has a recording
+_PAGES = 100
 
 
-def trim(database: sqlite3.Connection, limits: StoreSettings, clock: float, cursors: list[int]) -> list[int]:
-    """Returns how many events went that lay past each of the `cursors`."""
-    oldest, lost = clock - limits.max_age, [0] * len(cursors)
+def cut(database: sqlite3.Connection, limits: StoreSettings, clock: float, cursors: list[int]) -> list[int] | None:
+    """Returns how many events went that lay past each of the `cursors`, or None if nothing had to go."""
+    oldest = clock - limits.max_age
+    rows = database.execute("SELECT position, clock FROM events ORDER BY position LIMIT ?", (_ROWS,)).fetchall()
+    if rows and _bytes_used(database) > max((limits.max_mib << 20) - MOST_LOG, 1 << 20):
+        oldest = max(oldest, math.nextafter(rows[-1][1], math.inf))
+    else:
+        rows = list(takewhile(lambda row: row[1] < oldest, rows))
+    query = "DELETE FROM incidents WHERE rowid IN (SELECT rowid FROM incidents WHERE clock < ? LIMIT ?)"
+    incidents = database.execute(query, (oldest, _INCIDENTS)).rowcount
+    if incidents == _INCIDENTS:  # they go first, or younger events would pay for the room that they take
+        return [0] * len(cursors)
+    if not rows:
+        return [0] * len(cursors) if incidents else None
+    database.execute("DELETE FROM events WHERE position <= ?", (rows[-1][0],))
+    return [sum(position > cursor for position, _ in rows) for cursor in cursors]
 
-    def drop_events(before: int) -> None:
-        query = "SELECT count(*) FROM events WHERE position > ? AND position < ?"
-        for index, cursor in enumerate(cursors):
-            lost[index] += database.execute(query, (cursor, before)).fetchone()[0]
-        database.execute("DELETE FROM events WHERE position < ?", (before,))
 
-    database.execute("DELETE FROM incidents WHERE clock < ?", (oldest,))
-    young = database.execute("SELECT position FROM events WHERE clock >= ? LIMIT 1", (oldest,)).fetchone()
-    drop_events(young[0] if young else 1 << 62)
-    while _bytes_used(database) > max((limits.max_mib << 20) - MOST_LOG, 1 << 20):
-        rows = database.execute("SELECT position, clock FROM events LIMIT ?", (_ROWS,)).fetchall()
-        if not rows:
-            break
-        drop_events(rows[-1][0] + 1)
-        database.execute("DELETE FROM incidents WHERE clock <= ?", (rows[-1][1],))
-    return lost
+def shrink(database: sqlite3.Connection) -> bool:
+    """Give some free pages back to the disk. Returns whether more can be."""
+    free = _number(database, "freelist_count")
+    database.executescript(f"PRAGMA incremental_vacuum({_PAGES})")
+    return 0 < _number(database, "freelist_count") < free
 
 
 def _bytes_used(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        int(database.execute(f"PRAGMA {name}").fetchone()[0]) for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free) * size
+    return (_number(database, "page_count") - _number(database, "freelist_count")) * _number(database, "page_size")
+
+
+def _number(database: sqlite3.Connection, pragma: str) -> int:
+    return int(database.execute(f"PRAGMA {pragma}").fetchone()[0])

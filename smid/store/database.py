@@ -13,7 +13,7 @@ import msgspec
 from ..model.incident import Incident
 from ..model.settings import StoreSettings
 from ..model.state import State
-from . import bounds, files, spare, unsaved
+from . import bounds, damage, files, spare, unsaved
 from .connection import Connection, StoreError
 from .reader import FILE_NAME, load_state, select_events
 from .unsaved import Place, Row, Unsaved
@@ -36,6 +36,7 @@ class Store:
         self._spare = b""
         self._outputs: list[str] = []
         self._closed = False
+        self._unchecked: int | None = 0  # the position after which the events have not been read for damage
         self._lock = files.lock(folder)
         state = self._load()
         if refuge and (kept := unsaved.recover(refuge, state)):
@@ -53,7 +54,7 @@ class Store:
                 if database is None:
                     self.forgot = bool(self.connection.set_aside)
                     return None
-                if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
+                if damage.state_is_sound(database):
                     state = load_state(database)
                     self._catch_up(database)
                     self._unsaved.saved_at = state.cursor.clock if state else None
@@ -139,18 +140,34 @@ class Store:
         if self._refuge:
             unsaved.keep(self._refuge, self._unsaved_state, self._unsaved)
 
-    def trim(self, limits: StoreSettings, clock: float) -> int:
-        """Keep to the bounds. Returns how many unsent events that cost."""
+    def tidy(self, limits: StoreSettings, clock: float) -> tuple[int, bool]:
+        """One small step of keeping to the bounds, or else of looking for damage.
+
+        Returns how many unsent events it cost, and whether more steps are due.
+        """
         with self._mutex:
             places = [self._unsaved.place(output) for output in self._outputs]
             with self.connection.writing() as database:
-                lost = bounds.trim(database, limits, clock, [place.position for place in places])
+                lost = bounds.cut(database, limits, clock, [place.position for place in places])
+            if lost is None:
+                return 0, self._shrink() or self._check_events()
             for place, count in zip(places, lost, strict=True):
                 place.dropped += count
-            with suppress(StoreError), self.connection.writing() as database:  # the loss is told even so
-                self._write_places(database)
-                database.executescript("PRAGMA incremental_vacuum")
-        return max(lost, default=0)
+            if any(lost):
+                with suppress(StoreError), self.connection.writing() as database:  # the loss is told even so
+                    self._write_places(database)
+        return max(lost, default=0), True
+
+    def _shrink(self) -> bool:
+        with suppress(StoreError), self.connection.writing() as database:
+            return bounds.shrink(database)
+        return False
+
+    def _check_events(self) -> bool:
+        if self._unchecked is not None:
+            with self.connection.writing() as database:
+                self._unchecked = damage.read_events(database, self._unchecked)
+        return self._unchecked is not None
 
     def serve(self, outputs: Iterable[str]) -> None:
         """Name the outputs in use. The events that only others have not sent are no loss."""

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from ..model.clock import timestamp
 from ..model.errors import SmidError
+from ..model.event_filter import EventFilter
 from ..model.incident import Incident
 from ..model.state import State
 from . import spare
@@ -17,6 +19,9 @@ from .schema import version_of
 FILE_NAME = "smid.db"
 
 _PAGE = 250
+_WINDOW = 20_000  # the most events that one read looks through
+_ANY = EventFilter()
+_FAR_FUTURE = 1e11  # seconds; a later time may have no four-digit year
 _ALWAYS_STORED = {"cursor", "baseline", "repair", "incidents"}
 
 
@@ -32,8 +37,26 @@ def load_state(database: sqlite3.Connection) -> State | None:
 
 def select_events(database: sqlite3.Connection, after: int, limit: int) -> list[tuple[int, bytes]]:
     query = "SELECT position, CAST(body AS BLOB) FROM events WHERE position > ? ORDER BY position LIMIT ?"
-    rows = database.execute(query, (after, limit)).fetchall()
+    return _salvaged(database.execute(query, (after, limit)).fetchall())
+
+
+def _salvaged(rows: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
     return list(zip((position for position, _ in rows), salvaged([body for _, body in rows]), strict=True))
+
+
+def _sieve(wanted: EventFilter) -> tuple[str, list[object]]:
+    """SQL that passes every event that is wanted. It saves decoding most of the others."""
+    tests: list[tuple[str, object]] = []
+    if wanted.incident and wanted.incident.isascii():
+        tests.append(("incident = ?", wanted.incident))
+    for name in (wanted.gpu, wanted.reason):
+        if name and name.isprintable():
+            tests.append(("instr(CAST(body AS BLOB), ?)", msgspec.json.encode(name)))
+    if wanted.since and 0 < wanted.since < _FAR_FUTURE:  # an event starts with its time, which sorts as text
+        start = b'{"@timestamp":"'
+        since = start + timestamp(wanted.since - 1).encode()
+        tests.append((f"CAST(body AS BLOB) NOT BETWEEN x'{start.hex()}' AND ?", since))
+    return "".join(f" AND {test}" for test, _ in tests), [value for _, value in tests]
 
 
 class Records:
@@ -82,16 +105,32 @@ class Records:
         with self._open() as database:
             return select_events(database, position, limit) if database else []
 
-    def newest_first(self, position: int) -> Iterator[tuple[int, bytes]]:
-        """From that position back. Page by page, so that the daemon's writes never wait for a slow reader."""
-        query = "SELECT position, CAST(body AS BLOB) FROM events WHERE position <= ? ORDER BY position DESC LIMIT ?"
-        while True:
+    def newest_first(self, position: int, wanted: EventFilter = _ANY) -> Iterator[tuple[int, bytes]]:
+        """From that position back, less most of those that are not `wanted`."""
+        for page in self._pages(range(position, 0, -1), wanted):
+            yield from reversed(page)
+
+    def pages(self, after: int, last: int, wanted: EventFilter) -> Iterator[list[tuple[int, bytes]]]:
+        """Oldest first, less most of those that are not `wanted`."""
+        return self._pages(range(after + 1, last + 1), wanted)
+
+    def _pages(self, positions: range, wanted: EventFilter) -> Iterator[list[tuple[int, bytes]]]:
+        """Each is a short read of its own, so that the daemon's writes never wait for a slow reader."""
+        where, values = _sieve(wanted)
+        order = "ASC" if positions.step > 0 else "DESC"
+        query = f"""SELECT position, CAST(body AS BLOB) FROM events WHERE position BETWEEN ? AND ? {where}
+            ORDER BY position {order} LIMIT {_PAGE}"""
+        with self._open() as database:
+            first = (database and database.execute("SELECT min(position) FROM events").fetchone()[0]) or 0
+        if positions.step > 0:
+            positions = range(max(positions.start, first), positions.stop)
+        while positions and max(positions[0], positions[-1]) >= first:
+            window = positions[:_WINDOW]
             with self._open() as database:
-                rows = database.execute(query, (position, _PAGE)).fetchall()[::-1] if database else []
-            if not rows:
-                return
-            yield from reversed(list(zip((at for at, _ in rows), salvaged([body for _, body in rows]), strict=True)))
-            position = rows[0][0] - 1
+                ends = sorted((window[0], window[-1]))
+                rows = database.execute(query, (*ends, *values)).fetchall() if database else []
+            positions = positions[positions.index(rows[-1][0]) + 1 if len(rows) == _PAGE else _WINDOW :]
+            yield _salvaged(sorted(rows))
 
     def events(self, limit: int | None = None, incident: str | None = None) -> list[bytes]:
         """The latest events as JSON, oldest first."""

@@ -1,15 +1,21 @@
+import json
 import os
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
+from itertools import pairwise
 from subprocess import PIPE
 
 import pytest
 
+from smid.daemon.decider import Effects
+from smid.daemon.store_writer import StoreWriter
+from smid.model.clock import Now
 from smid.model.event import Event
+from smid.model.event_filter import EventFilter
 from smid.model.event_types import EventType
-from smid.model.settings import Seconds, StoreSettings
+from smid.model.settings import Seconds, Settings, StoreSettings
 from smid.model.state import State
 from smid.store.connection import StoreError
 from smid.store.database import Store
@@ -30,6 +36,15 @@ def store(tmp_path):
 def add(store, count, clock=0, size=10):
     store.state.cursor.clock = clock
     store.save(store.state, [], [Event(EventType.FINDING, "x" * size).document("n", 0) for _ in range(count)])
+
+
+def tidy(store, limits, clock):
+    """All the steps. Returns how many unsent events they cost."""
+    lost, more = 0, True
+    while more:
+        count, more = store.tidy(limits, clock)
+        lost += count
+    return lost
 
 
 def test_it_is_versioned_from_the_first_table(store):
@@ -57,16 +72,50 @@ def test_old_events_go_and_only_the_unsent_count_as_dropped(store):
     slow, quick = Outbox(store, "slow"), Outbox(store, "quick")
     slow.acknowledge(1)
     quick.acknowledge(6)
-    assert store.trim(StoreSettings(max_age=Seconds(500)), 1000) == 3
+    assert tidy(store, StoreSettings(max_age=Seconds(500)), 1000) == 3
     assert (slow.dropped, slow.backlog, quick.dropped) == (3, 2, 0)
 
 
 def test_the_size_is_bounded_and_the_newest_events_stay(store, tmp_path):
     add(store, 5000, size=700)
     newest = Records(tmp_path).events(1)
-    store.trim(StoreSettings(max_mib=1), 0)
+    tidy(store, StoreSettings(max_mib=1), 0)
     assert Records(tmp_path).events(1) == newest
     assert 100 < len(Records(tmp_path).events()) < 1100
+
+
+@pytest.mark.parametrize("bound", [{"max_mib": 1}, {"max_age": Seconds(500)}])
+def test_a_store_is_cut_down_in_small_steps_between_which_faults_are_stored_and_the_loss_is_told_once(store, bound):
+    store.serve(["out"])
+    add(store, 6000, size=700)
+    writer, settings, outbox = StoreWriter(store), Settings(store=StoreSettings(**bound)), Outbox(store, "out")
+    store.state.cursor.clock, dropped = 1000, [0]
+    for turn in range(200):
+        events = [Event(EventType.INCIDENT_OPENED, "new")] * (turn == 1)
+        writer.record(Effects(events), store.state, settings, Now("boot", 1000 + turn, 0))
+        dropped.append(outbox.dropped)
+    assert not writer.tidying
+    assert max(after - before for before, after in pairwise(dropped)) == 500
+    *_, fault, loss = map(json.loads, Records(store.path.parent).events())
+    assert (fault["message"], loss["smid"]["count"]) == ("new", outbox.dropped)
+    store.connection.close()
+    assert store.path.stat().st_size <= 1 << 20
+
+
+def test_damage_among_the_events_is_found_after_the_start_and_costs_no_state(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        store.state.repair.held = "it keeps failing"
+        add(store, 6000, size=700)
+    with store.path.open("r+b") as file:
+        file.seek(1500 * 4096)
+        file.write(b"\xff" * 4096)
+    with closing(Store(tmp_path)) as store:
+        assert store.connection.set_aside == []
+        with pytest.raises(StoreError, match="malformed"):
+            tidy(store, StoreSettings(), 0)
+        add(store, 1)
+        assert (len(store.connection.set_aside), store.forgot) == (1, False)
+    assert Records(tmp_path).state().repair.held == "it keeps failing"
 
 
 def test_damage_while_running_sets_the_file_aside_and_keeps_the_state(tmp_path):
@@ -181,10 +230,28 @@ def test_a_reader_who_keeps_a_transaction_open_cannot_grow_the_files(store, tmp_
         for _ in range(300):
             with suppress(StoreError):
                 add(store, 20, size=700)
-                store.trim(StoreSettings(max_mib=4), 0)
+                tidy(store, StoreSettings(max_mib=4), 0)
             sent += len(ship(store, "out"))
             most = max(most, sum(file.stat().st_size for file in tmp_path.glob("smid.db*")))
         reader.communicate(b"\n")
     assert most < 4.5 * 2**20  # the bounds are looked at between writes
     assert (sent, store.connection.made_private) == (6001, True)
     add(store, 1)
+
+
+@pytest.mark.parametrize(
+    "wanted", [{}, {"since": 1900}, {"since": -1e15}, {"reason": "xid-7"}, {"gpu": 'é"3'}, {"incident": "i5"}]
+)
+def test_a_search_either_way_gives_every_event_wanted_and_decodes_few_others(store, tmp_path, monkeypatch, wanted):
+    monkeypatch.setattr("smid.store.reader._WINDOW", 300)
+    fields = ({"reason": f"xid-{n % 80}", "serial": f'é"{n % 8}', "incident": f"i{n % 50}"} for n in range(2500))
+    events = [Event(EventType.FINDING, "", own).document("n", n * 7 % 2500) for n, own in enumerate(fields)]
+    store.save(store.state, [], events)
+    store.tidy(StoreSettings(max_age=Seconds(1)), 5)
+    records, wanted = Records(tmp_path), EventFilter(**wanted)
+    stored = records.events_after(0, 2500)
+    forwards = [row for page in records.pages(0, 2500, wanted) for row in page]
+    assert (stored[0][0], forwards) == (501, list(records.newest_first(2500, wanted))[::-1])
+    expected = [row for row in stored if wanted(json.loads(row[1]))]
+    assert [row for row in forwards if wanted(json.loads(row[1]))] == expected != []
+    assert len(forwards) <= len(expected) + 1
