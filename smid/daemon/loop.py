@@ -36,7 +36,7 @@ from .inputs import (
 )
 from .readers import Readers
 from .remote import answer_remotely
-from .store_writer import StoreWriter
+from .store_writer import TIDY_PAUSE, StoreWriter
 from .timekeeping import Clock
 from .wiring import Parts, kubernetes_of, outputs_of
 
@@ -120,8 +120,9 @@ class Loop:
         repair = self._decider.state.repair
         in_hand = repair.claimed or repair.plan or repair.repair_slot or repair.undo
         busy = in_hand or self._decider.lifecycle.ordered.order or self._decider.state.incidents or self._writer.problem
+        wait = TIDY_PAUSE if self._writer.tidying else _BUSY_TICK if busy else _TICK
         try:
-            input = self._inputs.get(timeout=min(longest, _BUSY_TICK if busy else _TICK))
+            input = self._inputs.get(timeout=min(longest, wait))
         except queue.Empty:
             input = Tick()
         self._handle(input)
