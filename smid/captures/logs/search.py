@@ -1,8 +1,9 @@
 """Finds the lines of a saved log that hold a keyword. The others become Python objects only if asked for."""
 
 from collections.abc import Iterator
+from functools import cache
 
-import re2
+import hyperscan
 import stringzilla
 
 _BEHIND = 1 << 14  # bytes of the last block that are kept, for looking back
@@ -14,11 +15,7 @@ class Search:
     def __init__(self, blocks: Iterator[bytes], needles: set[bytes]) -> None:
         self.number = 0  # of the line last given
         self._blocks = blocks
-        needles = {b"\n"} if b"" in needles else needles
-        options = re2.Options()
-        options.encoding = re2.Options.Encoding.LATIN1
-        # One pass of an automaton, whose time does not grow with the number of keywords.
-        self._keywords = re2.compile(b"|".join(map(re2.escape, sorted(needles))), options)
+        self._keywords = _compiled(frozenset({b"\n"} if b"" in needles else needles))
         self._block = b""
         self._at = 0  # where the next line starts
         self._found: list[int] = []  # the starts of the block's lines with a keyword, last first
@@ -73,11 +70,30 @@ class Search:
         if not (new := next(self._blocks, None)):
             return False
         kept = max(0, self._at - _BEHIND)
-        self._block = block = self._block[kept:] + new
+        self._block = self._block[kept:] + new
         self._at -= kept
-        starts, at = [], self._at
-        while found := self._keywords.search(block, at):
-            starts.append(block.rfind(b"\n", 0, found.start()) + 1)
-            at = block.index(b"\n", found.start()) + 1
-        self._found = starts[::-1]
+        self._found = sorted(_lines_with(self._keywords, self._block), reverse=True)
         return True
+
+
+@cache
+def _compiled(needles: frozenset[bytes]) -> hyperscan.Database:
+    """It looks for all of them in one pass, many bytes at a time."""
+    keywords = hyperscan.Database()
+    keywords.compile(expressions=sorted(needles), literal=True)
+    return keywords
+
+
+def _lines_with(keywords: hyperscan.Database, block: bytes) -> set[int]:
+    """Where each line with a keyword starts."""
+    starts: set[int] = set()
+    start = end = 0  # of the line last found, which may hold any number of keywords
+
+    def note(_id: int, _from: int, to: int, _flags: int, _context: object) -> None:
+        nonlocal start, end
+        if not start < to <= end:
+            start, end = block.rfind(b"\n", 0, to - 1) + 1, block.index(b"\n", to - 1) + 1
+            starts.add(start)
+
+    keywords.scan(block, note)
+    return starts
