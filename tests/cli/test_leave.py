@@ -56,7 +56,7 @@ def test_a_persons_cordon_device_cordons_and_word_to_an_autoscaler_stay(kube, sm
     name = smid.join(kube)
     marks = {DEVICE_CORDON: "GPU-a, GPU-b", OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
     marks |= dict.fromkeys(PINS, "true") | {OWN_PINS: PINS[0]}
-    taints = [STARTING, STARTING | {"key": STARTUP_TAINT}]
+    taints = [STARTING, STARTING | {"key": STARTUP_TAINT}, STARTING | {"key": "smid.io/exclusive"}]
     labels = {"nvidia.com/gpu.deploy.dcgm": "paused-for-smid", "nvidia.com/gpu.deploy.nvsm": "false"}
     kube.patch_node(name, {"metadata": {"annotations": marks, "labels": labels}, "spec": {"taints": taints}})
     kube.kubectl("cordon", name)

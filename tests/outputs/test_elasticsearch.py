@@ -276,6 +276,14 @@ def test_tls_trusts_only_the_given_ca(secured, store, key):
 
 
 @pytest.mark.lab
+def test_without_a_ca_file_tls_trusts_the_hosts_authorities(secured, store, key, monkeypatch):
+    ids = record(store, "one")
+    monkeypatch.setenv("SSL_CERT_FILE", str(secured.ca))
+    output_of(store, secured.url, api_key_file=key).converge(STATUS)
+    assert secured.ids == ids
+
+
+@pytest.mark.lab
 @pytest.mark.parametrize(("ca", "failure"), [("stranger", "certificate verify failed"), ("ca", "answered 401")])
 def test_a_webhook_is_reached_only_through_a_trusted_certificate(secured, store, key, ca, failure):
     key.write_text(secured.url)

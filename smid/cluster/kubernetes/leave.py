@@ -106,6 +106,10 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
     if lifted := marks.lift_startup_taints(node | {"spec": node["spec"] | spec}, startup_taint):
         spec |= lifted["spec"]
         done.append("removed the start-up taint")
+    taints = (node["spec"] | spec).get("taints") or []
+    if (kept := [taint for taint in taints if taint["key"] != "smid.io/exclusive"]) != taints:
+        spec["taints"] = kept
+        done.append("removed the scorer's taint")
 
     labels: Object = {key: None for key in marks.labels_of(node) if own_label(key)}
     done += _tally("removed", labels, "label")

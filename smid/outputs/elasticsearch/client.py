@@ -49,7 +49,7 @@ def connect(settings: ElasticsearchSettings) -> "Elasticsearch":
     elif settings.username:
         password = read_secret(settings.password_file) if settings.password_file else ""
         options["basic_auth"] = (settings.username, password)
-    if settings.ca_file and url.startswith("https:"):
+    if url.startswith("https:"):  # the client itself would trust its own list, and not the host's
         options["ssl_context"] = trusting(settings.ca_file)
     try:
         return Elasticsearch(url, node_class=QueryNode, request_timeout=_TIMEOUT, max_retries=0, **options)
