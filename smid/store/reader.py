@@ -1,5 +1,6 @@
 """The store as the CLI reads it: without the daemon, without root, and without changing it."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -20,6 +21,7 @@ FILE_NAME = "smid.db"
 
 _PAGE = 250
 _WINDOW = 20_000  # the most events that one read looks through
+_TIME = b'{"@timestamp":"'
 _ANY = EventFilter()
 _FAR_FUTURE = 1e11  # seconds; a later time may have no four-digit year
 _ALWAYS_STORED = {"cursor", "baseline", "repair", "incidents"}
@@ -46,17 +48,20 @@ def _salvaged(rows: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
 
 def _sieve(wanted: EventFilter) -> tuple[str, list[object]]:
     """SQL that passes every event that is wanted. It saves decoding most of the others."""
-    tests: list[tuple[str, object]] = []
+    where, values = "", list[object]()
     if wanted.incident and wanted.incident.isascii():
-        tests.append(("incident = ?", wanted.incident))
-    for name in (wanted.gpu, wanted.reason):
-        if name and name.isprintable():
-            tests.append(("instr(CAST(body AS BLOB), ?)", msgspec.json.encode(name)))
+        where += " AND incident = ?"
+        values.append(wanted.incident)
+    jobs = [re.split(r"[*/ ]", pattern)[-1] for pattern in wanted.job.patterns] if wanted.job else []
+    for names in ([wanted.gpu], [wanted.reason], jobs):
+        if names and all(name and name.isprintable() for name in names):
+            ends = {msgspec.json.encode(name)[1:] for name in names}  # each ends a string of the event's
+            where += f" AND ({' OR '.join(['instr(CAST(body AS BLOB), ?)'] * len(ends))})"
+            values += ends
     if wanted.since and 0 < wanted.since < _FAR_FUTURE:  # an event starts with its time, which sorts as text
-        start = b'{"@timestamp":"'
-        since = start + timestamp(wanted.since - 1).encode()
-        tests.append((f"CAST(body AS BLOB) NOT BETWEEN x'{start.hex()}' AND ?", since))
-    return "".join(f" AND {test}" for test, _ in tests), [value for _, value in tests]
+        where += " AND CAST(body AS BLOB) NOT BETWEEN ? AND ?"
+        values += [_TIME, _TIME + timestamp(wanted.since - 1).encode()]
+    return where, values
 
 
 class Records:
