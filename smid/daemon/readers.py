@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _EAGER = 2.0  # seconds between readings while one may decide something
 _SOONEST = 0.2  # between readings, however often they are asked for
-_BATCHES_AHEAD = 4  # of log records, so that a flood fills the kernel's buffer and not smid's memory
+_BATCHES_AHEAD = 2  # of log records, so that a flood fills the kernel's buffer and not smid's memory
 _GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
 
 
