@@ -1,5 +1,6 @@
 """How late a fault is seen behind half a million kernel lines that come in five seconds."""
 
+import fcntl
 import random
 import sys
 import time
@@ -15,6 +16,7 @@ from .rig import made_up_host, report
 
 LINES, SECONDS = 500_000, 5
 _BURSTS = 500
+_RING = 1 << 20  # bytes, as in the kernel's own buffer on a host with many CPUs
 
 Writer = Callable[[random.Random, str], str]  # of one message, given a GPU's address
 
@@ -112,6 +114,7 @@ def measure(write: Writer, settings: dict[str, Any]) -> tuple[float, float]:
         start, cpu = time.monotonic(), sum(daemon.cpu_times()[:2])
         # A full pipe holds the writer up, so the fault is late from when it was due.
         with (smid.folder / "host/dev/kmsg").open("wb") as log:
+            fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, _RING)
             for number, burst in enumerate(bursts):
                 time.sleep(max(0, start + SECONDS * number / _BURSTS - time.monotonic()))
                 log.write(burst)

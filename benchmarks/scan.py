@@ -82,7 +82,7 @@ def main() -> None:
         log.flush()
         pairs = [(seconds(PROGRAM, "scan", log.name), seconds("grep", "-cE", pattern, log.name)) for _ in range(5)]
     ours, theirs = (median(times) for times in zip(*pairs, strict=True))
-    report(f"scan of {MEGABYTES} MB", f"{ours:.2f} s, grep {theirs:.2f} s", ours / theirs, 3)
+    report(f"scan of {MEGABYTES} MB", f"{ours:.2f} s, grep {theirs:.2f} s", ours / theirs, 1.5)
     small, large = peak_mib(block, MEGABYTES), peak_mib(block, 10 * MEGABYTES)
     report("its memory at ten times the size", f"{large:.1f} MiB against {small:.1f}", large / small, 1.1)
     few, many = (min(fleet_seconds(count) for _ in range(5)) for count in (DEVICES, 4 * DEVICES))

@@ -16,9 +16,10 @@ from ..model.reading import UNSUPPORTED, Reading, Unknown
 from ..support.stop import StopFlag
 from .root import Root
 
-BATCH = 512  # the most lines between one post and the next
+BATCH = 2048  # the most lines between one post and the next; the further behind smid is, the less a line costs
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
+_CHUNK = 1 << 18
 _GATHER = 0.004  # seconds for which a flood's records pile up, since waking for each costs more than judging it
 _FIRST_RETRY, _SLOWEST_RETRY = 0.25, 2.0
 
@@ -123,7 +124,7 @@ class KernelLog:
     def _file_chunks(self, file: io.FileIO) -> Iterator[bytes]:
         if os.pread(file.fileno(), len(self._tail), self._offset - len(self._tail)) != self._tail:
             self._offset, self._tail, self._partial = 0, b"", b""  # truncated, or replaced by another log
-        while data := os.pread(file.fileno(), _READ, self._offset):
+        while data := os.pread(file.fileno(), _CHUNK, self._offset):
             self._offset += len(data)
             self._tail = (self._tail + data)[-1024:]
             yield data
@@ -145,9 +146,17 @@ class KernelLog:
 
 
 def _chunks(file: io.FileIO) -> Iterator[bytes]:
-    """What a pipe or the device holds now. The device gives one record a read, so several reads make a chunk."""
+    """What a pipe or the device holds now, and what comes meanwhile for as long as that is much."""
+    while chunk := _chunk(file):
+        yield chunk
+        if len(chunk) < _READ // 2:
+            return
+
+
+def _chunk(file: io.FileIO) -> bytes:
+    """The device gives one record a read, so several reads make a chunk."""
     gathered = bytearray()
-    while True:
+    while len(gathered) < _CHUNK:
         try:
             data = file.read(_READ)
         except BrokenPipeError:
@@ -155,11 +164,7 @@ def _chunks(file: io.FileIO) -> Iterator[bytes]:
         if not data:
             break
         gathered += data
-        if len(gathered) >= _READ:
-            yield bytes(gathered)
-            gathered.clear()
-    if gathered:
-        yield bytes(gathered)
+    return bytes(gathered)
 
 
 def open_log(path: Path) -> io.FileIO:
