@@ -18,6 +18,7 @@ def test_the_deb_starts_a_confined_service_that_observes_and_a_purge_leaves_noth
     guest = installed_guest
     guest.restore("packaged")
     daemon = Daemon(guest)
+    daemon.until("healthy")
     status = json.loads(guest.run(f"cd /; {NOBODY} smid status --json", timeout=PATIENCE).output)
     assert (status["source"], status["verdict"], status["mode"]) == ("daemon", "healthy", "observe")
     assert daemon.unit("UnitFileState") == "enabled"
