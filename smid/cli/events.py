@@ -102,7 +102,9 @@ def _device(settings: Settings, name: str | None) -> str | None:
 @click.option("--reason", metavar="NAME", type=reason_name, help="Such as xid-79.")
 @click.option("--incident", metavar="ID", type=str.lower, help="Only this incident's.")
 @click.option("--job", metavar="JOB", type=JobName.parse, help="A Slurm job id, a pod or its owner.")
-@click.option("--node", metavar="NAME", help="With --cluster: only this node, or a list such as gpu[1-4].")
+@click.option(
+    "--node", metavar="NAME", multiple=True, help="With --cluster: only this node, or a list such as gpu[1-4]."
+)
 @click.option("--cluster", is_flag=True, help="Ask Elasticsearch, about every node.")
 @click.option("--all", "everything", is_flag=True, help="Show inventory and gpu-use events too, as --json does.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")
@@ -118,7 +120,7 @@ def events(
     """Show what has happened on this node, or in the cluster."""
     names = filters.pop("node")
     wanted = EventFilter(
-        nodes=frozenset(() if names is None else expand(names)),
+        nodes=frozenset(expand(",".join(names)) if names else ()),
         gpu=_device(settings, filters.pop("gpu")),
         bookkeeping=bool(as_json or everything or filters["job"]),
         **filters,

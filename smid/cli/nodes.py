@@ -50,20 +50,20 @@ def with_node(command: Callable[..., int | None]) -> Callable[..., int | None]:
     """Adds `--config`, `--node` and the cluster's options, and runs the command with each `node` in turn."""
 
     @with_settings
-    @click.option("--node", "names", metavar="NAME", help="Another node, or a list such as gpu[1-4].")
+    @click.option("--node", "names", metavar="NAME", multiple=True, help="Another node, or a list such as gpu[1-4].")
     @kubeconfig_option
     @namespace_option
     @functools.wraps(command)
     def wrapper(
-        settings: Settings, names: str | None, kubeconfig: Path | None, namespace: str | None, **arguments: Any
+        settings: Settings, names: tuple[str, ...], kubeconfig: Path | None, namespace: str | None, **arguments: Any
     ) -> int | None:
-        if names is None:
+        if not names:
             if kubeconfig or namespace is not None:  # or a command meant for another node would hit this one
                 raise click.UsageError("--kubeconfig and --namespace go with --node")
             return command(node=Node(settings, settings.node_name), **arguments)
         from .other_nodes import other_nodes
 
-        nodes = other_nodes(in_cluster(settings, kubeconfig, namespace), names)
+        nodes = other_nodes(in_cluster(settings, kubeconfig, namespace), ",".join(names))
         if len(nodes) == 1:
             return command(node=nodes[0], **arguments)
         if arguments.get("output"):

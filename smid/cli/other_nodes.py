@@ -75,6 +75,8 @@ class OtherNode(Node):
         except Unanswered as error:
             none = f"it has no heartbeat in namespace {self._namespace}"
             heard = none if age is None else f"its last heartbeat is {span(age)} old"
+            if not self.published.silent:
+                heard += ". If it is up, it runs smid 0.1, or lacks the permissions of today's deploy/rbac.yaml"
             raise NoDaemon(f"{error}, {'so nothing was done; ' if command else 'and '}{heard}") from None
         except ApiRefusal as error:
             if error.status == 403:

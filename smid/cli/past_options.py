@@ -61,16 +61,15 @@ def _source(settings: Settings, files: tuple[str, ...]) -> Source:
 def _from_files(
     names: Sequence[str], tallies: Sequence[Tally], since: float | None, until: float
 ) -> dict[Tally, list[Row]]:
-    found, bad = FileTallies(tallies, since, until), 0
+    found = FileTallies(tallies, since, until)
     for name in names:
-        bad += _read(found, name)
-    if bad and not found.events:
+        _read(found, name)
+    if not found.events:  # as a failed clush leaves it, which must not read as a fleet without faults
         raise SmidError(f"{spoken(names[0])} holds no event; it must be the output of `smid events --json`")
     return found.rows()
 
 
-def _read(found: FileTallies, name: str) -> int:
-    """Returns how many lines it skipped."""
+def _read(found: FileTallies, name: str) -> None:
     bad = 0
 
     def complain(number: int, why: str) -> None:
@@ -82,4 +81,3 @@ def _read(found: FileTallies, name: str) -> int:
         found.read(stream, complain)
     if bad > _MOST_NAMED:
         click.echo(printable(f"smid: skipped {bad - _MOST_NAMED:,} more lines of {spoken(name)}"), err=True)
-    return bad

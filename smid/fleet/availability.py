@@ -31,8 +31,8 @@ class Availability(msgspec.Struct, frozen=True):
 
 def availability(past: Past) -> Availability:
     outages = [outage for outage in past.outages if outage.incident]
-    still_out = {outage.node for outage in outages if outage.end is None}
-    lives = [(first, past.now if node in still_out else last, 1.0) for node, (first, last) in past.lifetimes.items()]
+    still_out = {outage.node: past.end_of(outage) for outage in outages if outage.end is None}
+    lives = [(first, still_out.get(node, last), 1.0) for node, (first, last) in past.lifetimes.items()]
     start = max(min((first for first, *_ in lives), default=past.now), past.since or -math.inf)
     days = (past.now - start) / DAY
     step = DAY if days <= _MOST_STEPS else 7 * DAY * math.ceil(days / 7 / _MOST_STEPS)
@@ -46,7 +46,7 @@ def availability(past: Past) -> Availability:
         return seconds
 
     had = by_step(lives)
-    lost = by_step((outage.start, outage.end or past.now, gpus_out(past, outage)[1]) for outage in outages)
+    lost = by_step((outage.start, past.end_of(outage), gpus_out(past, outage)[1]) for outage in outages)
     faults = [0] * count
     for fault in past.faults:
         faults[min(count - 1, max(0, int((fault.opened - start) // step)))] += fault.faulty

@@ -11,13 +11,16 @@ from ..model.errors import SmidError
 from ..model.event_filter import JOB_FIELDS, JobName
 from ..model.event_types import EventType
 from ..model.findings import Action, Severity
-from ..model.pci import pci_of
 from ..model.tally import Tally
 from ..model.text import listed
 from .past import Past, in_order
 
-# Of the Xids after which an application need only be restarted, those that it cannot cause itself.
-_MEMORY_ERRORS = {"xid-94"}
+# The Xids after which an application need only be restarted are its own, but for these: a memory error, and NVLink's.
+_MEMORY_ERROR = "xid-94"
+_NOT_ITS_OWN = {_MEMORY_ERROR, *(f"xid-{code}" for code in range(144, 151))}
+_ITS_OWN_TOO = {"xid-43"}
+# These name who had the device at the time. An incident's other events name all whom it ever hit.
+_AT_THE_TIME = (EventType.INCIDENT_OPENED, EventType.INCIDENT_ESCALATED, EventType.INCIDENT_UPDATED)
 
 
 class _Touch(NamedTuple):
@@ -48,6 +51,7 @@ class Error(msgspec.Struct, frozen=True):
     subject: str | None
     count: int
     time: float  # of the first
+    application: bool  # the driver puts it down to the application
 
 
 class Blame(msgspec.Struct, frozen=True):
@@ -73,28 +77,25 @@ def blame(past: Past, job: JobName) -> Blame:
         raise SmidError(f"{job.text} may mean {listed(sorted({touch.name for touch in everything}))}; say which")
     # An eviction's event also names its incident's workloads, which need not be among the evicted.
     evicted = [touch for touch in touches["evicted"] + touches["owners"] if touch.event == EventType.REPAIR_EVICTED]
-    incidents = _hits([touch for touch in everything if touch.incident])
-    xids = _errors(touches)
-    harmful = {(touch.node, touch.incident) for touch in everything if _ends_jobs(touch)}
-    causes = [hit for hit in incidents if (hit.node, hit.id) in harmful]
-    memory = [error for error in xids if error.reason in _MEMORY_ERRORS]
+    seen = {(touch.node, touch.incident) for touch in everything if touch.event in _AT_THE_TIME}
+    touching = [
+        touch
+        for touch in everything
+        if touch.incident and (touch.event in _AT_THE_TIME or (touch.node, touch.incident) not in seen)
+    ]
+    hit = _hits([touch for touch in touching if touch.event != EventType.REPAIR_EVICTED])
+    incidents, evictions, xids = _hits(touching), _hits(evicted), _errors(touches)
+    causes: list[Hit | Error] = [one for one in hit if one.severity == Severity.FAULTY]
+    causes += [error for error in xids if error.reason == _MEMORY_ERROR]
     nodes = sorted({touch.node for touch in everything})
-    evictions = _hits(evicted)
-    verdict = _verdict([*causes, *memory], evictions, incidents, xids, nodes)
-    hardware = bool(causes or memory or any(hit.id for hit in evictions))
+    verdict = _verdict(causes, evictions, incidents, xids, nodes)
+    hardware = bool(causes or any(one.id for one in evictions))
     return Blame(job.text, hardware, verdict, incidents, evictions, xids, nodes)
 
 
 def _touches(past: Past, tally: Tally, job: JobName) -> Iterator[_Touch]:
     for row in in_order([(*row[-2:], *row[:-2]) for row in past.rows[tally] if row[0] and job.names(row[0])]):
         yield _Touch(*row)
-
-
-def _ends_jobs(touch: _Touch) -> bool:
-    """A fault that only degrades a node does, if it was the job's own device and needs a reset."""
-    needs_repair = touch.action not in (Action.NONE, Action.INSPECT) and bool(pci_of(touch.subject or ""))
-    hit = bool(touch.incident) and touch.event != EventType.REPAIR_EVICTED
-    return hit and (touch.severity == Severity.FAULTY or needs_repair)
 
 
 def _hits(touches: list[_Touch]) -> list[Hit]:
@@ -117,15 +118,21 @@ def _errors(touches: dict[str, list[_Touch]]) -> list[Error]:
     """An event that names both a pod and its owner counts once."""
     counts: Counter[tuple[str, str, str | None]] = Counter()
     first: dict[tuple[str, str, str | None], int] = {}
+    its_own: set[str] = set()
     for some in touches.values():
         own: Counter[tuple[str, str, str | None]] = Counter()
         for touch in some:
-            if touch.event == EventType.FINDING and touch.action == Action.RESTART_APP:
+            if touch.event == EventType.FINDING and (touch.reason or "").startswith("xid-"):
+                if (
+                    touch.action == Action.RESTART_APP or touch.reason in _ITS_OWN_TOO
+                ) and touch.reason not in _NOT_ITS_OWN:
+                    its_own.add(touch.reason)
                 own[key := (touch.node, touch.reason, touch.subject)] += touch.times or 1
                 first[key] = min(touch.time, first.get(key, touch.time))
         counts |= own
     return sorted(
-        (Error(*key, count, first[key] / 1000) for key, count in counts.items()), key=lambda error: error.time
+        (Error(*key, count, first[key] / 1000, key[1] in its_own) for key, count in counts.items()),
+        key=lambda error: error.time,
     )
 
 
@@ -139,9 +146,12 @@ def _verdict(
         return f"It was the node: {told(causes)}."
     if evictions:
         return f"It was not your code: smid evicted it for a repair ({told(evictions)})."
-    mild = f" Its node was degraded, which may have slowed it: {told(incidents)}." if incidents else ""
-    if xids:
-        return f"It was most likely your code: the driver blamed the application ({told(xids)}).{mild}"
+    doubts = [*incidents, *(error for error in xids if not error.application)]
+    if its_own := [error for error in xids if error.application]:
+        also = f" Also on record: {told(doubts)}." if doubts else ""
+        return f"It was most likely your code: the driver blamed the application ({told(its_own)}).{also}"
+    if doubts:
+        return f"It could be either: the node was not faulty, but {told(doubts)} touched it."
     if nodes:
-        return f"No fault that ends a job touched it, so look at your code.{mild}"
+        return "No fault touched it, so look at your code."
     return "Nothing is on record for it: no fault, no eviction and no Xid. If you expected some, check its name."

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from ..model.text import counted, listed
-from .past import DAY, Fault, Past
+from .past import DAY, Build, Fault, Past, Sighting
 
 _FEWEST_NODES = 3
 _TIMES_THE_REST = 2
@@ -40,9 +40,19 @@ def clusters(past: Past) -> list[Cluster]:
         ("vbios", past.builds),
         ("nic_firmware", past.builds),
     ):
-        histories = {node: [(record.first, getattr(record, what)) for record in own] for node, own in records.items()}
+        histories = {node: _history(own, what) for node, own in records.items()}
         found += _standing_out(past, what, histories, _value_of(what, histories))
     return sorted(found, key=lambda cluster: (cluster.expected - cluster.faults, cluster.what, cluster.value))
+
+
+def _history(records: Sequence[Build | Sighting], what: str) -> History:
+    """A value that is seen again after a later one has come back, as in a rollback."""
+    known = [record for record in records if getattr(record, what)]
+    history = [(record.first, getattr(record, what)) for record in known]
+    for at, record in enumerate(known):
+        if outlasting := [earlier for earlier in known[:at] if earlier.last > record.last]:
+            history.append((record.last, getattr(outlasting[-1], what)))
+    return sorted(history, key=lambda change: change[0])
 
 
 def _value_of(what: str, histories: dict[str, History]) -> Callable[[Fault], str | None]:

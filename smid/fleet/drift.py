@@ -13,7 +13,9 @@ from .past import GONE_AFTER, SIGHTINGS, Past
 
 _ALIKE = ("driver", "vbios", "nic_firmware", "kernel", "ecc", "power_limit", "port_rate", "gpus")
 _AMOUNTS = {"memory_gib": ("memory", "GiB"), "gpu_memory_mib": ("gpu_memory", "MiB")}
-_INVENTORIES = Tally((EventType.INVENTORY,), ("node",), (("max", "time"),), ("model", *_ALIKE, *_AMOUNTS, "measured"))
+_INVENTORIES = Tally(
+    (EventType.INVENTORY,), ("node",), (("max", "time"),), ("model", *_ALIKE, *_AMOUNTS, "measured"), whole_past=True
+)
 TALLIES = (*SIGHTINGS, _INVENTORIES)
 
 _ABOUT_AS_MUCH = 0.02  # firmware, kernels and drivers each keep a little memory back

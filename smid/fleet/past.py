@@ -142,19 +142,27 @@ class Past:
         """From smid's cordon to the node's return, by the events' own times, so that time switched off counts."""
         outages: list[Outage] = []
         out: dict[str, Outage] = {}
-        for node, time, event, kind, incident, gpus, isolated_in in in_order(self.rows[_SERVICE]):
-            if event == EventType.NODE_READY and kind == "alert":  # still under smid's cordon
-                continue
-            if ended := out.pop(node, None):
-                ended.end = time / 1000
-            if event == EventType.NODE_CORDONED:
-                out[node] = Outage(node, incident, time / 1000, gpus, isolated_in)
+        fresh_starts = [(node, time, EventType.INVENTORY, *[None] * 4) for node, time in self.rows[_FRESH_STARTS]]
+        for node, time, event, kind, incident, gpus, isolated_in in in_order(self.rows[_SERVICE] + fresh_starts):
+            last, at = out.get(node), time / 1000
+            if event == EventType.INVENTORY:
+                # A node that was installed anew has forgotten its cordon. An upgraded one reports its release.
+                if last and last.end is None and at > last.start + _FIRST_READING:
+                    last.end = at
+            elif event == EventType.NODE_CORDONED:
+                if last and last.end is None:
+                    last.end = at
+                out[node] = Outage(node, incident, at, gpus, isolated_in)
                 outages.append(out[node])
-        # A node that was installed anew has forgotten its cordon, and never reports the release.
-        for node, time in in_order(self.rows[_FRESH_STARTS]):
-            if (last := out.get(node)) and last.end is None and time / 1000 > last.start + _FIRST_READING:
-                last.end = time / 1000
+            elif last and not (event == EventType.NODE_READY and kind == "alert"):  # that one is still cordoned
+                out.pop(node).end = at
         return outages
+
+    def end_of(self, outage: Outage) -> float:
+        """A node that is never heard of again has left the fleet, some time after its last word."""
+        if outage.end is not None:
+            return outage.end
+        return min(self.now, max(sighting.last for sighting in self.sightings[outage.node]) + GONE_AFTER)
 
     @cached_property
     def sightings(self) -> dict[str, list[Sighting]]:

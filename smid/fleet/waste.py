@@ -6,16 +6,17 @@ import msgspec
 
 from ..health.holders import namespace_of
 from ..model.event_types import EventType
+from ..model.findings import Severity
 from ..model.tally import Tally
-from .past import BUILDS, OUTAGES, Outage, Past, in_order
+from .past import BUILDS, OUTAGES, SIGHTINGS, Outage, Past, in_order
 from .shares import hami_share, mig_profile
 
 NOBODY = "(no job)"
 UNKNOWN = "(unknown)"
 
 _HIT = Tally(
-    (EventType.NODE_CORDONED, EventType.INCIDENT_OPENED),
-    ("node", "incident", "teams", "workloads"),
+    (EventType.INCIDENT_OPENED, EventType.INCIDENT_ESCALATED),
+    ("node", "incident", "severity", "teams", "workloads"),
     having="workloads",
     whole_past=True,
 )
@@ -26,7 +27,7 @@ _SHARED = Tally(
     (("sum", "gpu_seconds"), ("max", "peak_memory_mib"), ("max", "peak_busy")),
     having="sharing",
 )
-TALLIES = (*OUTAGES, *BUILDS, _HIT, _USE, _SHARED)
+TALLIES = (*OUTAGES, *SIGHTINGS, *BUILDS, _HIT, _USE, _SHARED)
 
 
 class Team(msgspec.Struct):
@@ -71,11 +72,12 @@ def gpus_out(past: Past, outage: Outage) -> tuple[int | None, float]:
 def waste(past: Past) -> Waste:
     teams: dict[str, Team] = {}
     hit: dict[tuple[str, str | None], set[str]] = defaultdict(set)
-    for node, incident, team, workload in past.rows[_HIT]:
-        hit[node, incident].add(team or namespace_of(workload) or UNKNOWN)
+    for node, incident, severity, team, workload in past.rows[_HIT]:
+        if severity == Severity.FAULTY:
+            hit[node, incident].add(team or namespace_of(workload) or UNKNOWN)
     node_hours = uncounted = 0.0
     for outage in past.outages:
-        if outage.incident and (hours := past.overlap(outage.start, outage.end) / 3600):
+        if outage.incident and (hours := past.overlap(outage.start, past.end_of(outage)) / 3600):
             (gpus, share), names = gpus_out(past, outage), hit.get((outage.node, outage.incident)) or {NOBODY}
             node_hours += hours * share
             uncounted += 0 if gpus else hours

@@ -84,6 +84,8 @@ class Health:
         """Judge a snapshot. The incident `keep_open` loses none of its signals, since its repair is not yet tested."""
         self.log.booted_at = None if snapshot.machine.uptime is None else now.clock - snapshot.machine.uptime
         self.flight_recorder.record(snapshot, self.incidents.open, now.clock)
+        self.log.holders_read()
+        self.incidents.follow_workloads(now)
         self.recognise(snapshot, now)
         boot, baseline = self.state.boot(now.boot), self.state.baseline
         grace = Grace(self.catalog.settings.host.boot_grace, boot.rebuilds, snapshot, baseline, now.clock)

@@ -16,7 +16,7 @@ from .holders import Holders
 _KEPT = 600  # seconds
 _SPACING = 5  # seconds between samples, however often the host is read
 _MOST_WORKLOADS = 200
-_AFTERMATH = 60  # seconds for which an incident's recording and its workloads still grow
+AFTERMATH = 60  # seconds for which an incident's recording and its workloads still grow
 
 
 def _whole(reading: Reading[float], unit: int = 1) -> int | None:
@@ -60,7 +60,7 @@ class FlightRecorder:
                 self._frames.popleft()
             self.samples = [sample for _, frame in self._frames for sample in frame]
         for incident in incidents:
-            if clock - incident.clock <= _AFTERMATH:
+            if clock - incident.clock <= AFTERMATH:
                 self.annotate(incident)
 
     def annotate(self, incident: Incident) -> None:
@@ -69,15 +69,14 @@ class FlightRecorder:
         incident.firmware = incident.firmware or self._firmware.get(subject)
         incident.kernel = incident.kernel or self._machine.kernel or None
         incident.chassis = incident.chassis or self._machine.serial
-        self.add_workloads(incident, subject)
         last = incident.recording[-1].time if incident.recording else float("-inf")
         incident.recording += [sample for sample in self.samples if sample.time > last]
 
     def add_workloads(self, incident: Incident, subject: str) -> list[str]:
         """Add whom a fault of `subject` hits now, and return those that are new to the incident."""
-        new = sorted(self.holders.hit_by(subject).difference(incident.workloads))
-        if new:
-            incident.workloads = sorted(incident.workloads[-_MOST_WORKLOADS:] + new)
+        present = self.holders.hit_by(subject)
+        if new := sorted(present.difference(incident.workloads)):
+            incident.workloads = sorted(present.union(incident.workloads[-_MOST_WORKLOADS:]))
         return new
 
     def described(self, event: Event, baseline: Baseline) -> Event:

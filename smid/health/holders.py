@@ -31,12 +31,16 @@ class Holders:
         held = [self._uses[subject]] if subject in self._uses else self._uses.values()
         return {use.holder for uses in held for use in uses}
 
+    def of_pid(self, gpu: str, line: str) -> set[str] | None:
+        """The owner of the process that a line about a GPU names. None if only a new reading can tell."""
+        pid = _PID.search(line)
+        uses = (use for use in self._uses.get(gpu, ()) if pid and int(pid[1]) in (one.pid for one in use.processes))
+        return {use.holder for use in uses} or (None if gpu in self._uses else set())
+
     def behind(self, gpu: str, line: str) -> set[str]:
-        """Whom a line about a GPU concerns. Where several share it, the pid in the line tells them apart."""
+        """Whom a line about a GPU concerns: the owner of its pid, or else the GPU's only holder."""
         uses = self._uses.get(gpu, ())
-        if len(uses) > 1 and (pid := _PID.search(line)):
-            uses = [use for use in uses if any(process.pid == int(pid[1]) for process in use.processes)] or uses
-        return {use.holder for use in uses}
+        return {use.holder for use in uses} if len(uses) < 2 else self.of_pid(gpu, line) or set()
 
     def facts(self, workloads: Iterable[str]) -> dict[str, list[str]]:
         """The fields by which events are grouped. A team is the account, or else the namespace, or else the user."""

@@ -14,7 +14,7 @@ from ..model.pci import pci_of
 from ..model.state import State
 from ..model.text import headline, listed, printable
 from ..model.vitals import RECENT
-from .flight_recorder import FlightRecorder
+from .flight_recorder import AFTERMATH, FlightRecorder
 
 _TOGETHER = 120  # seconds within which two signals on one device are taken to share a cause
 _LINES_KEPT = 5
@@ -89,9 +89,8 @@ class Incidents:
         lines = [printable(line)] if line else []
         if known := self.find(check, finding):
             self._renew(*known, finding, now, lines, count)
-            if count and (hit := self._flight_recorder.add_workloads(known[0], finding.subject)):
-                message = headline(finding.subject, f"{finding.reason.name} has come again, and hit {listed(hit)}.")
-                self.emit(Event.about(known[0], EventType.INCIDENT_UPDATED, message, signal=finding.reason.name))
+            if count:
+                self._tell_of_workloads(*known)
             return
         signal = Signal(
             check=check,
@@ -125,11 +124,28 @@ class Incidents:
         self.open.append(incident)
         _follow_lead(incident)
         self._flight_recorder.annotate(incident)
+        self._flight_recorder.add_workloads(incident, signal.subject)
         incident.detected_in = 0.0 if first_sign is None else round(max(0.0, now.clock - first_sign), 3)
         message = headline(signal.subject, signal.summary)
         facts: dict[str, Any] = {"lines": signal.lines, "detect_seconds": incident.detected_in}
         self.emit(Event.about(incident, EventType.INCIDENT_OPENED, message, **facts))
         return incident
+
+    def follow_workloads(self, now: Now) -> None:
+        """A job that is first seen just after a fault was hit by it, and so is one that comes while it lasts."""
+        for incident in self.open:
+            if incident.faulty or now.clock - incident.clock <= AFTERMATH:
+                self._tell_of_workloads(incident, incident.lead)
+
+    def _tell_of_workloads(self, incident: Incident, signal: Signal) -> None:
+        if new := self._flight_recorder.add_workloads(incident, signal.subject):
+            message = headline(signal.subject, f"{signal.reason.name} has hit {listed(new)}.")
+            self._emit_change(incident, signal, EventType.INCIDENT_UPDATED, message)
+
+    def _emit_change(self, incident: Incident, signal: Signal, action: EventType, message: str, **more: Any) -> None:
+        """It names only those who have the device now, so that no job is charged with what came after its end."""
+        present = sorted(self._flight_recorder.holders.hit_by(incident.lead.subject).intersection(incident.workloads))
+        self.emit(Event.about(incident, action, message, signal=signal.reason.name, workloads=present, **more))
 
     def identify(self, now: Now) -> None:
         """Name the parts that answered only after their fault. In a later boot, the slot may hold another."""
@@ -165,15 +181,8 @@ class Incidents:
         _follow_lead(incident)
         if worse or signal.lines:
             self._flight_recorder.add_workloads(incident, signal.subject)
-        self.emit(
-            Event.about(
-                incident,
-                EventType.INCIDENT_ESCALATED if worse else EventType.INCIDENT_UPDATED,
-                headline(signal.subject, signal.summary),
-                signal=signal.reason.name,
-                lines=signal.lines,
-            )
-        )
+        action = EventType.INCIDENT_ESCALATED if worse else EventType.INCIDENT_UPDATED
+        self._emit_change(incident, signal, action, headline(signal.subject, signal.summary), lines=signal.lines)
 
     def _absorb_symptoms(self, cause: Incident, now: Now) -> None:
         """Merge into `cause` the incidents that it explains, since a dying GPU's siblings often complain first."""
@@ -191,7 +200,7 @@ class Incidents:
         incident.past.append(signal)
         _follow_lead(incident)
         message = headline(signal.subject, f"{signal.reason.name} is over: {why}.")
-        self.emit(Event.about(incident, EventType.INCIDENT_UPDATED, message, signal=signal.reason.name))
+        self._emit_change(incident, signal, EventType.INCIDENT_UPDATED, message)
 
     def remove_all(self, chosen: Callable[[Signal], bool], why: str, now: Now) -> None:
         for incident, signal in self.signals():

@@ -36,6 +36,7 @@ class _Fold:
     since: float
     repeats: int = 0
     workloads: set[str] = field(default_factory=set)  # of the repeats
+    untold: str | None = None  # the first one's line, while it waits for a reading to show whose it is
 
 
 class Counted(NamedTuple):
@@ -99,7 +100,7 @@ class LogJudge:
             if len(events) > told or age is not None:
                 worth_a_look |= signals != self._signal_counts()
                 storms.clear()
-        return worth_a_look
+        return worth_a_look or any(fold.untold is not None and fold.since == now.clock for fold in self._folds.values())
 
     def _signal_counts(self) -> list[int]:
         return [len(incident.signals) for incident in self._incidents.open]
@@ -148,6 +149,8 @@ class LogJudge:
             self._incidents.add(check.name, finding, now, line=line, count=int(new), first_sign=logged_at)
         elif new:
             self._fold(check.name, finding, line, now.clock)
+        elif line and (fold := self._folds.get((finding.reason.name, finding.subject))) and fold.untold == "":
+            fold.untold = line  # NVML told first, and names no process
         return Counted(finding, often, new)
 
     def _has_come_often_enough(self, finding: Finding, record: LogRecord, now: Now) -> bool:
@@ -174,18 +177,29 @@ class LogJudge:
         return lead * step > 0
 
     def _fold(self, check: str, finding: Finding, line: str, clock: float) -> None:
-        """The first of a kind is an event at once. Repeats wait for `flush`."""
-        workloads = self._holders.behind(finding.subject, line)
+        """The first of a kind is an event as soon as it is known whose it is. Repeats wait for `flush`."""
         if fold := self._folds.get(key := (finding.reason.name, finding.subject)):
             fold.repeats += 1
-            fold.workloads |= workloads
+            fold.workloads |= self._holders.behind(finding.subject, line)
         else:
-            self._folds[key] = _Fold(check, finding, clock)
-            self._incidents.emit(Event.of_finding(check, finding, line=line, workloads=workloads))
+            self._folds[key] = fold = _Fold(check, finding, clock, untold=line)
+            if self._holders.of_pid(finding.subject, line) is not None:
+                self._tell(fold)
+
+    def _tell(self, fold: _Fold) -> None:
+        if (line := fold.untold) is not None:
+            fold.untold, workloads = None, self._holders.behind(fold.finding.subject, line)
+            self._incidents.emit(Event.of_finding(fold.check, fold.finding, line=line, workloads=workloads))
+
+    def holders_read(self) -> None:
+        for fold in self._folds.values():
+            self._tell(fold)
 
     def flush(self, clock: float, everything: bool = False) -> None:
         """Report the repeats that have been folded for long enough."""
         for key, fold in list(self._folds.items()):
+            if everything or clock - fold.since >= _SAME_XID:
+                self._tell(fold)
             if everything or clock - fold.since >= _FOLD:
                 if fold.repeats:
                     self._incidents.emit(Event.of_finding(fold.check, fold.finding, fold.repeats, "", fold.workloads))

@@ -25,6 +25,8 @@ class JobName:
         text = " ".join(typed.split())
         if job := re.fullmatch(r"(?:job[ /])?(\d{1,10})(?:\.\w+)?", text, re.IGNORECASE):
             return cls(text, (f"job {int(job[1])}",))
+        if re.fullmatch(r"\d+[_+ ]\d+", text):
+            raise SmidError(f"give one job's own id, not {text}; `sacct -j JOB -o JobID,JobIDRaw` shows it")
         found = re.fullmatch(r"(?:(\w+) )?(?:([\w.-]+)/)?([\w.-]{1,253})", text, re.ASCII)
         if found is None:
             raise SmidError(f"{typed!r} is no Slurm job id, pod or owner; write 4711, ml/train-0 or ml/llama")

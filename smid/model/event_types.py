@@ -30,7 +30,12 @@ class EventType(StrEnum):
 
     INCIDENT_OPENED = "incident-opened", LASTING, "a fault begins", "lines detect_seconds"
     INCIDENT_ESCALATED = "incident-escalated", LASTING, "its severity or its action gets worse", "signal lines"
-    INCIDENT_UPDATED = "incident-updated", RECORD, "another signal joins it, eases or ends", "signal lines"
+    INCIDENT_UPDATED = (
+        "incident-updated",
+        RECORD,
+        "another signal joins it, eases or ends, or it hits another job",
+        "signal lines",
+    )
     INCIDENT_CLOSED = "incident-closed", RECORD, "it is over, was cleared, or was another's symptom", "recover_seconds"
     FINDING = "finding", RECORD, "something is worth knowing and opens no incident; repeats are folded", "count lines"
     VERDICT = "verdict", RECORD, "the node's verdict changes, or is first known", "verdict"

@@ -151,6 +151,7 @@ class Cordon:
             self._cordoned(self._target(cause), situation)
         elif repair.out_for and not repair.out_for.incident:
             repair.out_for = self._target(cause)
+            self._tell_of_cordon(repair.out_for, situation)  # it was out for a test, and now is for a fault
 
     @property
     def is_out_for_nothing(self) -> bool:

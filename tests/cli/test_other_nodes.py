@@ -252,7 +252,7 @@ def test_the_page_of_a_node_that_is_off_comes_from_the_search_engine(smid, clust
 
 def test_a_list_reaches_each_node_and_one_failure_stops_no_other(smid, cluster, node, laptop):
     start(smid, cluster, node)
-    said = laptop("operator", "pause", "--node", f"nowhere,{node}", code=3)
+    said = laptop("operator", "pause", "--node", f"nowhere,{node}", "--node", "nowhere", code=3)
     assert ("no node named nowhere" in said, smid.status()["repair"]["paused"]) == (True, True)
     meant_for_another = smid.run("resume", "--kubeconfig", cluster.kubeconfig)
     assert (meant_for_another.returncode, smid.status()["repair"]["paused"]) == (3, True)

@@ -1,10 +1,12 @@
 """What a real daemon's events tell about GPUs, workloads and the inventory."""
 
 import json
+import shutil
 import time
 
 from smid.cli.client import ask
 from smid.cluster.kubernetes.tenants import tenant_of
+from smid.health.holders import Holders
 from smid.inventory.accounting import Accounts
 from smid.model.clock import Now
 from smid.model.control import GetSnapshot
@@ -50,6 +52,29 @@ def test_an_applications_xid_names_the_one_job_behind_it_and_a_fault_all_on_its_
     smid.xid(2, 48, "An uncorrectable double bit error")
     [incident] = smid.until("faulty")["incidents"]
     assert [hit["id"] for hit in blame(smid, "4711")["incidents"]] == [incident["id"]]
+
+
+def test_an_xid_goes_to_the_job_that_has_just_come_and_a_lasting_fault_hits_it_too(smid):
+    smid.configure(host={"interval": 3600})
+    gone = smid.tree.add_job(1, "2")
+    smid.start()
+    until(lambda: smid.status()["gpus"][2]["holders"] == ["job 1"])
+    shutil.rmtree(smid.tree.path / f"sys/fs/cgroup{gone}".partition("/step_")[0])
+    smid.xid(2, 48, "An uncorrectable double bit error")
+    smid.until("faulty")
+    until(lambda: smid.status()["gpus"][2]["holders"] == [])
+    smid.tree.add_job(2, "2")
+    smid.xid(2, 13, "pid=999999, name=train, Graphics Exception")
+    [event] = until(lambda: smid.events("finding"))
+    assert event["smid"]["workloads"] == ["job 2"]
+    assert until(lambda: blame(smid, "2")["hardware"])
+
+
+def test_of_several_holders_none_is_named_without_a_pid_that_is_theirs():
+    holders = Holders()
+    uses = tuple(Use(gpu="a", holder=f"job {pid}", processes=(Process(pid=pid, name="train"),)) for pid in (1, 2))
+    holders.update(Snapshot(uses=uses))
+    assert [holders.behind("a", line) for line in ("", "pid=3,", "pid=2,")] == [set(), set(), {"job 2"}]
 
 
 def test_a_pods_owner_and_queue_come_from_the_api_server(smid, kube):

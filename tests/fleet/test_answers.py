@@ -109,6 +109,25 @@ def test_faults_cluster_only_where_they_beat_the_rest_of_the_fleets_rate(history
     assert columns(clusters, "what", "value", "faults") == ([] if " " in what else [(what, "odd", 8)])
 
 
+def test_a_driver_that_was_rolled_back_to_is_no_cluster(history, ask):
+    for number in range(60):
+        for when, driver in ((0, "good"), (1, "tried"), (4, "tried"), (5, "good"), (99, "good")):
+            history.inventory(f"n{number}", when, driver=driver)
+        history.fault(f"n{number}", 10 + number)
+    assert ask("fleet", "lemons")["clusters"] == []
+
+
+def test_an_outage_that_no_release_ends_does_not_run_on_for_ever(history, ask):
+    history.fault("reinstalled", 10, hours=None, job="pod a/x")
+    history.inventory("reinstalled", 12, message="First inventory: 8 GPUs.")
+    history.fault("reinstalled", 90, hours=1, job="pod a/x")
+    history.fault("deleted", 10, hours=None, job="pod b/x")
+    upgraded = history.fault("upgraded", 10, hours=None, job="pod c/x")
+    history.inventory("upgraded", 11, message="First inventory: 8 GPUs.")
+    history.add("upgraded", 13, "node-released", incident=upgraded)
+    assert columns(ask("fleet", "waste")["teams"], "team", "lost") == [("b", 8 * 30 * 24), ("c", 8 * 72), ("a", 8 * 49)]
+
+
 def test_drift_compares_the_latest_inventories_of_one_model(history, ask):
     for number in range(4):
         history.inventory(f"n{number}", 99, memory_gib=2015 - number)
@@ -118,7 +137,7 @@ def test_drift_compares_the_latest_inventories_of_one_model(history, ask):
     history.inventory("other", 99, model="NVIDIA L4", driver="570.1", power_limit="72 W")
     slow = {"memory": 2000.0, "host-to-device": 53.0}
     history.inventory("odd", 99, driver="550.54.15", ecc="off, on", memory_gib=1951, measured=slow)
-    assert columns(ask("fleet", "drift")["differences"], "node", "what", "has", "most_have") == [
+    assert columns(ask("fleet", "drift", "--since", day(99.5))["differences"], "node", "what", "has", "most_have") == [
         ("odd", "driver", "550.54.15", "550.144.03"),
         ("odd", "ecc", "off, on", "on"),
         ("odd", "memory", "1,951 GiB", "2,014 GiB"),
@@ -214,6 +233,13 @@ def with_jobs(history):
     history.xid("b", 12, "job 94", code=94)
     history.fault("c", 12, "gpu-hot", severity="degraded", action="none", job="job 5")
     history.use("d", 13, "job 6")
+    history.xid("b", 12, "job 145", code=145)
+    grown = {
+        "incident": history.fault("f", 1, "xid-92", severity="degraded", job="job 7", hours=None),
+        "reason": "xid-48",
+    }
+    history.add("f", 2, "incident-escalated", **grown, severity="faulty", workloads=["job 8"])
+    history.add("f", 2, "node-cordoned", **grown, severity="faulty", workloads=["job 7", "job 8"])
     for namespace in ("x", "y"):
         history.xid("e", 14, f"pod {namespace}/twin-0")
     return ids
@@ -231,8 +257,11 @@ def with_jobs(history):
         ("bystander", True, ["a"], "smid evicted it"),
         ("47110", False, [], "most likely your code"),
         ("94", True, [], "It was the node: xid-94"),
-        ("5", False, ["c"], "may have slowed it: gpu-hot on c"),
-        ("6", False, [], "No fault that ends a job touched it"),
+        ("5", False, ["c"], "It could be either: the node was not faulty, but gpu-hot on c"),
+        ("6", False, [], "No fault touched it"),
+        ("7", False, ["f"], "It could be either"),
+        ("8", True, ["f"], "It was the node: xid-48 on f."),
+        ("145", False, [], "It could be either: the node was not faulty, but xid-145 on b"),
         ("471", False, [], "Nothing is on record"),
         ("ml/llam", False, [], "Nothing is on record"),
     ],
@@ -242,12 +271,13 @@ def test_blame(history, ask, job, hardware, nodes, words):
     found = ask("blame", job)
     assert (found["hardware"], [hit["node"] for hit in found["incidents"]]) == (hardware, nodes)
     assert words in found["verdict"]
-    assert [error["count"] for error in found["xids"]] == {"47110": [41], "94": [1]}.get(job, [])
+    assert [error["count"] for error in found["xids"]] == {"47110": [41], "94": [1], "145": [1]}.get(job, [])
     assert bool(found["evictions"]) == ("bystander" in job)
 
 
 @pytest.mark.parametrize(
-    ("job", "words"), [("twin-0", "pod x/twin-0, pod y/twin-0; say which"), ("*", "no Slurm job id")]
+    ("job", "words"),
+    [("twin-0", "pod x/twin-0, pod y/twin-0; say which"), ("*", "no Slurm job id"), ("4711_3", "JobIDRaw")],
 )
 def test_blame_refuses_a_name_that_is_not_one_jobs(history, tmp_path, job, words):
     with_jobs(history)
@@ -277,15 +307,13 @@ def test_files_as_clush_gathers_them_give_the_same_answer_and_bad_lines_are_name
 
 
 @pytest.mark.parametrize("question", [*QUESTIONS, ("blame", "1")])
-def test_every_question_takes_the_events_of_the_first_release_and_none_at_all(question, tmp_path):
+def test_every_question_takes_the_events_of_the_first_release_and_refuses_none_at_all(question, tmp_path):
     with closing(sqlite3.connect(tmp_path / "smid.db")) as database:
         database.executescript((Path(__file__).parents[1] / "released/0.1/smid.sql").read_text())
     events = b"\n".join(Records(tmp_path).events()).decode()
-    for text in (events, ""):
-        done = smid(*question, "--from", "-", input=text, cwd=tmp_path)
-        assert (done.returncode, done.stderr) == (0, "")
-        if question[1] == "lemons":
-            assert ("Nodes that keep failing" in done.stdout) == bool(text)
+    done, empty = (smid(*question, "--from", "-", input=text, cwd=tmp_path) for text in (events, ""))
+    assert (done.returncode, done.stderr, empty.returncode) == (0, "", 3)
+    assert ("Nodes that keep failing" in done.stdout) == (question[1] == "lemons")
 
 
 def test_outside_text_stays_text_in_the_terminal_and_on_the_page(history, tmp_path):

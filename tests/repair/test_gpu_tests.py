@@ -109,6 +109,15 @@ def test_the_debt_of_a_test_outlives_a_power_cycle_by_hand(fleet):
     assert [incident.reason for incident in status(node).incidents] == ["gpu-test-failed"] and node.record.ours
 
 
+def test_a_fault_that_a_test_by_hand_finds_is_a_cordon_for_that_fault(fleet):
+    world, node = fleet(mode="cordon")
+    idle(node)
+    node.suffer(miscounts())
+    node.ask(BY_HAND)
+    world.run(HOUR)
+    assert [event.fields.get("reason") for event in told(node, "node-cordoned")] == ["", "gpu-test-failed"]
+
+
 def test_a_withdrawal_that_widens_to_the_node_is_an_event_so_that_the_loss_can_be_counted(fleet):
     world, node = fleet(mode="cordon")
     view, withdrawn = world.scheduler.view, [(status(node).gpus[0].uuid,)]
