@@ -21,6 +21,11 @@ _REPORT = re.compile(
     r"(?P<word>[FfNn](?<!\w.)(?i:(?<=f)atal|(?<=n)on-?fatal))(?i:\s+XC ?\d\s+i ?\d\s+Link\s+(?P<link>-?\d{1,9})"
     r"(?:\s*\((?P<info>0x[0-9a-f]{1,8}),?\s+(?P<status>0x[0-9a-f]{1,8})\b)?)"
 )
+# All that follows the code, as today's drivers write it. One match then does for a line of a storm.
+USUAL = re.compile(
+    r" (?:pid=\d+, name=[\w.-]+, )?[A-Z_]+ +(Fatal|Nonfatal) +XC\d i\d Link \d\d"
+    r" \((0x[0-9a-f]{8}) (0x[0-9a-f]{8}) [0-9a-fx ]*\)"
+)
 _WORD = re.compile(r"\b(Fatal|Non-?fatal)\b", re.IGNORECASE)
 
 
@@ -70,14 +75,14 @@ def detail(text: str) -> str:
 def gravity(code: int, text: str, driver: str | None) -> tuple[Severity, Action]:
     if reports := _REPORT.findall(text):
         word, _, info, status = reports[-1]
-        return _gravity(code, word, info, status, driver)
+        return gravity_of(code, word, info, status, driver)
     # A layout that smid does not know: only its word can be trusted, and NVML gives not even that.
     words = _WORD.findall(text.rpartition(", ")[2])
-    return _gravity(code, words[-1] if words else "", "", "", driver)
+    return gravity_of(code, words[-1] if words else "", "", "", driver)
 
 
 @lru_cache(maxsize=1024)  # a storm repeats a few words on each link
-def _gravity(code: int, word: str, info: str, status: str, driver: str | None) -> tuple[Severity, Action]:
+def gravity_of(code: int, word: str, info: str, status: str, driver: str | None) -> tuple[Severity, Action]:
     outcomes = _outcomes(code, int(info, 16), int(status, 16), driver) if info else set()
     if "reset" in outcomes or (_is_fatal(word) and "ignore" not in outcomes):
         return Severity.FAULTY, Action.RESET_GPU

@@ -70,6 +70,8 @@ def stem(message: str, driver: str | None) -> Hashable:
         return None
     if not (code := _DECODED.get(start[1])):
         return start[0]
+    if code in nvlink5.CODES and (usual := nvlink5.USUAL.fullmatch(message, start.end())):
+        return start[0], nvlink5.gravity_of(code, *usual.groups(), driver)
     text = line["text"].strip() if (line := _XID.match(message)) else ""
     if code in nvlink5.CODES:
         return start[0], nvlink5.gravity(code, text, driver)
