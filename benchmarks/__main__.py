@@ -4,8 +4,19 @@ import os
 import subprocess
 import sys
 
-PLAIN = ("latency", "footprint", "prompt", "scan", "gpu", "placement_speed", "placement_live")
-WITH_DATA = ("year", "placement_openb", "placement_fabric", "placement_faults")
+PLAIN = (
+    "latency",
+    "footprint",
+    "prompt",
+    "scan",
+    "flood",
+    "store",
+    "fleet",
+    "gpu",
+    "placement_speed",
+    "placement_live",
+)
+WITH_DATA = ("year", "lemons", "placement_openb", "placement_fabric", "placement_faults")
 
 failed = False
 for name in sys.argv[1:] or PLAIN + WITH_DATA:

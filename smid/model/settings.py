@@ -220,6 +220,7 @@ class NfdSettings(Table, frozen=True):
 
 class MetricsSettings(Table, frozen=True):
     listen: str = "127.0.0.1:9835"
+    holders: bool = True  # name the pods, jobs and users that have GPUs
 
     def __post_init__(self) -> None:
         if self.listen and not (re.fullmatch(r".+:\d{1,5}", self.listen) and self.address[1] < 65536):

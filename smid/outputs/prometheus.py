@@ -53,7 +53,7 @@ class MetricsOutput(Output):
         self._settings = settings
         self._server: Server | None = None
         registry = CollectorRegistry()
-        registry.register(StatusCollector(lambda: self.status, outboxes, counters))
+        registry.register(StatusCollector(lambda: self.status, outboxes, counters, settings.holders))
         ProcessCollector(registry=registry)
         self._handler: Any = type("Handler", (MetricsHandler,), {"registry": registry, "timeout": 10})
 
@@ -74,16 +74,21 @@ class MetricsOutput(Output):
 
 class StatusCollector(Collector):
     def __init__(
-        self, status: Callable[[], Status | None], outboxes: dict[str, Outbox], counters: Mapping[str, int]
+        self,
+        status: Callable[[], Status | None],
+        outboxes: dict[str, Outbox],
+        counters: Mapping[str, int],
+        name_holders: bool = True,
     ) -> None:
         self._status = status
+        self._name_holders = name_holders
         self._outboxes = outboxes
         self._counters = counters
 
     def collect(self) -> Iterator[Metric]:
         if status := self._status():
             yield from _node(status)
-            yield from _gpus(status.gpus)
+            yield from _gpus(status.gpus, self._name_holders)
             yield from _tests(status.tests)
         with suppress(StoreError):  # `smid_problem` tells of it
             yield from self._outbox_metrics()
@@ -136,7 +141,7 @@ def _node(status: Status) -> Iterator[Metric]:
     yield _gauge("problem", "1 for each part of smid that is failing.", problems)
 
 
-def _gpus(gpus: list[GpuStatus]) -> Iterator[Metric]:
+def _gpus(gpus: list[GpuStatus], name_holders: bool) -> Iterator[Metric]:
     named = [({"gpu": gpu.id, "pci": gpu.pci, "uuid": gpu.uuid or ""}, gpu) for gpu in gpus]
     about = ((key | {"name": gpu.name, "index": "" if gpu.index is None else str(gpu.index)}, 1) for key, gpu in named)
     yield _gauge("gpu_info", "Each GPU's model and index.", about)
@@ -144,7 +149,7 @@ def _gpus(gpus: list[GpuStatus]) -> Iterator[Metric]:
     yield _gauge("gpu_verdict", "1 for each GPU's verdict.", verdicts)
     yield _gauge("gpu_allocated", "1 while a workload has the GPU.", ((key, bool(gpu.holders)) for key, gpu in named))
     holders = ((key | {"holder": holder}, 1) for key, gpu in named for holder in dict.fromkeys(gpu.holders))
-    yield _gauge("gpu_holder", "1 for each pod, job or user that has the GPU.", holders)
+    yield _gauge("gpu_holder", "1 for each pod, job or user that has the GPU.", holders if name_holders else ())
     idle = ((key, gpu.idle_seconds or 0) for key, gpu in named)
     yield _gauge("gpu_idle_seconds", "How long the GPU has been held and not used; 0 until that is flagged.", idle)
     for field, (name, text, per_unit) in _VITALS.items():

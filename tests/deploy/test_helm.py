@@ -213,7 +213,8 @@ def test_daemons_go_to_the_nodes_with_an_accelerator_or_to_those_that_the_site_c
 def test_prometheus_is_told_of_the_metrics_where_it_can_reach_them(value, listen, port, tmp_path):
     objects = rendered("--no-hooks", MONITORS, f"--set={value}")
     (tmp_path / "smid.toml").write_text(the("ConfigMap", objects)["data"]["smid.toml"])
-    assert load_settings(tmp_path / "smid.toml").metrics.listen == listen
+    metrics = load_settings(tmp_path / "smid.toml").metrics
+    assert (metrics.listen, metrics.holders) == (listen, listen != "0.0.0.0:9835")
     pod = the("DaemonSet", objects)["spec"]["template"]
     ports = {it["name"]: it["containerPort"] for it in pod["spec"]["containers"][0].get("ports", ())}
     notes = {key: text for key, text in pod["metadata"]["annotations"].items() if key.startswith("prometheus.io/")}

@@ -96,6 +96,14 @@ def test_idle_clients_neither_pile_up_nor_block_a_scrape(output, port):
         assert sum(thread.name == "metrics-client" for thread in threading.enumerate()) <= MOST_CLIENTS
 
 
+def test_holders_can_go_unnamed(port):
+    status = replace(STATUS, gpus=[replace(STATUS.gpus[0], holders=["pod ml/secret-0"])])
+    with closing(MetricsOutput(MetricsSettings(listen=f"127.0.0.1:{port}", holders=False), {}, {})) as output:
+        output.status = status
+        output.converge(status)
+        assert (values(port, "smid_gpu_allocated"), "secret" in rest.call(port, "GET", "/metrics")) == ([1], False)
+
+
 def test_allocation_shows_beside_real_use(output, port):
     held = replace(STATUS.gpus[0], holders=["pod ml/train-0", "job 7"], processes=2, busy=3, idle_seconds=1900)
     output.status = status = replace(STATUS, gpus=[held, STATUS.gpus[1]])

@@ -6,7 +6,9 @@
 {{- if hasKey $site . }}{{ fail (print "settings must not hold " . ": the chart decides it (for mode, use --set mode=...)") }}{{ end -}}
 {{- end -}}
 {{- $own := dict "mode" .Values.mode "host" (dict "root" "/host") "kubernetes" (dict "namespace" .Release.Namespace) -}}
-{{- $scraped := ternary (dict "metrics" (dict "listen" "0.0.0.0:9835")) dict (eq true (.Values.metrics).scrape) -}}
+{{- /* Every pod can reach that port, so it names no tenant's workloads. */ -}}
+{{- $opened := and (eq true (.Values.metrics).scrape) (not (hasKey (dig "metrics" dict $site) "listen")) -}}
+{{- $scraped := ternary (dict "metrics" (dict "listen" "0.0.0.0:9835" "holders" false)) dict $opened -}}
 {{- mergeOverwrite $scraped $site $own | toToml -}}
 {{- end }}
 
