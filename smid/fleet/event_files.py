@@ -90,25 +90,27 @@ class _Groups:
         self.tally = tally
         self.since = float("-inf") if since is None else round(since * 1000)
         self._key = _getter(tally.by)
-        self._values = _getter([name for _, name in tally.measures]) if tally.measures else None
-        self._combine = [_COMBINE[how] for how, _ in tally.measures]
+        self._updates = [
+            (at, operator.attrgetter(_attribute(name)), _COMBINE[how]) for at, (how, name) in enumerate(tally.measures)
+        ]
         self._spreads = not _LISTS.isdisjoint(tally.by)
         self._selects = bool(tally.having or tally.outcome or tally.phrase or tally.job)
-        self._measures: dict[Row, Row] = {}
+        self._measures: dict[Row, list[int | None]] = {}
         self._latest: dict[Row, tuple[int, bytes]] = {}
         self._texts: dict[object, object] = {}
 
     def add(self, document: Any, line: bytes) -> None:
         if self._selects and not self._wanted(document):
             return
-        key, values = self._key(document), self._values(document) if self._values else ()
+        key = self._key(document)
         for one in _spread(key) if self._spreads else (key,):
-            if (old := self._measures.get(one)) is None:
+            if (values := self._measures.get(one)) is None:
                 # The same few texts stand in many keys.
                 one = tuple(self._texts.setdefault(part, part) if isinstance(part, str) else part for part in one)
-                self._measures[one] = values
-            elif values:
-                self._measures[one] = tuple(map(_combined, self._combine, old, values))
+                values = self._measures[one] = [None] * len(self._updates)
+            for at, get, combine in self._updates:
+                if (new := get(document)) is not None:
+                    values[at] = new if (old := values[at]) is None else combine(old, new)
             if self.tally.latest and (one not in self._latest or document.time >= self._latest[one][0]):
                 self._latest[one] = document.time, line
 
@@ -135,16 +137,16 @@ class _Groups:
             yield tuple(row)
 
 
-def _combined(how: Callable[[int, int], int], old: int | None, new: int | None) -> int | None:
-    return new if old is None else old if new is None else how(old, new)
-
-
 def _spread(key: Row) -> Iterable[Row]:
-    return product(*((set(part) or (None,)) if isinstance(part, tuple) else (part,) for part in key))
+    return product(*[(set(part) or (None,)) if type(part) is tuple else (part,) for part in key])
+
+
+def _attribute(name: str) -> str:
+    return "time" if name == "time" else path_of(name)
 
 
 def _getter(names: Sequence[str]) -> Callable[[Any], Row]:
-    get = operator.attrgetter(*("time" if name == "time" else path_of(name) for name in names))
+    get = operator.attrgetter(*map(_attribute, names))
     return get if len(names) > 1 else lambda document: (get(document),)
 
 
