@@ -186,7 +186,8 @@ class Advisor:
             cost += STANDING * disliked[there]
         others = standing[allowed ^ weighed].tobytes()  # they look full, or are unknown, and keep their band's bottom
         for level, (top, bottom) in enumerate(_BANDS):
-            if top > bottom and (band := levels == level).any():
+            if top > bottom and level in levels.tobytes():
+                band = levels == level
                 scores[fits[band]] = _graded(cost[band], top, bottom + (level in others))
         cheapest = int(fits[cost.argmin()]) if len(fits) else soundest
         best = cheapest if standing[cheapest] == standing[soundest] else soundest
@@ -196,7 +197,7 @@ class Advisor:
 
 
 def _of_known(rows: Rows, judge: Callable[[Rows], NDArray[Number]], unknown: Number) -> NDArray[Number]:
-    if not len(rows) or rows.min() >= 0:
+    if not np.count_nonzero(rows < 0):
         return judge(rows)
     found = np.full(len(rows), unknown)
     found[rows >= 0] = judge(rows[rows >= 0])
@@ -204,6 +205,6 @@ def _of_known(rows: Rows, judge: Callable[[Rows], NDArray[Number]], unknown: Num
 
 
 def _graded(cost: Costs, top: int, bottom: int) -> Costs:
-    least = cost.min()
-    grades: Costs = top - np.ceil((cost - least) / ((cost.max() - least) or 1) * (top - bottom))
+    above = cost - cost[cost.argmin()]
+    grades: Costs = top - np.ceil(above / (above[above.argmax()] or 1) * (top - bottom))
     return grades

@@ -18,7 +18,7 @@ Words = NDArray[np.uint64]
 
 _Strings: Any = Annotated[list[str], msgspec.Meta(max_length=MOST_NODES)]
 _SCORE = b',"Score":  },'
-_DIGITS = np.frombuffer(b"".join(b"%2d" % score for score in range(11)), np.uint8).reshape(-1, 2)
+_DIGITS = np.frombuffer(b"".join(b"%2d" % score for score in range(11)), np.uint16)
 _SLOTS = 8  # for each node, so that few share one
 _FEW = 32  # so many are found sooner one by one
 
@@ -44,7 +44,7 @@ class Names(NamedTuple):
             if 2 * _FEW < np.count_nonzero(quotes) <= 2 * MOST_NODES:
                 places = quotes.nonzero()[0]
                 starts, ends = places[::2].copy(), places[1::2] + 1
-                if (data.take(ends[:-1]) == ord(",")).all() and (starts[1:] - ends[:-1]).max() <= len(", "):
+                if not np.count_nonzero((data.take(ends[:-1]) != ord(",")) | (starts[1:] - ends[:-1] > len(", "))):
                     return cls(text, starts, ends)
         return cls.of(decode(text, _Strings, "NodeNames"))
 
@@ -85,12 +85,12 @@ class Roster:
 
     def score_list(self, text: bytes, rows: Rows, scores: NDArray[np.int64]) -> bytes:
         """The reply to `prioritize`."""
-        if len(rows) <= _FEW or rows.min() < 0:
+        if len(rows) <= _FEW or np.count_nonzero(rows < 0):
             pairs = zip(msgspec.json.decode(text), scores.tolist(), strict=True)
             return msgspec.json.encode([{"Host": name, "Score": score} for name, score in pairs])
         self._update()
         entries = self._entries.take(rows, axis=0)
-        entries[:, -4:-2] = _DIGITS.take(scores, axis=0)
+        entries[:, -4:-2].view(_DIGITS.dtype)[:, 0] = _DIGITS.take(scores)
         entries[-1, -1] = ord("]")
         return b"[" + entries.data
 

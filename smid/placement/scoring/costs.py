@@ -1,6 +1,7 @@
 """What it costs to put a pod on a node, in thousandths of a GPU. The least cost in the best standing wins."""
 
 from collections.abc import Hashable
+from functools import reduce
 
 import numpy as np
 
@@ -37,14 +38,14 @@ def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
         if demand.gpus and fleet.workload.pinned:
             found["scarce model"] = _SCARCE * taken * _scarcity(fleet)[fleet.model[rows]]
         found["leftover"] = left
-    if demand.gpus and fleet.rings[rows].any():
+    if demand.gpus and fleet.ringed and fleet.rings[rows].any():
         found["rings"] = _RING * ring_fit(fleet, demand, rows).astype(np.float64)
     if fleet.measured:
         found["load"] = _load(fleet, rows)
         found["past faults"] = _PAST_FAULT * fleet.faults[rows] + _LEMON * fleet.lemon[rows]
         if demand.gpus and not demand.shared:
             found["locality"] = _locality(fleet, demand, rows)
-    if (pool := fleet.pool[rows]).any():
+    if fleet.pooled and (pool := fleet.pool[rows]).any():
         # An owner fills the nodes that it cannot lend, then those that it can. A borrower tries public ones first.
         own = np.where(pool == POOLS[Pool.EXCLUSIVE], -2 * _POOL, -_POOL)
         found["pool"] = np.where(pool == POOLS[Pool.PUBLIC], 0, np.where(owned(fleet, demand, rows), own, _POOL))
@@ -52,7 +53,7 @@ def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
 
 
 def costs(fleet: Fleet, demand: Demand, rows: Rows) -> Costs:
-    return sum(factors(fleet, demand, rows).values(), np.zeros(len(rows)))
+    return reduce(np.add, factors(fleet, demand, rows).values())
 
 
 def take(fleet: Fleet, key: Hashable, demand: Demand, row: int) -> PodHold:

@@ -68,7 +68,7 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
 
     if fleet.faulty and not fleet.in_doubt:
         refuse(Refusal.FAULTY, fleet.verdict[rows] == Standing.FAULTY.value)
-    if (pool := fleet.pool[rows]).any():
+    if fleet.pooled and (pool := fleet.pool[rows]).any():
         foreign = ~owned(fleet, demand, rows)
         refuse(Refusal.EXCLUSIVE, foreign & (pool == POOLS[Pool.EXCLUSIVE]))
         if demand.priority is not Priority.LOW:
@@ -86,7 +86,7 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
         if demand.shares and (there := _under_hami(fleet, rows)).any():
             short[there] = hami.pods_that_fit(fleet.hami[rows[there]], demand.shares, 1) == 0
         refuse(Refusal.GPU, short)
-        if (rings := fleet.rings[rows]).any():
+        if fleet.ringed and (rings := fleet.rings[rows]).any():
             for kind, code in RINGS.items():
                 if demand.shared or demand.gpus not in COUNTS[kind]:
                     refuse(Refusal.CHIP_COUNT, rings == code)

@@ -65,7 +65,7 @@ class Fleet:
         self.models, self.owners, self.leaves, self.spines, self.domains = (NameCodes() for _ in range(5))
         self.supply: Counter[str] = Counter()  # GPUs by model
         self.mig: dict[str, NDArray[np.int64]] = {}  # free slices by profile
-        self.watched = self.faulty = self.measured = 0
+        self.watched = self.faulty = self.measured = self.pooled = self.ringed = 0  # numbers of nodes
         self.total_load = 0
         self.generation = 0  # grows when a node comes or goes
         self.changes = 0  # grows with that, and when anything on a node changes
@@ -220,6 +220,8 @@ class Fleet:
         self.watched += sign * bool(node.gpus or node.mig or node.health)
         self.faulty += sign * (node.health is Verdict.FAULTY)
         self.measured += sign * (node.vitals is not None)
+        self.pooled += sign * (node.pool is not Pool.PUBLIC)
+        self.ringed += sign * (node.rings is not None)
 
     def _new_row(self, node: NodeInfo) -> int:
         row = len(self.nodes)
