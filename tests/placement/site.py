@@ -74,7 +74,7 @@ class Site:
 
     def lost_tries(self):
         """The verbs that the scheduler has given up waiting for."""
-        return re.findall(r"127.0.0.1:\d+/(\w+).*Timeout exceeded", (self.folder / "kube-scheduler.log").read_text())
+        return re.findall(r"Post \S*http://127.0.0.1:\d+/(\w+)", (self.folder / "kube-scheduler.log").read_text())
 
     def node(self, gpus=8, **labels):
         name = self.kube.create_node(labels={"site": self.name} | {f"smid.io/{key}": labels[key] for key in labels})
