@@ -23,7 +23,7 @@ class ScriptedApi:
         items, following = self.pages.pop(0)
         return Listing(items, {"resourceVersion": "7", "continue": following}, 0)
 
-    def watch(self, path, **query):
+    def watch(self, path, seconds, **query):
         if not self.watches:
             self.stop.set()
             raise ClusterError("gone")
