@@ -9,6 +9,7 @@ import msgspec
 
 from ..model.errors import SmidError
 from ..placement.scoring.values import Policy, Priority, Topology
+from ..support.kubeconfig import users_kubeconfig
 from .common import json_option, opened, print_json
 from .exit_codes import BAD_INPUT
 
@@ -86,12 +87,12 @@ def place(
     from ..placement.scoring.explain import fragmentation
 
     job = {key: value for key, value in job.items() if value not in (None, ())}
-    if cluster is None and kubeconfig is None:
+    if cluster is None and kubeconfig is None and not users_kubeconfig():
         raise SmidError("give --cluster FILE or --kubeconfig FILE")
     if stream and (job or cluster == "-"):
         raise SmidError("--stream reads its jobs from standard input: name a cluster file, and describe no job")
     fleet = load_fleet(cluster, kubeconfig, cpu_reserve)
-    if kubeconfig:
+    if cluster is None:
         from ..placement.cluster.follow import read_once
 
         read_once(fleet, kubeconfig, namespace)

@@ -11,6 +11,7 @@ import click
 from ..model.errors import SmidError
 from ..model.text import counted
 from ..placement.scoring.values import Policy
+from ..support.kubeconfig import users_kubeconfig
 from .place import load_fleet, placement_options
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ def scorer(
     from ..placement.extender.server import bind, tls_context
     from ..placement.extender.service import ScorerService
 
-    if cluster is None and kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    if cluster is None and not (kubeconfig or users_kubeconfig() or "KUBERNETES_SERVICE_HOST" in os.environ):
         raise SmidError("outside a pod, give --cluster FILE or --kubeconfig FILE")
     if kubeconfig and not (kubeconfig.is_file() and os.access(kubeconfig, os.R_OK)):
         raise SmidError(f"cannot read {kubeconfig}")

@@ -223,7 +223,7 @@ def _full_name(metadata: Object) -> str:
     return f"{metadata['namespace']}/{metadata['name']}"
 
 
-def read_once(fleet: Fleet, kubeconfig: Path, namespace: str) -> None:
+def read_once(fleet: Fleet, kubeconfig: Path | None, namespace: str) -> None:
     for feed in LiveCluster(Tracker(fleet), Api(kubeconfig), namespace).feeds:
         with suppress(_Absent):
             feed.sync()
