@@ -50,6 +50,7 @@ def test_a_loop_prints_one_heading_and_then_fresh_readings_until_it_is_interrupt
     if daemon:
         smid.start()
     argv = [smid.program, "--query-gpu=temperature.gpu", "-i", "0", "-l", "0.1", "--config", smid.config]
+    argv = ["env", "--default-signal=INT", *argv]  # a shell has its background jobs ignore it
     with subprocess.Popen(argv, env=smid.env, stdout=subprocess.PIPE, text=True) as loop:
         try:
             assert [loop.stdout.readline() for _ in range(3)] == ["temperature.gpu\n", "34\n", "34\n"]
