@@ -17,6 +17,7 @@ NOT_COMPARED = (
     "pcie_load",
     "mig_profiles",
     "mig_uuids",
+    "process_memory",
 )
 _NO_READINGS = ("pci", "index", "inforom_pending")
 _PRIVATE = ("uuid", "serial", "fabric.cluster_uuid")

@@ -153,7 +153,7 @@ def test_a_daemon_killed_with_the_adapter_unbound_puts_it_back(host):
     # The repair begins afresh, and keeps only what it finds: that is what the new daemon has put back.
     host.until_logged("back into service")
 
-    assert "reload-mellanox cancelled: smid stopped while it ran" in host.journal()
+    assert f"Stopped reloading the driver of {FIRST}: smid stopped while it ran" in host.journal()
     assert_as_before(host, before)
 
 

@@ -62,7 +62,8 @@ def test_a_holder_is_named_and_nothing_is_unloaded(daemon):
     daemon.xid(0, 119)
     daemon.until_logged("Left to a person")
 
-    assert f"refused: the device is held by sleep (pid {holder}, unit squatter.service)." in daemon.journal()
+    refusal = f"Cannot reload NVIDIA's driver: the device is held by sleep (pid {holder}, unit squatter.service)."
+    assert refusal in daemon.journal()
     assert (modules(guest), loads(guest)) == (STACK, [1, 1, 1])
     assert daemon.unit("MainPID", "squatter") == holder
     assert daemon.unit("MainPID", "nvidia-persistenced") == persistenced

@@ -20,7 +20,7 @@ from ...support.kubeconfig import users_kubeconfig
 from ..base import ClusterError
 
 _TIMEOUT = 120  # a kubeconfig may name a program that fetches a token
-_SOONEST = 60.0  # between two such processes, unless the kubeconfig has changed
+_SOONEST = 60.0  # between two such processes, unless a file has changed
 
 
 class Credentials(msgspec.Struct, frozen=True):
@@ -32,6 +32,7 @@ class Credentials(msgspec.Struct, frozen=True):
     client: str  # its certificate and its key, likewise
     server_name: str | None
     proxy: str | None
+    files: tuple[str, ...] = ()  # those that the certificates came from
 
     def present_headers(self) -> dict[str, str]:
         if self.token_file:
@@ -60,7 +61,7 @@ class CredentialSource:
     def __init__(self, kubeconfig: Path | None, apart: bool) -> None:
         self._files = str(kubeconfig or users_kubeconfig())
         self._apart = apart
-        self._last: tuple[object, float, Credentials | str] | None = None
+        self._last: tuple[list[int], float, Credentials | str] | None = None
 
     def load(self) -> Credentials:
         found = self._read_apart() if self._apart else _read(self._files)
@@ -73,17 +74,25 @@ class CredentialSource:
         return ClusterError(printable(f"cannot load {source}: {cause}", 300))
 
     def _read_apart(self) -> Credentials | str:
-        version = None
-        with suppress(OSError):
-            version = Path(self._files).stat().st_ctime_ns if self._files else None
-        if self._last is None or self._last[0] != version or time.monotonic() - self._last[1] >= _SOONEST:
-            try:
-                argv = [sys.executable, "-P", "-m", __name__, self._files]
-                said = subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=_TIMEOUT)
-                self._last = version, time.monotonic(), msgspec.json.decode(said, type=Credentials | str)
-            except (OSError, subprocess.SubprocessError, msgspec.DecodeError) as error:
-                return f"the process that reads it failed: {type(error).__name__}"
-        return self._last[2]
+        if self._last:
+            versions, read_at, found = self._last
+            if versions == self._versions(found) and time.monotonic() - read_at < _SOONEST:
+                return found
+        try:
+            argv = [sys.executable, "-P", "-m", __name__, self._files]
+            said = subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=_TIMEOUT)
+            found = msgspec.json.decode(said, type=Credentials | str)
+        except (OSError, subprocess.SubprocessError, msgspec.DecodeError) as error:
+            return f"the process that reads it failed: {type(error).__name__}"
+        self._last = self._versions(found), time.monotonic(), found
+        return found
+
+    def _versions(self, found: Credentials | str) -> list[int]:
+        versions = []
+        for name in filter(None, (*self._files.split(os.pathsep), *(() if isinstance(found, str) else found.files))):
+            with suppress(OSError):
+                versions.append(Path(name).stat().st_ctime_ns)
+        return versions
 
 
 def _read(files: str) -> Credentials | str:
@@ -116,6 +125,7 @@ def _ask_the_package(files: str) -> Credentials:
         client="\n".join(Path(name).read_text() for name in (found.cert_file, found.key_file) if name),
         server_name=found.tls_server_name,
         proxy=None if direct else found.proxy,
+        files=tuple(filter(None, (found.ssl_ca_cert, found.cert_file, found.key_file))),
     )
 
 
