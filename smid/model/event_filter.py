@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from .clock import wall_of
@@ -37,7 +38,11 @@ class JobName:
         return cls(text, (f"{kind or '*'} {first}/{name.lower()}", *as_kubectl))
 
     def names(self, name: str) -> bool:
-        return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.patterns)
+        return self._expression.match(name) is not None
+
+    @cached_property
+    def _expression(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(fnmatch.translate, self.patterns)))
 
 
 @dataclass(frozen=True)
