@@ -1,6 +1,5 @@
 """Asking the daemon."""
 
-import socket
 from typing import TypeVar
 
 import msgspec
@@ -8,7 +7,7 @@ import msgspec
 from ..model.control import AnyRequest, Reply
 from ..model.errors import SmidError
 from ..model.settings import Settings, decode_setting
-from ..support.unix import short_name
+from ..support.unix import exchange
 
 T = TypeVar("T")
 
@@ -23,11 +22,7 @@ class NotRunning(NoDaemon):
 
 def ask(settings: Settings, request: AnyRequest, answer: type[T], timeout: float = 45) -> T:
     try:
-        with socket.socket(socket.AF_UNIX) as connection, short_name(settings.socket) as name:
-            connection.settimeout(timeout)
-            connection.connect(name)
-            connection.sendall(msgspec.json.encode(request) + b"\n")
-            line = connection.makefile("rb").readline()
+        line = exchange(settings.socket, msgspec.json.encode(request), timeout)
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunning(f"no daemon is running (nothing listens on {settings.socket})") from None
     except OSError as error:

@@ -8,12 +8,13 @@ import msgspec
 
 from ..extensions.loading import load_catalog
 from ..model.errors import SmidError
+from ..model.paths import DEFAULT_PATH
 from ..model.settings import Settings, encode_setting
 from ..model.text import printable
 from ..support import urls
 from ..support.commands import missing_file
 from ..support.secrets import is_url
-from ..support.settings_file import DEFAULT_PATH, load_settings
+from ..support.settings_file import load_settings
 from .common import config_path_option, json_option, print_json
 
 

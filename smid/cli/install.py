@@ -10,11 +10,12 @@ from .. import __version__
 from ..daemon import install as service
 from ..daemon.install import DROP_INS, UNIT, systemctl
 from ..model.errors import SmidError
+from ..model.paths import DEFAULT_PATH
 from ..model.settings import Settings
 from ..model.text import printable
 from ..store import spare, unsaved
 from ..store.reader import FILE_NAME
-from ..support.settings_file import DEFAULT_PATH, load_settings
+from ..support.settings_file import load_settings
 from .common import config_path_option, confirmed
 
 # For the scripts of the deb and the rpm, which ask nothing and may run where systemd does not.

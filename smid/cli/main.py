@@ -9,9 +9,6 @@ from pathlib import Path
 
 from ..model.errors import SmidError
 from ..model.text import printable
-from .exit_codes import BAD_INPUT, EXIT_CODES
-
-_PATIENCE = 1  # seconds; a daemon that is slower is asked again, the usual way
 
 
 def main() -> None:
@@ -46,7 +43,7 @@ def _run() -> int | str | None:
 
 
 def _plain_status() -> int | None:
-    """What people type most needs no parser, and click's import is a fifth of its time. None leaves it to click."""
+    """What people type most needs no parser. None leaves it to click."""
     match sys.argv[1:]:
         case [] | ["status"] if "_SMID_COMPLETE" not in os.environ:
             config = os.environ.get("SMID_CONFIG")
@@ -54,23 +51,16 @@ def _plain_status() -> int | None:
             pass
         case _:
             return None
-    gc.disable()
-    from ..model.control import GetStatus
-    from ..model.status import Status
-    from ..support.settings_file import load_settings
-    from .client import NoDaemon, ask
-    from .views.lines import print_lines, screen_width
-    from .views.status import status_lines
+    if config and not os.path.isfile(config):  # noqa: PTH113 - Path's own may raise
+        return None  # a pipe can be read only once
+    from .prompt import show_screen
 
-    try:
-        status = ask(load_settings(Path(config) if config else None), GetStatus(), Status, _PATIENCE)
-    except NoDaemon:
-        return None
-    print_lines(status_lines(status, "", screen_width()))
-    return EXIT_CODES[status.verdict]
+    return show_screen(Path(config) if config else None)
 
 
 def _fail(message: str) -> int:
+    from .exit_codes import BAD_INPUT
+
     line = f"smid: {printable(' '.join(message.splitlines()))}\n"
     with suppress(OSError):  # and unbuffered, or a full disk would change the exit code
         os.write(sys.stderr.fileno(), line.encode(sys.stderr.encoding, "backslashreplace"))

@@ -7,8 +7,15 @@ from pathlib import Path
 
 import click
 
-from ..support.settings_file import load_settings
+from .. import __version__
+from ..model.control import GetScreen, Screen
+from ..model.settings import Settings
+from ..model.status import Status
+from ..support.settings_file import settings_of
+from ..support.settings_text import checksum, read_tables
 from .common import config_path_option, console
+from .exit_codes import EXIT_CODES
+from .views.status import status_lines
 
 
 @click.command()
@@ -25,7 +32,13 @@ def run(config: Path | None, or_simulate: bool) -> None:
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=f"{stamp}%(levelname)s %(message)s", level=logging.ERROR)
     logging.getLogger("smid").setLevel(logging.DEBUG if os.environ.get("SMID_DEBUG") else logging.INFO)
-    read_settings = partial(load_settings, config)
+    valid = {checksum({})}
+
+    def read_settings() -> Settings:
+        settings = settings_of(tables := read_tables(config), config)
+        valid.add(checksum(tables))
+        return settings
+
     if or_simulate:
         from ..demo.stand_in import has_accelerator, stand_in_service
 
@@ -35,7 +48,14 @@ def run(config: Path | None, or_simulate: bool) -> None:
     else:
         service = Daemon(read_settings)
     service.handle_signals()
-    service.run()
+    service.run(partial(_draw, valid))
+
+
+def _draw(valid: set[int], request: GetScreen, status: Status) -> Screen | None:
+    """What the client would show, if that is certain: it is of this version, and its settings have no error."""
+    if request.version != __version__ or request.settings not in valid:
+        return None
+    return Screen(list(status_lines(status, "", request.width)), EXIT_CODES[status.verdict])
 
 
 @click.command()

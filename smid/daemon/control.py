@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..model.control import READS, AnyRequest, Reply
+from ..model.control import READS, AnyRequest, GetScreen, Reply
 from ..model.errors import SmidError
 from ..support.unix import short_name
 
@@ -24,7 +24,7 @@ _GUESTS = 8  # connections of unprivileged users at a time; root's are never cou
 
 
 class ControlServer:
-    def __init__(self, path: Path, ask: Callable[[AnyRequest, str], object]) -> None:
+    def __init__(self, path: Path, ask: Callable[[AnyRequest | GetScreen, str], object]) -> None:
         self._path = path
         self._ask = ask
         self._guests = threading.Semaphore(_GUESTS)
@@ -84,8 +84,8 @@ class ControlServer:
 
     def _answer(self, line: bytes, uid: int, trusted: bool) -> Reply:
         try:
-            request: AnyRequest = msgspec.json.decode(line, type=AnyRequest)
-            if not (trusted or isinstance(request, READS)):
+            request: AnyRequest | GetScreen = msgspec.json.decode(line, type=AnyRequest | GetScreen)
+            if not (trusted or isinstance(request, (*READS, GetScreen))):
                 raise SmidError("only root may change anything; try again with sudo")
             return Reply(msgspec.Raw(msgspec.json.encode(self._ask(request, _name_of(uid) if trusted else ""))))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

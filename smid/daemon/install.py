@@ -13,9 +13,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from ..model.errors import SmidError
+from ..model.paths import DEFAULT_PATH
 from ..model.settings import Settings
 from ..support.commands import CommandError, run_command
-from ..support.settings_file import DEFAULT_PATH
 
 UNIT = Path("/etc/systemd/system/smid.service")
 DROP_INS = UNIT.with_name("smid.service.d")

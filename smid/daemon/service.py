@@ -5,16 +5,18 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from .. import __version__
 from ..extensions.loading import load_catalog
 from ..health.catalog import Catalog
-from ..model.control import AnyRequest
+from ..model.control import AnyRequest, GetScreen, Screen
 from ..model.errors import SmidError
 from ..model.event import Event
 from ..model.event_types import EventType
 from ..model.settings import Settings
 from ..model.state import State
+from ..model.status import Status
 from ..repair.controls import history_was_lost
 from ..store.database import Store
 from ..store.unsaved import refuge_of
@@ -26,6 +28,8 @@ from .systemd import Notifier
 from .wiring import Parts, real_parts
 
 log = logging.getLogger("smid")
+
+Draw = Callable[[GetScreen, Status], Screen | None]  # None has the client lay the status out itself
 
 
 class Daemon:
@@ -56,7 +60,7 @@ class Daemon:
         if self.loop:
             self.loop.post(Tick())
 
-    def run(self) -> None:
+    def run(self, draw: Draw = lambda *_: None) -> None:
         settings = self._catalog.settings
         # While a storm of Xids keeps this thread busy, each system call of a reader or a cordon waits this long.
         sys.setswitchinterval(0.0002)
@@ -65,7 +69,7 @@ class Daemon:
             held.callback(store.close)
             if store.forgot:
                 history_was_lost(store.state.repair, settings.repair.attempt_window)
-            server = ControlServer(settings.socket, self._ask)
+            server = ControlServer(settings.socket, partial(self._ask, draw))
             held.callback(server.close)
             writer = StoreWriter(store)
             self.loop = Loop(self._catalog, writer, self._make_parts)
@@ -85,7 +89,9 @@ class Daemon:
         assert self.loop is not None
         return self.loop
 
-    def _ask(self, request: AnyRequest, who: str) -> object:
+    def _ask(self, draw: Draw, request: AnyRequest | GetScreen, who: str) -> object:
+        if isinstance(request, GetScreen):
+            return draw(request, self._running.status)
         return self._running.ask(request, who)
 
     def _serve(self, server: ControlServer, writer: StoreWriter) -> None:

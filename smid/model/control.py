@@ -92,6 +92,19 @@ AnyRequest = (
 READS = (GetStatus, GetSnapshot, GetRecording, GetTest)
 
 
+class GetScreen(Request, frozen=True):
+    """The status, laid out for a person. Only over the socket; smid/cli/prompt.py writes it by hand."""
+
+    width: int
+    version: str  # the client's
+    settings: int  # the checksum of the client's
+
+
+class Screen(msgspec.Struct, frozen=True):
+    lines: list[list[tuple[str, str]]]  # of texts, each with its style
+    exit_code: int
+
+
 class GetDossier(Request, frozen=True):
     incident: str = ""  # without one, the node's
 

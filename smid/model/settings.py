@@ -13,6 +13,7 @@ from msgspec import Meta, field
 
 from .diagnosis import Level
 from .findings import Action, Severity
+from .paths import DEFAULT_SOCKET
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST = 3650 * 86400
@@ -243,7 +244,7 @@ class Settings(Table, frozen=True):
         default_factory=lambda: os.environ.get("SMID_NODE_NAME") or socket.gethostname()
     )
     state_dir: Path = Path("/var/lib/smid")
-    socket: Path = Path("/run/smid/smid.sock")
+    socket: Path = DEFAULT_SOCKET
     host: HostSettings = HostSettings()
     expect: Expected = Expected()
     checks: dict[str, dict[str, Any]] = {}  # each check validates its own table

@@ -1,8 +1,6 @@
 """Reading the settings from their file."""
 
-import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,12 +8,9 @@ import msgspec
 
 from ..model.errors import SmidError
 from ..model.findings import Action, Severity
+from ..model.paths import DEFAULT_PATH
 from ..model.settings import Mode, Override, Settings, decode_setting
-from .streams import text_of
-
-DEFAULT_PATH = Path("/etc/smid/smid.toml")
-MAX_BYTES = 1 << 20
-MAX_DEPTH = 32
+from .settings_text import anchored, read_tables
 
 _WORDS: dict[str, list[str]] = {"mode": list(Mode), "severity": list(Severity), "action": list(Action)}
 _URL = 'an address such as "https://host:port", with no password in it'
@@ -30,19 +25,18 @@ _SHAPES = {
     "namespace": "at most 63 lower-case letters, digits and -",
     "data_stream": "at most 100 lower-case letters, digits, ., - and _",
 }
-_PASTED = str.maketrans({"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": None})  # as text from a web page has
-# tomllib's time and memory grow with the square of a dotted key's length.
-_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 _T = TypeVar("_T", bound=msgspec.Struct)
 
 
 def load_settings(path: Path | None) -> Settings:
     """Read the settings from `path`, or from the default file if there is one."""
-    if path is None and not os.path.lexists(DEFAULT_PATH):
-        return Settings()
+    return settings_of(read_tables(path), path)
+
+
+def settings_of(tables: dict[str, Any], path: Path | None) -> Settings:
+    """Validate what was read from `path`."""
     path = path or DEFAULT_PATH
     try:
-        tables = _read(path)
         if isinstance(reasons := tables.get("reasons"), dict):  # one by one, since msgspec would not say which
             for name, table in reasons.items():
                 where = f"reasons.{name}"
@@ -53,29 +47,7 @@ def load_settings(path: Path | None) -> Settings:
         raise SmidError(f"{path}: {in_plain_words(error, where)}") from error
     if settings.kubernetes and settings.slurm:
         raise SmidError(f"{path}: both [kubernetes] and [slurm] are set; a node belongs to one scheduler")
-    return _anchored(settings, path.absolute().parent)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise SmidError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-        text = re.sub(r"\r\n?", "\n", text_of(data)).translate(_PASTED)
-        if _DEEP_KEY.search(text):
-            raise SmidError(f"{path} has a key of more than {MAX_DEPTH} parts")
-        return tomllib.loads(text)
-    except OSError as error:
-        raise SmidError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SmidError(f"{path} is not UTF-8; save it as UTF-8") from error
-    except RecursionError as error:
-        raise SmidError(f"{path} is nested too deeply") from error
-    except ValueError as error:
-        pasted = re.search("[\u2018\u2019\u201c\u201d]", text)
-        hint = "; it has curly quotes, as pasted text does" if pasted else ""
-        raise SmidError(f"{path} is not valid TOML: {error}{hint}") from error
+    return _anchored(settings, path)
 
 
 def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
@@ -94,12 +66,11 @@ def in_plain_words(error: msgspec.ValidationError, table: str = "") -> str:
     return f"{place}: {problem}" if place else problem
 
 
-def _anchored(table: _T, folder: Path) -> _T:
-    """Start relative paths from the file's folder, so the daemon and the CLI agree wherever they are started."""
+def _anchored(table: _T, path: Path) -> _T:
     changes: dict[str, object] = {}
     for name, value in msgspec.structs.asdict(table).items():
         if isinstance(value, Path):
-            changes[name] = folder / os.path.expanduser(value)  # noqa: PTH111 - Path's own raises for an unknown user
+            changes[name] = anchored(value, path)
         elif isinstance(value, msgspec.Struct):
-            changes[name] = _anchored(value, folder)
+            changes[name] = _anchored(value, path)
     return msgspec.structs.replace(table, **changes)

@@ -1,6 +1,7 @@
 """Unix sockets at paths of any length."""
 
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,3 +15,12 @@ def short_name(path: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
         os.close(folder)
+
+
+def exchange(path: Path, request: bytes, timeout: float) -> bytes:
+    """Send one line and read one, which is empty if the other end hangs up."""
+    with socket.socket(socket.AF_UNIX) as connection, short_name(path) as name:
+        connection.settimeout(timeout)
+        connection.connect(name)
+        connection.sendall(request + b"\n")
+        return connection.makefile("rb").readline()
