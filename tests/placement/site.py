@@ -127,6 +127,8 @@ class Site:
         for namespace in self._namespaces:
             self.kube.request("DELETE", f"/api/v1/namespaces/{namespace}/pods")
 
-    def passed(self, *nodes):
+    def passed(self, *nodes, namespace="ml"):
         """Two unknown names keep the scorer from taking a lone survivor for its pick."""
-        return self.scorer.post("/filter", {"Pod": pod("probe", 0), "NodeNames": [*nodes, "x", "y"]})["NodeNames"][:-2]
+        return self.scorer.post("/filter", {"Pod": pod("probe", 0, namespace), "NodeNames": [*nodes, "x", "y"]})[
+            "NodeNames"
+        ][:-2]

@@ -22,10 +22,12 @@ def test_a_standby_runs_elsewhere_and_a_scheduler_stays_with_one_replica_until_t
     assert apart["podAffinityTerm"]["labelSelector"] == deployment["selector"]
     probes = [pod["containers"][0][f"{kind}Probe"] for kind in ("readiness", "liveness")]
     assert [it["httpGet"]["path"] for it in probes] == ["/readyz", "/healthz"]
+    assert pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] > 0
     assert scorers("--set=scorer.replicas=1")["Deployment"]["spec"]["replicas"] == 1
 
 
 def test_without_the_policy_that_confines_it_the_scorer_may_only_read():
     made = scorers("--set=admissionPolicy=false")
     assert "ValidatingAdmissionPolicy" not in made
-    assert {verb for rule in made["ClusterRole"]["rules"] for verb in rule["verbs"]} == {"get", "list", "watch"}
+    rules = made["ClusterRole"]["rules"] + made["Role"]["rules"]
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}

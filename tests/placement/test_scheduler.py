@@ -9,8 +9,10 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
+from smid.cluster.kubernetes.api import Api
 from smid.cluster.kubernetes.leases import leases_path, micro_time
 from smid.model.vitals import ANNOTATION
+from smid.placement.cluster.exclusive import LIST, ExclusiveMarks
 from tests.lab import rest
 from tests.lab.kubernetes import DRA, RULES, STRATEGIC, control_plane, unique
 from tests.lab.wait import stays, until
@@ -230,49 +232,55 @@ def test_a_hung_scorer_holds_up_a_gpu_pod_for_under_two_seconds_and_others_for_a
 
 def marks(kube, node):
     found = kube.node(node)
-    return [it["key"] for it in found["spec"].get("taints", ())], found["metadata"].get("annotations", {})
+    taints, metadata = [it["key"] for it in found["spec"].get("taints", ())], found["metadata"]
+    return taints, metadata["labels"].get("smid.io/exclusive"), metadata.get("annotations", {})
+
+
+BARE = {"containers": [{"name": "main", "image": "none"}]}
+
+
+def named(kube, node, namespace, token=None):
+    """Why a pod with that `nodeName` is refused, if it is."""
+    body = {"metadata": {"generateName": "direct-"}, "spec": BARE | {"nodeName": node}}
+    return kube.refusal(token or kube.token, "POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", body)
 
 
 def test_kubernetes_itself_keeps_strangers_off_an_exclusive_node(site, kube):
     team, owner, agents = unique("team"), kube.create_namespace(), kube.create_namespace()
     kube.request("PATCH", f"/api/v1/namespaces/{owner}", {"metadata": {"labels": {"smid.io/owner": team}}})
     exclusive, public = site.node(pool="exclusive", owner=team), site.node()
-    bare = {"containers": [{"name": "main", "image": "none"}]}
-
-    def by_name(namespace, token=kube.token, node=exclusive):
-        body = {"metadata": {"generateName": "direct-"}, "spec": bare | {"nodeName": node}}
-        return kube.refusal(token, "POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", body)
-
-    # No scorer has run yet.
-    until(lambda: "exclusive to another owner" in by_name(site.name))
-    assert not any([by_name(owner), by_name("kube-system"), by_name(site.name, node=public)])
     path = site.submit(1, spec={"schedulerName": "another"})
     binding = {"metadata": {"name": path.rpartition("/")[2]}, "target": {"kind": "Node", "name": exclusive}}
-    for route in (f"{path}/binding", f"/api/v1/namespaces/{site.name}/bindings"):
-        assert "exclusive to another owner" in kube.refusal(kube.token, "POST", route, binding)
+    until(lambda: named(kube, exclusive, site.name) and not named(kube, exclusive, owner))
+    kube.create_pod(owner, "resident", exclusive)
+    kube.kubectl(
+        "create", "clusterrolebinding", team, "--clusterrole=cluster-admin", f"--serviceaccount={owner}:default"
+    )
+    resident = kube.service_account_token(owner, "default", "resident")
 
+    def refused_by(policy):
+        until(
+            lambda: f"'{policy}'" in named(kube, exclusive, site.name) and not named(kube, exclusive, agents, resident)
+        )
+        assert not any([named(kube, exclusive, owner), named(kube, exclusive, "kube-system")])
+        assert not named(kube, public, site.name)
+        for route in (f"{path}/binding", f"/api/v1/namespaces/{site.name}/bindings"):
+            for scheduler in (kube.token, resident):
+                assert "exclusive to another owner" in kube.refusal(scheduler, "POST", route, binding)
+
+    refused_by("smid-scorer-pools")  # no scorer has run yet
     site.start()
-    template = {"metadata": {"labels": {"a": "b"}}, "spec": bare | {"schedulerName": site.name}}
+    until(lambda: marks(kube, exclusive) == (["smid.io/exclusive"], "listed", {}))
+    refused_by("smid-scorer-listed-pools")
+
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": BARE | {"schedulerName": site.name}}
     agent = {"metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}}
     kube.request("POST", daemon_sets := f"/apis/apps/v1/namespaces/{agents}/daemonsets", agent)
-    until(lambda: marks(kube, exclusive) == (["smid.io/exclusive"], {"smid.io/daemon-sets": f"{agents}/agent-"}))
-
-    def agent_on(node):
-        return next((name for name, it in kube.pods(agents).items() if it["spec"].get("nodeName") == node), None)
-
-    validator = until(lambda: agent_on(exclusive), 60)
-    kube.kubectl(
-        "create",
-        "rolebinding",
-        "all",
-        f"-n={agents}",
-        "--clusterrole=cluster-admin",
-        f"--serviceaccount={agents}:default",
-    )
-    until(lambda: not by_name(agents, kube.service_account_token(agents, "default", validator)))
-    assert by_name(agents)
+    until(lambda: any(it["spec"].get("nodeName") == exclusive for it in kube.pods(agents).values()), 60)
+    assert named(kube, exclusive, agents)
     kube.request("PATCH", f"/api/v1/namespaces/{agents}", {"metadata": {"labels": {"smid.io/any-pool": "true"}}})
-    until(lambda: not by_name(agents))
+    until(lambda: not named(kube, exclusive, agents) and site.passed(exclusive, namespace=agents))
+    assert [site.run(0, namespace=agents, on=exclusive), site.run(0, namespace=agents)] == [exclusive, public]
     kube.request("DELETE", daemon_sets)
 
     site.scorer.stop()
@@ -282,14 +290,45 @@ def test_kubernetes_itself_keeps_strangers_off_an_exclusive_node(site, kube):
 
     site.scorer.start()
     kube.patch_node(exclusive, {"metadata": {"labels": {"smid.io/pool": None}}})
-    until(lambda: marks(kube, exclusive) == ([], {}), 90)
+    until(lambda: marks(kube, exclusive) == ([], None, {}), 90)
     assert site.landed(stranger) == exclusive
+
+
+def test_the_list_of_exclusive_nodes_follows_their_labels_and_those_it_has_no_room_for_still_hold(
+    site, kube, monkeypatch
+):
+    first, second = sorted(site.node(pool="exclusive", owner="them") for _ in range(2))
+    monkeypatch.setattr("smid.placement.cluster.exclusive._MOST_TEXT", len(f"{first}=them ") + 20)
+    the_list = f"/api/v1/namespaces/{HOME}/serviceaccounts/{LIST}"
+
+    def mark(*known):
+        replica = ExclusiveMarks(Api(site.kubeconfig), HOME)
+        replica.put_list(LIST, kube.get(the_list))
+        replica.put_daemon_set("a/b", {"kind": "DaemonSet"})
+        for name in known:
+            replica.put_node(name, kube.node(name))
+        assert not replica.mark_all()
+        return kube.get(the_list)["metadata"]["annotations"]["smid.io/nodes"].split()
+
+    assert mark(first, second) == mark(first, second) == [f"{first}=them"]
+    assert [marks(kube, name)[1:] for name in (first, second)] == [
+        ("listed", {}),
+        (None, {"smid.io/daemon-sets": "a/b-"}),
+    ]
+    until(lambda: named(kube, first, site.name) and named(kube, second, site.name))
+    assert mark() == [f"{first}=them"]  # a replica that has heard of neither
+    kube.patch_node(first, {"metadata": {"labels": {"smid.io/owner": site.name}}})
+    assert mark(first, second) == [f"{first}={site.name}"]
+    until(lambda: not named(kube, first, site.name))
+    kube.patch_node(first, {"metadata": {"labels": {"smid.io/pool": "pooled"}}})
+    assert mark(first, second) == [f"{second}=them"] and marks(kube, first) == ([], None, {})
 
 
 @pytest.mark.parametrize(
     "patch",
     [
         {"metadata": {"labels": {"smid.io/owner": "me"}}},
+        {"metadata": {"labels": {"smid.io/pool": None}}},
         {"metadata": {"annotations": {"smid.io/cordon": "why"}}},
         {"metadata": {"finalizers": ["smid.io/stay"]}},
         {"spec": {"unschedulable": True}},

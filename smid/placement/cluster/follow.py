@@ -17,11 +17,12 @@ from ...cluster.base import ClusterError
 from ...cluster.kubernetes.api import JSON, NODES, Api, ApiRefusal, Object, ignoring, pages
 from ...cluster.kubernetes.dra import DRIVER, GROUP
 from ...cluster.kubernetes.leases import leases_path, read_beat
+from ...cluster.kubernetes.marks import labels_of
 from ...cluster.kubernetes.watch import Follower
 from ...model.errors import SmidError
 from ...model.text import printable
 from ..scoring.fleet import Fleet
-from .exclusive import ExclusiveMarks
+from .exclusive import LIST, ExclusiveMarks
 from .nodes import OWNER, KubeNode, read_node
 from .pods import KubePod, Pod, read_pod
 from .tracker import Tracker
@@ -137,7 +138,8 @@ class LiveCluster:
     def __init__(self, tracker: Tracker, api: Api, namespace: str) -> None:
         if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
             raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
-        self._tracker, self._marks, dra = tracker, ExclusiveMarks(api), tracker.dra
+        self._tracker, self._marks, dra = tracker, ExclusiveMarks(api, namespace), tracker.dra
+        self._home = namespace
 
         def feed(path: str, store: _Store, **selector: str) -> Feed:
             return Feed(api, tracker, [path], store, False, **selector)
@@ -151,23 +153,29 @@ class LiveCluster:
         daemon_sets = _Store(self._marks.put_daemon_set, self._marks.daemon_sets.copy, _full_name)
         self._leases = feed(leases_path(namespace), _Store(self._put_lease, tracker.leases.keys))
         self._claims = dra_feed("resourceclaims", _Store(self._put_claim, dra.claims.keys, _full_name))
-        self._daemon_sets = Feed(api, tracker, ["/apis/apps/v1/daemonsets"], daemon_sets, optional=True)
+        self._nodes = feed(NODES, _Store(self._put_node, tracker.fleet.rows.keys))
+        the_list = _Store(self._marks.put_list, lambda: [LIST])
+        self._for_marks = [
+            Feed(api, tracker, ["/apis/apps/v1/daemonsets"], daemon_sets, True),
+            Feed(api, tracker, [self._marks.accounts], the_list, True, fieldSelector=f"metadata.name={LIST}"),
+        ]
         self.feeds = [
             self._leases,
             dra_feed("resourceslices", slices, fieldSelector=f"spec.driver={DRIVER}"),
             dra_feed("devicetaintrules", rules, _RULE_VERSIONS),
             dra_feed("deviceclasses", _Store(self._put_class, dra.classes.keys)),
             self._claims,
-            feed(NODES, _Store(self._put_node, tracker.fleet.rows.keys)),
+            self._nodes,
             feed("/api/v1/pods", pods, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"),
-            feed("/api/v1/namespaces", _Store(self._put_owner, tracker.owners.keys), labelSelector=OWNER),
+            feed("/api/v1/namespaces", _Store(self._put_namespace, tracker.owners.keys)),
         ]
 
     def start(self) -> None:
         """Follow the cluster and mark its exclusive nodes, for as long as the process lives."""
-        for feed in (*self.feeds, self._daemon_sets):
+        for feed in (*self.feeds, *self._for_marks):
             threading.Thread(target=feed.follow, args=[threading.Event()], name=feed.kind, daemon=True).start()
-        threading.Thread(target=self._marks.keep, args=[self._daemon_sets.listed], name="marks", daemon=True).start()
+        listed = [feed.listed for feed in (self._nodes, *self._for_marks)]
+        threading.Thread(target=self._marks.keep, args=[listed], name="marks", daemon=True).start()
 
     def catch_up(self, pod: Pod) -> None:
         """A claim is made only moments before its pod is scheduled, so the scheduler may know it first."""
@@ -195,11 +203,14 @@ class LiveCluster:
         elif found["spec"].get("nodeName"):
             self._tracker.put_pod(read_pod(msgspec.convert(found, KubePod), self._tracker.policy))
 
-    def _put_owner(self, name: str, found: Object | None) -> None:
+    def _put_namespace(self, name: str, found: Object | None) -> None:
+        self._tracker.any_pool.discard(name)
         if found is None:
             self._tracker.owners.pop(name, None)
-        else:
-            self._tracker.owners[name] = found["metadata"]["labels"][OWNER]
+            return
+        self._tracker.owners[name] = labels_of(found).get(OWNER, "")
+        if name in ("kube-system", self._home) or labels_of(found).get("smid.io/any-pool") == "true":
+            self._tracker.any_pool.add(name)
 
     def _put_class(self, name: str, found: Object | None) -> None:
         before = self._tracker.dra.classes.get(name)

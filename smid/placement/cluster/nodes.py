@@ -11,8 +11,8 @@ from ..scoring.devices import CHIPS
 from ..scoring.values import MOST_GPUS, WHOLE, HamiGpu, NodeInfo, Pool, Rings, Taint
 from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
 
-OWNER = "smid.io/owner"
-EXCLUSIVE = "smid.io/exclusive"  # the taint that follows the label
+POOL, OWNER = "smid.io/pool", "smid.io/owner"
+EXCLUSIVE = "smid.io/exclusive"  # the scorer's taint and label on such a node
 _MODEL = ("smid.io/gpu.model", "nvidia.com/gpu.product")
 _VERDICTS = {verdict.value: verdict for verdict in Verdict if verdict is not Verdict.UNSUPPORTED}
 _POOLS = {pool.value: pool for pool in Pool}
@@ -70,7 +70,7 @@ class _HamiGpu(msgspec.Struct):
 
 def pool_of(labels: dict[str, str]) -> Pool:
     """A misspelt pool keeps strangers out rather than letting them in."""
-    return _POOLS.get(labels.get("smid.io/pool") or "public", Pool.EXCLUSIVE)
+    return _POOLS.get(labels.get(POOL) or "public", Pool.EXCLUSIVE)
 
 
 def read_node(found: KubeNode) -> NodeInfo:

@@ -37,6 +37,7 @@ class Tracker:
         self.members: dict[str, set[str]] = {}  # by gang
         self.arrivals: OrderedDict[str, tuple[Pod, float]] = OrderedDict()  # each gang's last member bound, and when
         self.owners: dict[str, str] = {}  # by namespace
+        self.any_pool: set[str] = set()  # the namespaces that the admission policies let in everywhere
         self.leases: dict[str, str] = {}  # the node of each heartbeat
         self._nodes: dict[str, NodeInfo] = {}  # as their Node objects have them
         self._hearing = Hearing(fleet.clock)
@@ -45,7 +46,8 @@ class Tracker:
         self._counted: OrderedDict[str, None] = OrderedDict()  # so that a pod's retries do not skew the workload
 
     def demand(self, pod: Pod) -> Demand:
-        return replace(self._claiming(pod)[0], owners=(pod.namespace, self.owners.get(pod.namespace, "")))
+        owners = pod.namespace, self.owners.get(pod.namespace, "")
+        return replace(self._claiming(pod)[0], owners=owners, any_pool=pod.namespace in self.any_pool)
 
     def put_node(self, node: NodeInfo) -> None:
         self._nodes[node.name] = node

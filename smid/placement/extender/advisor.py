@@ -15,7 +15,7 @@ from ..cluster.pods import Pod
 from ..cluster.rules import dislike
 from ..cluster.tracker import Tracker
 from ..scoring.costs import STANDING, costs
-from ..scoring.fit import FULL, LASTING, Refusal, reason, refusals
+from ..scoring.fit import FULL, LASTING, Refusal, foreign, reason, refusals
 from ..scoring.fleet import Costs, Mask, Rows
 from ..scoring.gangs import NoRoom
 from ..scoring.values import Standing
@@ -24,7 +24,7 @@ from .plans import WAIVED, Plans
 
 Scores = NDArray[np.int64]
 Refusals = NDArray[np.uint16]
-Number = TypeVar("Number", bound=np.integer)
+Number = TypeVar("Number", bound=np.generic)
 
 BEST = 10
 _HEEDED = ~np.uint16(WAIVED.value)
@@ -174,7 +174,10 @@ class Advisor:
         fleet, demand = self._fleet, self.tracker.demand(pod)
         standing = _of_known(rows, fleet.standing, np.int8(Standing.DOUBTFUL.value))
         if demand.cpu_only and not pod.has_policy:
-            return np.where(standing == Standing.FAULTY.value, 1, BEST - 1) * allowed
+            last = standing == Standing.FAULTY.value
+            if demand.any_pool:
+                last |= _of_known(rows, lambda known: foreign(fleet, demand, known), np.False_)
+            return np.where(last, 1, BEST - 1) * allowed
         scores: Scores = _BOTTOMS.take(standing) * allowed
         if pod.rules.minds_pods or not allowed.any():
             return scores

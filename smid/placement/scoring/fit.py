@@ -68,11 +68,11 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
 
     if fleet.faulty and not fleet.in_doubt:
         refuse(Refusal.FAULTY, fleet.verdict[rows] == Standing.FAULTY.value)
-    if fleet.pooled and (pool := fleet.pool[rows]).any():
-        foreign = ~owned(fleet, demand, rows)
-        refuse(Refusal.EXCLUSIVE, foreign & (pool == POOLS[Pool.EXCLUSIVE]))
+    if fleet.pooled and not demand.any_pool and (pool := fleet.pool[rows]).any():
+        others = ~owned(fleet, demand, rows)
+        refuse(Refusal.EXCLUSIVE, others & (pool == POOLS[Pool.EXCLUSIVE]))
         if demand.priority is not Priority.LOW:
-            refuse(Refusal.POOLED, foreign & (pool == POOLS[Pool.POOLED]))
+            refuse(Refusal.POOLED, others & (pool == POOLS[Pool.POOLED]))
     refuse(Refusal.CLOSED, fleet.closed[rows])
     if demand.models:
         wanted = np.zeros(len(fleet.models.names), bool)
@@ -109,6 +109,11 @@ def owned(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
         if code := fleet.owners.codes.get(name):
             mine |= owner == code
     return mine
+
+
+def foreign(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
+    found: Mask = (fleet.pool[rows] != POOLS[Pool.PUBLIC]) & ~owned(fleet, demand, rows)
+    return found
 
 
 def amounts(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:

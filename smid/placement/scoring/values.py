@@ -123,6 +123,7 @@ class Demand(msgspec.Struct, frozen=True, kw_only=True):
     policy: Policy = Policy.HYBRID
     priority: Priority = Priority.MEDIUM
     owners: tuple[str, ...] = ()  # the pools' owners that it belongs to
+    any_pool: bool = False  # it may use other owners' nodes too
 
     @property
     def shared(self) -> bool:

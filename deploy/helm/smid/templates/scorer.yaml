@@ -48,6 +48,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [smid-exclusive-nodes]
+    verbs: [list, watch{{ if .Values.admissionPolicy }}, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -129,6 +133,8 @@ spec:
             timeoutSeconds: 2
             failureThreshold: {{ index $probe 2 }}
           {{- end }}
+          # It answers until the Service has stopped sending schedulers to it.
+          lifecycle: {preStop: {sleep: {seconds: 5} } }
           resources: {{ toJson $scorer.resources }}
           {{- include "smid.unprivileged" . | nindent 10 }}
           {{- with $scorer.tlsSecret }}
