@@ -1,6 +1,7 @@
 """`smid place` and `smid scorer` as processes, on a cluster file."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -154,6 +155,28 @@ def test_a_bad_request_gets_its_status_and_a_cause(scorer, method, path, body, h
         rest.call(scorer.port, method, path, body, headers=headers)
     assert caught.value.status == status
     assert json.loads(caught.value.body)["Error"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "statuses"),
+    [
+        (b"\x16\x03 nonsense\r\n", [400]),
+        (b"HEAD /healthz HTTP/1.1\r\n\r\n", [501]),
+        (b"GET /healthz HTTP/1.0\n\n", [200]),
+        (b"GET /healthz?x HTTP/1.1\r\n\r\nGET /none HTTP/1.1\r\nCONNECTION: Close\r\n\r\n", [200, 404]),
+        (
+            b"POST /filter HTTP/1.1\r\nExpect: 100-continue\r\nConnection: close\r\ncontent-length:2\r\n\r\n{}",
+            [100, 400],
+        ),
+        (b"POST /filter HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", [411]),
+        (b"GET /healthz HTTP/1.1\r\n" + b"A: b\r\n" * 101, [431]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_each_request_on_a_connection_is_answered_until_one_ends_it(scorer, sent, statuses):
+    with socket.create_connection(("127.0.0.1", scorer.port), timeout=30) as client, client.makefile("rb") as replies:
+        client.sendall(sent)
+        assert list(map(int, re.findall(rb"HTTP/1.1 (\d+) ", replies.read()))) == statuses
 
 
 def test_a_connection_is_ended_after_a_while_so_that_the_service_chooses_again(monkeypatch):

@@ -1,7 +1,7 @@
 """Keeps the marks with which Kubernetes keeps strangers off exclusive nodes while no scorer is asked.
 
 One admission policy refuses them by a node's labels alone, but the API server runs it for each such node and each pod.
-So the scorer lists the nodes in one object, for a second policy that runs once, and labels those that the first may skip.
+So the scorer lists the nodes in one object, for a second policy that runs once, and labels those for the first to skip.
 Both are told the DaemonSets, since a Binding gives only its pod's name. The taint turns every scheduler elsewhere, so
 that none tries such a node again and again.
 """

@@ -28,8 +28,7 @@ Number = TypeVar("Number", bound=np.generic)
 
 BEST = 10
 _HEEDED = ~np.uint16(WAIVED.value)
-_BANDS = [(9, 6), (5, 4), (3, 2), (1, 1)]  # by standing, the top score and the bottom one
-_BOTTOMS = np.array([bottom for _, bottom in _BANDS])
+_TOPS, _BOTTOMS = np.array([[9, 5, 3, 1], [6, 4, 2, 1]])  # of the scores, by standing
 
 
 class Sifted(NamedTuple):
@@ -97,7 +96,8 @@ class Advisor:
             self.tracker.unpick(pod.key)
         refused = self._refusals(pod, rows)
         binding = self._binding(pod, rows, refused)
-        places, passed = binding.nonzero()[0], binding == 0
+        passed = binding == 0
+        places = (~passed).nonzero()[0]
         for_now, for_good = self._reasons(rows[places], binding[places])
         if steered:
             try:
@@ -160,7 +160,7 @@ class Advisor:
 
     def _binding(self, pod: Pod, rows: Rows, refused: Refusals) -> Refusals:
         """Those that the scheduler cannot judge better itself."""
-        fleet, places = self._fleet, refused.nonzero()[0]
+        fleet, places = self._fleet, (refused != 0).nonzero()[0]
         at, counted = rows[places], np.zeros(len(rows), np.uint16)
         kinds = self._lasting | Refusal.RESERVE.value | fleet.impaired[at] * Refusal.GPU.value
         kinds |= (fleet.rings[at] > 0) * Refusal.RING.value
@@ -178,22 +178,21 @@ class Advisor:
             if demand.any_pool:
                 last |= _of_known(rows, lambda known: foreign(fleet, demand, known), np.False_)
             return np.where(last, 1, BEST - 1) * allowed
-        scores: Scores = _BOTTOMS.take(standing) * allowed
         if pod.rules.minds_pods or not allowed.any():
-            return scores
-        weighed = allowed & (refused == 0) & (rows >= 0)
-        fits, soundest = weighed.nonzero()[0], int(scores.argmax())
-        there, levels = rows.take(fits), standing.take(fits)
-        cost = costs(fleet, demand, there)
-        if (disliked := dislike(fleet, pod.rules)) is not None:
-            cost += STANDING * disliked[there]
-        others = standing[allowed ^ weighed].tobytes()  # they look full, or are unknown, and keep their band's bottom
-        for level, (top, bottom) in enumerate(_BANDS):
-            if top > bottom and level in levels.tobytes():
-                band = levels == level
-                scores[fits[band]] = _graded(cost[band], top, bottom + (level in others))
-        cheapest = int(fits[cost.argmin()]) if len(fits) else soundest
-        best = cheapest if standing[cheapest] == standing[soundest] else soundest
+            return _BOTTOMS.take(standing) * allowed
+        scores: Scores = _TOPS.take(standing)
+        unsure = ((refused != 0) | (rows < 0)).nonzero()[0]  # they look full or are unknown, if they are allowed at all
+        scores[unsure] = _BOTTOMS.take(standing[unsure]) * allowed[unsure]
+        best = int(scores.argmax())
+        top, bottom = int(_TOPS[standing[best]]), int(_BOTTOMS[standing[best]])
+        weighed = scores == top
+        weighed[unsure] = False
+        if len(fits := weighed.nonzero()[0]):
+            cost = costs(fleet, demand, there := rows.take(fits))
+            if (disliked := dislike(fleet, pod.rules)) is not None:
+                cost += STANDING * disliked[there]
+            best = int(fits[cheapest := cost.argmin()])
+            scores[fits] = _graded(cost - cost[cheapest], top, min(top, bottom + (bottom in scores[unsure])))
         scores[best] = BEST
         self._chosen = pod, fleet.names[rows[best]] if rows[best] >= 0 else Names.read(text).at(best)
         return scores
@@ -207,7 +206,7 @@ def _of_known(rows: Rows, judge: Callable[[Rows], NDArray[Number]], unknown: Num
     return found
 
 
-def _graded(cost: Costs, top: int, bottom: int) -> Costs:
-    above = cost - cost[cost.argmin()]
+def _graded(above: Costs, top: int, bottom: int) -> Costs:
+    """From what each costs more than the cheapest."""
     grades: Costs = top - np.ceil(above / (above[above.argmax()] or 1) * (top - bottom))
     return grades

@@ -3,6 +3,7 @@
 To make a string of each of thousands of names, look it up and encode it again would take longer than scoring them.
 """
 
+import random
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -19,7 +20,7 @@ Words = NDArray[np.uint64]
 _Strings: Any = Annotated[list[str], msgspec.Meta(max_length=MOST_NODES)]
 _SCORE = b',"Score":  },'
 _DIGITS = np.frombuffer(b"".join(b"%2d" % score for score in range(11)), np.uint16)
-_SLOTS = 8  # for each node, so that few share one
+_SLOTS = 16  # for each node, so that few share one
 _FEW = 32  # so many are found sooner one by one
 
 
@@ -107,13 +108,13 @@ class Roster:
 
         width = -(-(longest - 1) // 8) * 8
         self._masks = ((np.arange(width) < np.arange(width + 1)[:, None]) * np.uint8(255)).view(np.uint64)
-        self._factors = np.random.default_rng(0).integers(2**64, size=width // 8, dtype=np.uint64) | np.uint64(1)
+        self._factors = np.frombuffer(random.Random(0).randbytes(width), np.uint64) | np.uint64(1)
         self._words, present = self._as_words(names), self._fleet.all_rows()
         hashes, bits = self._hashes(self._words[present]), (_SLOTS * len(present)).bit_length()
         self._sorted, self._by_hash = np.sort(hashes), present[hashes.argsort()]
         self._shift = np.uint64(64 - bits)
         slots = (hashes >> self._shift).view(np.intp)
-        self._table = np.full(1 << bits, -1, np.int32)  # the row, where a slot has exactly one
+        self._table = np.full(1 << bits, -1, np.min_scalar_type(-len(strings)))  # the row, where a slot has just one
         self._table[slots] = np.where(np.bincount(slots)[slots] == 1, present, -1)
 
     def _as_words(self, names: Names) -> Words:

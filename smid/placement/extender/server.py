@@ -2,12 +2,12 @@
 
 import io
 import re
+import socket
 import ssl
 import time
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +25,9 @@ MOST_CLIENTS = 128
 MOST_BUFFERED = 4 * MOST_BODY
 # A Service picks the replica for each new connection. Short ones keep all of a scheduler's at the same replica.
 CONNECTION_LIFE = 10.0
+_IDLE = 120.0  # longer than Go keeps an idle connection, so that the scheduler is the one to hang up
+_LONGEST_LINE, _MOST_HEADERS = 1 << 16, 100
+_START = re.compile(r"([A-Z]+) (\S+) HTTP/(1\.[01])\r?\n")
 
 
 class HttpReply(NamedTuple):
@@ -57,7 +60,7 @@ def tls_context(certificate: Path, key: Path | None, client_ca: Path | None) -> 
 def bind(listen: str, respond: Respond, tls: ssl.SSLContext | None) -> Server:
     if not (match := re.fullmatch(r"\[?([!-~]+?)\]?:([0-9]{1,5})", listen)) or int(match[2]) > 65535:
         raise SmidError(f"{listen!r} is no address; write HOST:PORT")
-    return Server("scorer", (match[1], int(match[2])), partial(_Handler, respond), MOST_CLIENTS, tls)
+    return Server("scorer", (match[1], int(match[2])), partial(_talk, respond), MOST_CLIENTS, tls)
 
 
 class _Metered(io.RawIOBase):
@@ -76,63 +79,66 @@ class _Metered(io.RawIOBase):
         return size
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    default_request_version = "HTTP/1.0"  # so that even the answer to nonsense has a status line
-    disable_nagle_algorithm = True
-    timeout = 120  # longer than Go keeps an idle connection, so that the scheduler is the one to hang up
+class _Refused(Exception):
+    """With the status and the cause. The connection ends there."""
 
-    def __init__(self, respond: Respond, peer: Peer, server: Server) -> None:
-        self._respond, self._peer, self._server = respond, peer, server
-        self._last_until = time.monotonic() + CONNECTION_LIFE
-        super().__init__(peer.connection, peer.address, server)  # type: ignore[arg-type]
 
-    def setup(self) -> None:
-        super().setup()
-        self.rfile.close()
-        self.rfile = io.BufferedReader(_Metered(self._peer, self._server))
-
-    def do_GET(self) -> None:
-        if (size := self._size()) is None:
-            return
-        if len(body := self.rfile.read(size)) < size:
-            self.close_connection = True
-            return
-        self.close_connection |= time.monotonic() > self._last_until
-        reply = self._respond(self.command, self.path.partition("?")[0], body)
+def _talk(respond: Respond, peer: Peer, server: Server) -> None:
+    """Not `http.server`, whose mail parser takes as long over the headers as scoring a thousand nodes does."""
+    connection, last_until = peer.connection, time.monotonic() + CONNECTION_LIFE
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    connection.settimeout(_IDLE)
+    stream, going_on = io.BufferedReader(_Metered(peer, server)), True
+    while going_on and stream.peek(1):
         try:
-            self._send(reply)
+            method, path, version, headers = _head(stream)
+            size = _size(headers)
+        except _Refused as refusal:
+            return _send(connection, failure(*refusal.args), going_on=False)
+        if headers.get(b"expect") == b"100-continue":
+            connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if len(body := stream.read(size)) < size:
+            return None
+        going_on = version == "1.1" and headers.get(b"connection") != b"close" and time.monotonic() < last_until
+        reply = respond(method, path.partition("?")[0], body)
+        try:
+            _send(connection, reply, going_on)
         finally:
             reply.afterwards()
-        self._peer.served, self._peer.buffered = time.monotonic(), 0
+        peer.served, peer.buffered = time.monotonic(), 0
+    return None
 
-    do_POST = do_GET
 
-    def handle_expect_100(self) -> bool:
-        return self._size() is not None and super().handle_expect_100()
+def _head(stream: io.BufferedReader) -> tuple[str, str, str, dict[bytes, bytes]]:
+    """The method, the path, the version and the headers, which are in lower case."""
+    if not (start := _START.fullmatch(stream.readline(_LONGEST_LINE).decode("latin-1"))):
+        raise _Refused(HTTPStatus.BAD_REQUEST, "the request is no HTTP/1")
+    if start[1] not in ("GET", "POST"):
+        raise _Refused(HTTPStatus.NOT_IMPLEMENTED, "the methods are GET and POST")
+    headers: dict[bytes, bytes] = {}
+    for _ in range(_MOST_HEADERS + 1):
+        if (line := stream.readline(_LONGEST_LINE)) in (b"\r\n", b"\n", b""):
+            return start[1], start[2], start[3], headers
+        if len(line) == _LONGEST_LINE:
+            break
+        name, _colon, value = line.lower().partition(b":")
+        headers.setdefault(name, value.strip())
+    raise _Refused(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "the headers are too long or too many")
 
-    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        self.close_connection = True
-        self._send(failure(HTTPStatus(code), message or HTTPStatus(code).phrase))
 
-    def log_message(self, format: str, *args: object) -> None:
-        """Requests are counted in the metrics, and not logged."""
+def _size(headers: dict[bytes, bytes]) -> int:
+    length = headers.get(b"content-length", b"0")
+    if b"transfer-encoding" in headers or not length.isdigit() or len(length) > 20:
+        raise _Refused(HTTPStatus.LENGTH_REQUIRED, "the request needs a Content-Length")
+    if int(length) > MOST_BODY:
+        raise _Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the request is larger than {MOST_BODY >> 20} MiB")
+    return int(length)
 
-    def _size(self) -> int | None:
-        """None once the request has been refused."""
-        length = self.headers.get("Content-Length", "0").strip()
-        if "Transfer-Encoding" in self.headers or not re.fullmatch("[0-9]{1,20}", length):
-            self.send_error(HTTPStatus.LENGTH_REQUIRED, "the request needs a Content-Length")
-        elif int(length) > MOST_BODY:
-            self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the request is larger than {MOST_BODY >> 20} MiB")
-        else:
-            return int(length)
-        return None
 
-    def _send(self, reply: HttpReply) -> None:
-        head = (
-            f"HTTP/1.1 {reply.status.value} {reply.status.phrase}\r\n"
-            f"Content-Type: {reply.content_type}\r\nContent-Length: {len(reply.body)}\r\n"
-            f"Connection: {'close' if self.close_connection else 'keep-alive'}\r\n\r\n"
-        )
-        self.wfile.write(head.encode() + reply.body)
+def _send(connection: socket.socket, reply: HttpReply, going_on: bool) -> None:
+    head = (
+        f"HTTP/1.1 {reply.status:d} {reply.status.phrase}\r\n"
+        f"Content-Type: {reply.content_type}\r\nContent-Length: {len(reply.body)}\r\n"
+        f"Connection: {'keep-alive' if going_on else 'close'}\r\n\r\n"
+    )
+    connection.sendall(head.encode() + reply.body)

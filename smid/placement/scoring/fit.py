@@ -36,6 +36,7 @@ class Refusal(IntFlag):
 LASTING = Refusal.FAULTY | Refusal.EXCLUSIVE | Refusal.POOLED | Refusal.CHIP_COUNT
 FULL = Refusal.GPU | Refusal.RING | Refusal.MIG | Refusal.CPU | Refusal.MEMORY
 _BITS = {why: np.uint16(why.value) for why in Refusal}
+_FULL = np.uint16(FULL.value)
 _WORDS = {
     Refusal.FAULTY: "the node is faulty",
     Refusal.EXCLUSIVE: "the node is exclusive to another owner",
@@ -67,20 +68,17 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
             np.bitwise_or(found, where * _BITS[why], out=found)
 
     if fleet.faulty and not fleet.in_doubt:
-        refuse(Refusal.FAULTY, fleet.verdict[rows] == Standing.FAULTY.value)
+        refuse(Refusal.FAULTY, fleet.verdict.take(rows) == Standing.FAULTY.value)
     if fleet.pooled and not demand.any_pool and (pool := fleet.pool[rows]).any():
         others = ~owned(fleet, demand, rows)
         refuse(Refusal.EXCLUSIVE, others & (pool == POOLS[Pool.EXCLUSIVE]))
         if demand.priority is not Priority.LOW:
             refuse(Refusal.POOLED, others & (pool == POOLS[Pool.POOLED]))
-    refuse(Refusal.CLOSED, fleet.closed[rows])
+    refuse(Refusal.CLOSED, fleet.closed.take(rows))
     if demand.models:
         wanted = np.zeros(len(fleet.models.names), bool)
         wanted[[fleet.models.codes[model] for model in demand.models if model in fleet.models.codes]] = True
         refuse(Refusal.MODEL, ~wanted[fleet.model[rows]])
-    small = (fleet.cpu_total[rows] < demand.cpu_milli) | (fleet.memory_total[rows] < demand.memory_mib)
-    distinct = max(share.gpus for share in demand.shares) if demand.shares else demand.gpus
-    refuse(Refusal.SMALL, small | (fleet.gpu_total[rows] < distinct * fleet.unit[rows]))
     if demand.gpus:
         short = _free_gpus(fleet, demand, rows) < demand.gpus
         if demand.shares and (there := _under_hami(fleet, rows)).any():
@@ -94,12 +92,14 @@ def refusals(fleet: Fleet, demand: Demand, rows: Rows) -> NDArray[np.uint16]:
     for profile, count in demand.mig.items():
         refuse(Refusal.MIG, fleet.mig[profile][rows] < count if profile in fleet.mig else np.ones(len(rows), bool))
     if demand.cpu_milli:
-        refuse(Refusal.CPU, fleet.cpu[rows] < demand.cpu_milli)
+        refuse(Refusal.CPU, fleet.cpu.take(rows) < demand.cpu_milli)
         if demand.cpu_only and fleet.reserve:
             kept = _reserved(fleet, rows)
             refuse(Refusal.RESERVE, (kept > 0) & (fleet.cpu[rows] - kept < demand.cpu_milli))
     if demand.memory_mib:
-        refuse(Refusal.MEMORY, fleet.memory[rows] < demand.memory_mib)
+        refuse(Refusal.MEMORY, fleet.memory.take(rows) < demand.memory_mib)
+    if len(full := ((found & _FULL) > 0).nonzero()[0]):
+        found[full] |= _too_small(fleet, demand, rows[full]) * _BITS[Refusal.SMALL]
     return found
 
 
@@ -119,7 +119,7 @@ def foreign(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
 def amounts(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
     """`devices.amount` for many nodes."""
     if not demand.shared:
-        return fleet.unit[rows]
+        return fleet.unit.take(rows)
     if not demand.gpu_mib:
         return np.full(len(rows), demand.share)
     size = np.where(fleet.gpu_mib[rows] > 0, fleet.gpu_mib[rows], demand.gpu_mib)
@@ -164,9 +164,15 @@ def capacity(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
     return most
 
 
+def _too_small(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
+    distinct = max(share.gpus for share in demand.shares) if demand.shares else demand.gpus
+    small: Mask = (fleet.cpu_total[rows] < demand.cpu_milli) | (fleet.memory_total[rows] < demand.memory_mib)
+    return small | (fleet.gpu_total[rows] < distinct * fleet.unit[rows])
+
+
 def _free_gpus(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
     if not demand.shared:
-        return fleet.units[rows]
+        return fleet.units.take(rows)
     if demand.gpus == 1:
         return (fleet.roomiest[rows] >= amounts(fleet, demand, rows)).astype(np.int64)
     free: Counts = (fleet.room[rows] >= amounts(fleet, demand, rows)[:, None]).sum(axis=1)

@@ -23,6 +23,7 @@ Mask = NDArray[np.bool_]
 SILENT_AFTER = 300.0  # five heartbeats
 PROBATION = 7 * 86400.0  # in the week after a repair, a node fails 8 times as often (the InfiniteHBD trace)
 LEMON = 2.0  # as much as two faults today
+_JUDGED_FOR = 0.5  # silence and probation are not timed more finely
 _MOST_GROUPINGS = 64
 POOLS = {pool: code for code, pool in enumerate(Pool)}
 RINGS = {rings: code for code, rings in enumerate(Rings, 1)}
@@ -89,9 +90,11 @@ class Fleet:
         self.lemon, self.slow = column(np.float64), column(bool)
         self.hami = column(np.int64, 0, 2, 3)  # see `hami.Ledgers`; it has no width until a node has HAMi
         self.free_chips = column()  # a bit for each, where there are rings
-        self.linked, self.same_numa, self.near_nic, self.load = column(), column(), column(), column()
+        self.linked, self.same_numa, self.near_nic, self.load = (column(np.int16) for _ in range(4))
         self.fresh = column(np.float64)  # the part of the node that was handed out since its vitals
         self.silent_at, self.trusted_at = column(np.float64), column(np.float64)
+        self._standing: NDArray[np.int8] = column(np.int8)
+        self._judged_at = -math.inf
         for node in nodes:
             self.put(node)
 
@@ -109,9 +112,10 @@ class Fleet:
 
     def standing(self, rows: Rows) -> NDArray[np.int8]:
         now = self.clock()
-        doubtful = (self.silent_at[rows] < now) | (self.trusted_at[rows] > now)
-        standing: NDArray[np.int8] = np.maximum(self.verdict[rows], doubtful)
-        return standing
+        if not self._judged_at <= now < self._judged_at + _JUDGED_FOR:
+            self._judged_at = now
+            self._standing = np.maximum(self.verdict, (self.silent_at < now) | (self.trusted_at > now))
+        return self._standing.take(rows)
 
     def by_label(self, key: str) -> Grouping:
         return self._grouping(key, lambda node: node.labels.get(key))
@@ -295,3 +299,5 @@ class Fleet:
             Standing.POOR if self.impaired[row] or self.slow[row] else Standing.GOOD,
             Standing.DOUBTFUL if self.lemon[row] >= LEMON else Standing.GOOD,
         )
+        doubtful = self.silent_at[row] < self._judged_at or self.trusted_at[row] > self._judged_at
+        self._standing[row] = max(self.verdict[row], doubtful)
