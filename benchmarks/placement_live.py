@@ -1,5 +1,5 @@
 """`smid scorer` while it follows a real API server: the time to become ready, its memory, and the race of
-`placement_speed` while every node's heartbeat arrives once a minute. Then what the policy for exclusive pools costs.
+`placement_speed` while every node's heartbeat arrives once a minute. Then what the policies for exclusive pools cost.
 
 The nodes and pods are made up, with about as many labels, images and fields as real ones have.
 """
@@ -19,8 +19,9 @@ import click
 import psutil
 
 from benchmarks.placement_speed import checkout_option, memory, node, race, report, start_baseline, start_scorer
-from smid.cluster.kubernetes.api import MERGE, NODES, Api, Object
+from smid.cluster.kubernetes.api import MERGE, METADATA_LIST, NODES, Api, Object, pages
 from smid.cluster.kubernetes.leases import Leases
+from smid.placement.cluster.nodes import EXCLUSIVE
 from tests.lab import rest
 from tests.lab.kubernetes import Kube, control_plane
 from tests.lab.wait import until
@@ -90,12 +91,20 @@ def started(stack: ExitStack, kube: Kube, checkout: Path | None) -> tuple[int, i
 def admission(api: Api, nodes: list[Object]) -> None:
     def asked() -> float:
         begun = time.perf_counter()
-        api.call("POST", f"{PODS}?dryRun=All", kube_pod("trial", "", 1))
+        api.call("POST", f"{PODS}?dryRun=All", kube_pod("trial", nodes[-1]["name"], 1))
         return 1000 * (time.perf_counter() - begun)
+
+    def listed() -> int:
+        return sum(len(page.items) for page in pages(api, NODES, METADATA_LIST, labelSelector=EXCLUSIVE))
 
     label = {"metadata": {"labels": {"smid.io/pool": "exclusive"}}}
     for count in (0, len(nodes) // 50, len(nodes) // 5):
         at_once(lambda made: api.call("PATCH", f"{NODES}/{made['name']}", label, MERGE), nodes[:count])
+        begun = time.monotonic()
+        while listed() < count:
+            if time.monotonic() > begun + 900:
+                raise click.ClickException("the scorer did not list the exclusive nodes")
+            time.sleep(2)
         print(f"  {count:,} exclusive nodes: a pod is admitted in {median(asked() for _ in range(50)):.1f} ms")
 
 
@@ -121,7 +130,8 @@ def main(size: int, pods_each: int, rounds: int, checkout: Path | None) -> None:
             report(race([made["name"] for made in nodes], rounds, baseline, port, other and other[0]))
             print(f"  memory: {memory(pid)}" + (f"; the other's: {memory(other[1])}" if other else ""))
             print(f"  following takes {psutil.Process(pid).cpu_percent(10):.0f}% of a core")
-        admission(api, nodes)
+            heart.terminate()
+            admission(api, nodes)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from statistics import median, quantiles
 from typing import Any
 
 import click
+import psutil
 
 
 class DoNothing(BaseHTTPRequestHandler):
@@ -127,7 +128,8 @@ def report(times: dict[str, list[float]]) -> None:
 def memory(pid: int) -> str:
     status = Path(f"/proc/{pid}/status").read_text()
     now, peak = (int(status.partition(key)[2].split()[0]) / 1024 for key in ("VmRSS:", "VmHWM:"))
-    return f"{now:.0f} MiB, at most {peak:.0f}"
+    beside = sum(child.memory_full_info().uss for child in psutil.Process(pid).children()) / 2**20
+    return f"{now + beside:.0f} MiB, at most {peak + beside:.0f}"
 
 
 def measure(size: int, rounds: int, checkout: Path | None) -> None:

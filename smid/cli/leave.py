@@ -54,7 +54,8 @@ def _leave_everywhere(settings: Settings, force: bool) -> list[str]:
         if settings.kubernetes:
             from ..cluster.kubernetes.leave import Cleanup
 
-            cleanup = Cleanup(settings.kubernetes, lambda label: _daemon_writes(label) or label in (LEAF, SPINE))
+            others = LEAF, SPINE, "smid.io/exclusive"
+            cleanup = Cleanup(settings.kubernetes, lambda label: _daemon_writes(label) or label in others)
             return cleanup.every_node(force, progress)
         if not settings.slurm:
             raise SmidError("no cluster is set: give --kubeconfig, or settings with [kubernetes] or [slurm]")

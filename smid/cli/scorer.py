@@ -43,6 +43,7 @@ def scorer(
     from ..cluster.kubernetes.api import Api
     from ..placement.cluster.follow import LiveCluster
     from ..placement.cluster.tracker import Tracker
+    from ..placement.extender import doorman
     from ..placement.extender.advisor import Advisor
     from ..placement.extender.server import bind, tls_context
     from ..placement.extender.service import ScorerService
@@ -57,9 +58,10 @@ def scorer(
     tls = tls_context(tls_cert, tls_key, tls_client_ca) if tls_cert else None
     tracker = Tracker(load_fleet(cluster, kubeconfig, cpu_reserve), Policy(policy))
     live = LiveCluster(tracker, Api(kubeconfig), namespace) if cluster is None else None
-    advisor = Advisor(tracker, catch_up=live.catch_up) if live else Advisor(tracker, fixed=True)
+    advisor = Advisor(tracker, catch_up=live.catch_up, linger=live.linger) if live else Advisor(tracker, fixed=True)
     server = bind(listen, ScorerService(advisor, live.feeds if live else ()).answer, tls)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # it has nothing to save
+    doorman.start(server.listener, tracker.lock)
     if live:
         live.start()
     source = "the live cluster" if live else counted(len(tracker.fleet.rows), "node")

@@ -36,10 +36,10 @@ class Server:
         host, port = address
         family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
         try:
-            self._listener = socket.create_server(address, family=family, backlog=8 * most_clients)
+            self.listener = socket.create_server(address, family=family, backlog=8 * most_clients)
         except OSError as error:
             raise SmidError(f"cannot listen on {shown}:{port}: {error.strerror}") from None
-        self.port: int = self._listener.getsockname()[1]
+        self.port: int = self.listener.getsockname()[1]
         self._name, self._handle, self._most_clients, self._tls = name, handle, most_clients, tls
         self._peers: list[Peer] = []  # the oldest first
         self._lock = threading.Lock()
@@ -47,10 +47,10 @@ class Server:
 
     def serve(self) -> None:
         """Accept clients until `close`."""
-        with self._listener:
+        with self.listener:
             while not self._closing.is_set():
                 try:
-                    connection, address = self._listener.accept()
+                    connection, address = self.listener.accept()
                     if self._tls:  # the handshake comes with the first read, on the client's own thread
                         connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
                 except OSError:  # closed, or the client has gone already, or there are no descriptors left
@@ -62,7 +62,7 @@ class Server:
     def close(self) -> None:
         """End `serve`, free the port and hang up on every client."""
         self._closing.set()
-        _hang_up(self._listener)
+        _hang_up(self.listener)
         self._closed.wait()
         with self._lock:
             for peer in self._peers:

@@ -62,7 +62,7 @@ def test_a_persons_cordon_device_cordons_and_word_to_an_autoscaler_stay(kube, sm
     kube.kubectl("cordon", name)
     smid.do("leave")
     node = kube.node(name)
-    assert node["spec"]["unschedulable"] and not taint_keys(kube, name)
+    assert node["spec"]["unschedulable"] and taint_keys(kube, name) == {"smid.io/exclusive"}  # the scorer's
     assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a", PINS[1]: "true"}
     assert [node["metadata"]["labels"][key] for key in labels] == ["true", "false"]
 
@@ -89,8 +89,9 @@ def test_all_waits_for_live_daemons_and_then_cleans_every_page_of_nodes(smid):
     with control_plane() as kube:
         smid.join(kube)
         for number in range(260):
-            labels = {"smid.io/health": "healthy", "smid.io/spine": "s1"}
-            kube.request("POST", "/api/v1/nodes", {"metadata": {"name": f"n{number}", "labels": labels}})
+            labels = {"smid.io/health": "healthy", "smid.io/spine": "s1", "smid.io/exclusive": "listed"}
+            spec = {"taints": [STARTING | {"key": "smid.io/exclusive"}]}
+            kube.request("POST", "/api/v1/nodes", {"metadata": {"name": f"n{number}", "labels": labels}, "spec": spec})
         assert len(list(pages(Api(kube.kubeconfig), "/api/v1/nodes"))) > 1
         smid.start()
         until(lambda: lease_names(kube, smid))
@@ -99,6 +100,7 @@ def test_all_waits_for_live_daemons_and_then_cleans_every_page_of_nodes(smid):
         assert refused.returncode == 3 and "--force" in refused.stderr
         smid.do("leave", "--all", "--force")
         assert "smid.io" not in kube.kubectl("get", "nodes", "--show-labels")
+        assert "smid.io" not in kube.kubectl("get", "nodes", "-o=jsonpath={..taints}")
         assert not lease_names(kube, smid)
 
 

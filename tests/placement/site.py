@@ -49,12 +49,13 @@ class Site:
         self._namespaces = {self.name}
         stack.callback(kube.request, "DELETE", leases_path(HOME))
 
-    def start(self, patient=True, only=None):
+    def start(self, patient=True, only=None, direct=False):
         """Returns the extenders. A `patient` scheduler waits as long as a busy test machine may need."""
         self._stack.enter_context(self.scorer).ready()
         config = yaml.safe_load((DEPLOY / "kube-scheduler.yaml").read_text())
         config["clientConnection"]["kubeconfig"] = str(self.kube.kubeconfig)
-        changes = {"urlPrefix": f"http://127.0.0.1:{self._route.port}"} | ({"httpTimeout": "30s"} if patient else {})
+        port = (self.scorer if direct else self._route).port
+        changes = {"urlPrefix": f"http://127.0.0.1:{port}"} | ({"httpTimeout": "30s"} if patient else {})
         config["extenders"] = [it | changes for at, it in enumerate(config["extenders"]) if only in (None, at)]
         config |= {"leaderElection": {"leaderElect": False}, "profiles": [{"schedulerName": self.name}]}
         (self.folder / "scheduler.json").write_text(json.dumps(config))
@@ -72,9 +73,10 @@ class Site:
     def route_to(self, scorer):
         self._route.lead_to(scorer.port)
 
-    def lost_tries(self):
+    def lost_tries(self, cause=""):
         """The verbs that the scheduler has given up waiting for."""
-        return re.findall(r"Post \S*http://127.0.0.1:\d+/(\w+)", (self.folder / "kube-scheduler.log").read_text())
+        log = (self.folder / "kube-scheduler.log").read_text()
+        return re.findall(rf"Post \S*http://127.0.0.1:\d+/(\w+).*{cause}", log)
 
     def node(self, gpus=8, **labels):
         name = self.kube.create_node(labels={"site": self.name} | {f"smid.io/{key}": labels[key] for key in labels})

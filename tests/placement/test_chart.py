@@ -23,6 +23,7 @@ def test_a_standby_runs_elsewhere_and_a_scheduler_stays_with_one_replica_until_t
     probes = [pod["containers"][0][f"{kind}Probe"] for kind in ("readiness", "liveness")]
     assert [it["httpGet"]["path"] for it in probes] == ["/readyz", "/healthz"]
     assert pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] > 0
+    assert scorers("--set=scorer.tlsSecret=a,scorer.verifyClients=true")["Deployment"]["spec"]["minReadySeconds"] > 60
     assert scorers("--set=scorer.replicas=1")["Deployment"]["spec"]["replicas"] == 1
 
 

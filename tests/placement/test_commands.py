@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import socket
 import ssl
 import subprocess
@@ -16,6 +17,8 @@ from smid.placement.extender.server import MOST_BODY, MOST_BUFFERED, MOST_CLIENT
 from smid.placement.files import MOST_FILE, MOST_LINE
 from tests.lab import rest
 from tests.lab.install import need_conda
+from tests.lab.server import Server
+from tests.lab.wait import until
 from tests.placement.support import SMID, Scorer, pod
 
 NODE = {"gpus": 8, "model": "H100", "cpu_milli": 96000, "memory_mib": 786432, "leaf": "su1", "nvlink_domain": None}
@@ -191,6 +194,20 @@ def test_a_connection_is_ended_after_a_while_so_that_the_service_chooses_again(m
         for life, closed in ((3600, False), (-1, True)):
             monkeypatch.setattr("smid.placement.extender.server.CONNECTION_LIFE", life)
             assert closes() == closed
+
+
+def test_a_port_of_the_kernels_choice_is_closed_while_it_hangs_and_is_free_once_it_is_killed(cluster, tmp_path):
+    def listening():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with Server([*SMID, "scorer", "--listen=127.0.0.1:0", "--cluster", cluster], tmp_path / "log") as hung:
+        port = int(until(lambda: re.search(r":(\d+)\n", hung.log.read_text()), 90)[1])
+        hung.process.send_signal(signal.SIGSTOP)
+        until(lambda: not listening())
+        hung.process.send_signal(signal.SIGCONT)
+        hung.wait_ready(lambda: rest.call(port, "GET", "/readyz"))
+    until(lambda: not listening())
 
 
 def test_idle_and_slow_clients_neither_stall_it_nor_displace_the_scheduler(scorer):

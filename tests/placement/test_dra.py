@@ -118,3 +118,9 @@ def test_only_the_newest_slices_count_with_the_drivers_own_taints_and_mig_slices
     cluster.publish("a", [first, second | {"taints": [{"effect": "NoSchedule"}]}, *slices], generation=2)
     (found,) = cluster.tracker.fleet.nodes
     assert (found.gpus, found.barred, found.mig, found.health) == (2, (1,), {"1g.5gb": 3}, Verdict.UNKNOWN)
+
+
+def test_a_node_that_has_moved_to_dra_is_counted_by_its_slices_while_its_old_capacity_lingers():
+    cluster = Cluster("a")
+    cluster.tracker.put_node(node("a", 4, withheld=4))
+    assert cluster.room() == [1000] * 4

@@ -226,6 +226,33 @@ def test_nobody_is_preempted_for_a_node_that_would_be_refused(extender):
     assert reply == {"NodeNameToMetaVictims": {"a": {"Pods": [{"UID": "on-a"}], "NumPDBViolations": 1}}}
 
 
+def test_nobody_is_preempted_in_vain_beside_a_faulty_gpu_that_the_scheduler_counts_as_free():
+    extender = Extender(node("a", vitals=vitals(lambda gpu: {"verdict": Verdict.FAULTY} if gpu == 0 else {})))
+    for name, gpus in (("small", 1), ("large", 6)):
+        extender.bind(pod(name, gpus, priority="low"), "a")
+    assert extender.preempt(pod("p", 8, priority="high"), a=["small", "large"]) == {}
+    assert extender.preempt(pod("p", 7, priority="high"), a=["large"]) == {"a": ["large", "small"]}
+    assert extender.preempt(pod("p", 6, priority="high"), a=["large"]) == {"a": ["large"]}
+
+
+def test_when_naming_other_victims_takes_long_the_nodes_left_are_ruled_out(monkeypatch):
+    extender = Extender(*map(node, "abc"))
+    for name in "abc":
+        extender.bind(pod(f"protected-{name}", 4, priority="medium"), name)
+        extender.bind(pod(f"low-{name}", 4, priority="low"), name)
+    monkeypatch.setattr("time.thread_time", iter([0, 0, 1]).__next__)
+    kept = extender.preempt(pod("p", 4, priority="high"), a=["protected-a"], b=["protected-b"], c=["low-c"])
+    assert kept == {"a": ["low-a"], "c": ["low-c"]}
+
+
+def test_a_namespace_that_may_use_any_pool_takes_another_owners_node_last():
+    extender = Extender(node("own", pool=Pool.EXCLUSIVE), node("lent", pool=Pool.POOLED), node("public"))
+    extender.tracker.any_pool.add("ml")
+    for gpus in (0, 1):
+        assert extender.post("/choose", {"Pod": pod("p", gpus), "NodeNames": extender.names})["NodeNames"] == ["public"]
+        assert extender.filter(pod("p", gpus))["NodeNames"] == extender.names
+
+
 def test_system_pods_preempt_as_the_scheduler_sees_fit(extender):
     critical = pod("dns", 0)
     critical["spec"]["priority"] = 2_000_000_000

@@ -1,4 +1,5 @@
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -7,6 +8,8 @@ from smid.cluster.kubernetes.api import ApiRefusal, Listing
 from smid.placement.cluster.follow import LiveCluster
 from smid.placement.cluster.tracker import Tracker
 from smid.placement.scoring.fleet import Fleet
+from smid.placement.scoring.values import Pool
+from tests.placement.support import Extender, node, pod
 
 
 def found(name, **status):
@@ -39,6 +42,20 @@ def test_an_expired_watch_is_followed_by_a_new_list_in_pages_and_an_odd_object_i
     feed.follow(api.stop)
     assert sorted(tracker.fleet.rows) == ["b", "d"]
     assert (feed.lists, feed.trouble()) == (2, "")
+
+
+def test_before_it_refuses_every_node_it_waits_for_the_change_that_the_scheduler_saw_but_not_for_every_pod(monkeypatch):
+    extender, waits = Extender(node("a", pool=Pool.EXCLUSIVE), node("b", pool=Pool.EXCLUSIVE)), []
+    extender.advisor.linger = LiveCluster(extender.tracker, None, "smid").linger
+
+    def sleep(seconds):
+        waits.append(seconds)
+        extender.tracker.put_node(node("a"))
+
+    monkeypatch.setattr("smid.placement.cluster.follow.time", SimpleNamespace(monotonic=lambda: 1000, sleep=sleep))
+    assert [extender.choice(pod("p")), extender.choice(pod("q")), len(waits)] == ["a", "a", 1]
+    assert not any(extender.choice(pod("r"), ["b"]) for _ in range(100))
+    assert sum(waits) < 0.5
 
 
 @pytest.mark.parametrize(("status", "ready"), [(404, True), (403, True), (500, False)])

@@ -2,6 +2,7 @@ import random
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 
 from smid.cluster.kubernetes.leases import micro_time
 from smid.model.findings import Verdict
@@ -129,6 +130,88 @@ def test_a_gang_stays_within_what_its_pod_affinity_allows_and_follows_its_prefer
     for it in gang:
         it["metadata"]["labels"], it["spec"]["affinity"] = {"app": "g"}, affinity
     assert [extender.choice(it) for it in gang] == ["c0", "c1"]
+
+
+def spaced(size, **rule):
+    """Members of 4 GPUs, with that in their spec."""
+    gang = [pod(f"g-{number}", 4, gang="g", gang_size=size, topology="singleSwitch") for number in range(size)]
+    for it in gang:
+        it["metadata"]["labels"], it["spec"] = {"app": "g"}, it["spec"] | rule
+    return gang
+
+
+def hosts(**leaves):
+    return [replace(it, labels={"host": it.name}, others={"ephemeral-storage": 7 << 20}) for it in fabric(**leaves)]
+
+
+OTHER_MEMBERS = {"labelSelector": {"matchLabels": {"app": "g"}}, "topologyKey": "host"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "waits"),
+    [
+        ({"topologySpreadConstraints": [OTHER_MEMBERS | {"whenUnsatisfiable": "DoNotSchedule"}]}, True),
+        ({"topologySpreadConstraints": [OTHER_MEMBERS | {"whenUnsatisfiable": "DoNotSchedule", "maxSkew": 2}]}, False),
+        ({"topologySpreadConstraints": [OTHER_MEMBERS | {"whenUnsatisfiable": "ScheduleAnyway"}]}, False),
+        ({"overhead": {"ephemeral-storage": "4Ti"}}, True),
+        ({"overhead": {"ephemeral-storage": "3Ti", "no.node/lists-it": "1"}}, False),
+    ],
+)
+def test_a_gang_waits_for_a_busy_leaf_rather_than_start_where_the_scheduler_would_let_half_of_it_in(rule, waits):
+    extender, gang = Extender(*hosts(a=2, b=4)), spaced(4, **rule)
+    for name in ("b0", "b1", "b2"):
+        extender.bind(pod(f"on-{name}", 8), name)
+    if not waits:
+        assert sorted(map(extender.choice, gang)) == ["a0", "a0", "a1", "a1"]
+        return
+    assert extender.choice(gang[0]) is None
+    for name in ("b0", "b1", "b2"):
+        extender.tracker.drop_pod(f"on-{name}")
+    assert sorted(map(extender.choice, gang)) == ["b0", "b1", "b2", "b3"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cache", "namespace", "leaf"),
+    [("podAffinity", "b1", "ml", "b"), ("podAffinity", "b1", "other", "a"), ("podAntiAffinity", "a0", "ml", "b")],
+)
+def test_a_gangs_preference_about_other_pods_comes_before_the_tightest_leaf(kind, cache, namespace, leaf):
+    extender = Extender(*(replace(it, labels={"leaf": it.leaf}) for it in fabric(a=1, b=2)))
+    other = pod("cache", 0, namespace)
+    other["metadata"]["labels"] = {"app": "cache"}
+    extender.bind(other, cache)
+    term = {"labelSelector": {"matchLabels": {"app": "cache"}}, "topologyKey": "leaf"}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}]}
+    assert {extender.choice(it)[0] for it in spaced(2, affinity={kind: wish})} == {leaf}
+
+
+def test_members_that_would_rather_be_apart_share_a_node_before_they_take_a_poor_one():
+    sound, poor = hosts(a=2)
+    extender = Extender(sound, replace(poor, health=Verdict.DEGRADED))
+    gang = spaced(2, topologySpreadConstraints=[OTHER_MEMBERS | {"whenUnsatisfiable": "ScheduleAnyway"}])
+    assert list(map(extender.choice, gang)) == ["a0", "a0"]
+
+
+@pytest.mark.parametrize(("leaves", "nodes"), [({"a": 2, "b": 4}, 4), ({"a": 2}, 2)])
+def test_members_with_claims_that_it_cannot_count_get_a_node_each_if_there_are_so_many(leaves, nodes):
+    extender = Extender(*hosts(**leaves))
+    request = {"name": "nic", "exactly": {"deviceClassName": "another-driver"}}
+    extender.tracker.dra.put_claim("ml/nic", {"spec": {"devices": {"requests": [request]}}})
+    chosen = set(map(extender.choice, spaced(4, resourceClaims=[{"resourceClaimName": "nic"}])))
+    assert len(chosen) == nodes and None not in chosen
+
+
+def test_a_gang_that_was_split_without_the_scorer_says_so():
+    extender = Extender(*fabric(a=3, b=3))
+    extender.bind(member(0), "a0")
+    extender.bind(member(1), "b0")
+    assert "not in one known leaf" in extender.filter(member(2))["FailedNodes"]["a1"]
+
+
+def test_under_volcano_a_member_is_not_kept_out_of_its_own_gangs_place():
+    extender = Extender(*fabric(a=2))
+    extender.bind(member(0, 2), "a0")
+    asked = ({"task": {"Pod": it}, "node": {"Name": "a1"}} for it in (pod("stranger"), member(1, 2)))
+    assert [extender.post("/volcano/predicate", it)["code"] for it in asked] == [2, 0]
 
 
 def test_a_gang_preempts_only_where_it_would_then_fit():

@@ -217,16 +217,26 @@ def test_a_gpu_pods_preferences_come_before_packing(site, kube, entry):
     assert len({site.run(1, **spread("even", "ScheduleAnyway")) for _ in range(2)}) == 2
 
 
-def test_a_hung_scorer_holds_up_a_gpu_pod_for_under_two_seconds_and_others_for_a_tenth_of_that(site):
+def test_a_hung_scorer_holds_up_a_gpu_pod_for_under_two_seconds_and_soon_no_pod_at_all(site):
     """By the tries that the scheduler logs as lost, and not by the clock, which a busy machine would upset."""
-    site.node(), site.node()
-    first, second = (float(it["httpTimeout"].removesuffix("ms")) / 1000 for it in site.start(patient=False))
+    sound = [site.node(), site.node()]
+    faulty = site.node(health="faulty")
+    first, second = (
+        float(it["httpTimeout"].removesuffix("ms")) / 1000 for it in site.start(patient=False, direct=True)
+    )
     site.scorer.process.send_signal(signal.SIGSTOP)
     try:
         assert site.run(0) and site.lost_tries() == ["choose"]
         assert site.run(1) and site.lost_tries()[1:] == ["choose", "filter", "prioritize"]
+        until(lambda: "its port is closed" in site.scorer.log.read_text())
+        assert (
+            all([site.run(0), site.run(1)])
+            and site.lost_tries("connection refused")[-4:] == site.lost_tries()[4:] != []
+        )
     finally:
         site.scorer.process.send_signal(signal.SIGCONT)
+    site.scorer.ready()
+    assert site.passed(*sound, faulty) == sound
     assert first <= 0.2 and first + 2 * second <= 2
 
 
@@ -383,13 +393,15 @@ HOST_PORT |= {"ports": [{"containerPort": 29500, "hostPort": 29500}]}
         away_from("g"),
         spread("g", "DoNotSchedule"),
         {"spec": {"containers": [HOST_PORT]}},
+        {"resources": {"rdma/rail": "1"}},
     ],
-    ids=["anti-affinity", "by rack", "preferred", "spreading", "host port"],
+    ids=["anti-affinity", "by rack", "preferred", "spreading", "host port", "one NIC"],
 )
-def test_a_gang_whose_members_cannot_share_a_node_gets_a_leaf_with_a_node_for_each(site, apart):
-    for rack in "ab":
-        site.node(leaf="two", rack=rack)
-    large = [site.node(leaf="four", rack=rack) for rack in "cdef"]
+def test_a_gang_whose_members_cannot_share_a_node_gets_a_leaf_with_a_node_for_each(site, kube, apart):
+    small, large = ([site.node(leaf=racks, rack=rack) for rack in racks] for racks in ("ab", "cdef"))
+    more = {"rdma/rail": "1"}
+    for name in small + large:
+        kube.patch_node(name, {"status": {"capacity": more, "allocatable": more}})
     site.start()
     gang = [site.submit(4, gang="g", gang_size=4, topology="singleSwitch", **apart) for _ in range(4)]
     assert sorted(map(site.landed, gang)) == sorted(large)

@@ -16,6 +16,7 @@ from .device_rules import DeviceRules, owner_of
 from .leases import Leases, is_heartbeat, leases_path, read_beat
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
+_EXCLUSIVE = "smid.io/exclusive"  # the scorer's taint goes with its label; a daemon's token may not remove it
 _ALIVE = 150  # seconds: two heartbeats
 
 
@@ -107,7 +108,7 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
         spec |= lifted["spec"]
         done.append("removed the start-up taint")
     taints = (node["spec"] | spec).get("taints") or []
-    if (kept := [taint for taint in taints if taint["key"] != "smid.io/exclusive"]) != taints:
+    if own_label(_EXCLUSIVE) and (kept := [taint for taint in taints if taint["key"] != _EXCLUSIVE]) != taints:
         spec["taints"] = kept
         done.append("removed the scorer's taint")
 

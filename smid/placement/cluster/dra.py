@@ -51,6 +51,7 @@ class Claimed(NamedTuple):
     mig: dict[str, int] = {}
     devices: tuple[str, ...] = ()
     whole_node: bool = False
+    uncounted: bool = False  # they ask for devices of which the scorer does not know how many a node has
 
 
 class Dra:
@@ -108,7 +109,7 @@ class Dra:
 
     def equip(self, node: NodeInfo) -> NodeInfo:
         """The node with the devices that it publishes, unless a device plugin offers its GPUs."""
-        if node.gpus or node.mig or node.name not in self._on:
+        if node.gpus > node.withheld or node.mig or node.name not in self._on:
             return node
         slices = [self.slices[name] for name in sorted(self._on[node.name])]
         latest = dict(sorted((it.pool, it.generation) for it in slices))
@@ -125,6 +126,8 @@ class Dra:
         return replace(
             node,
             gpus=len(position),
+            withheld=0,
+            replicas=1,
             uuids=tuple(position),
             devices={f"{pool}/{it.name}": position[it.gpu] for pool, it in found if it.gpu in position},
             barred=tuple(sorted({position[it.gpu] for it in tainted if it.profile is None and it.gpu in position})),
@@ -134,8 +137,10 @@ class Dra:
     def claimed(self, uid: str, names: Iterable[str]) -> Claimed:
         """What a pod's claims were given or, before that, the least that they would take."""
         amounts: Counter[str | None] = Counter()  # by MIG profile; None for whole GPUs
-        devices, whole_node = [], False
-        for claim in filter(None, map(self.claims.get, names)):
+        devices, whole_node, claims = [], False, [self.claims.get(name) for name in names]
+        uncounted = None in claims
+        for claim in filter(None, claims):
+            uncounted |= any(option.device_class not in self.classes for it in claim.requests for option in it)
             if claim.given is None:
                 for options in claim.requests:
                     if ours := [it for it in options if it.device_class in self.classes]:
@@ -147,7 +152,7 @@ class Dra:
                 amounts.update(profiles.get(request) for request, _ in claim.given)
                 devices += [device for _, device in claim.given]
         mig = {profile: count for profile, count in amounts.items() if profile}
-        return Claimed(min(amounts[None], MOST_GPUS + 1), mig, tuple(devices), whole_node)
+        return Claimed(min(amounts[None], MOST_GPUS + 1), mig, tuple(devices), whole_node, uncounted or "" in amounts)
 
     def _profile(self, option: _Option) -> str | None:
         """None for whole GPUs, and empty for a MIG slice of any size."""

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 STALE_AFTER = 60.0  # without the API server for longer, no advice is better than old advice
 _ASK_AGAIN = 60.0  # for a kind that the cluster does not serve
+_LAG = 0.03  # of a watch behind the scheduler's, at most, on a machine with time to spare
 _PAGE = 250
 _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
@@ -140,6 +141,7 @@ class LiveCluster:
             raise SmidError(f"{printable(namespace, 80)!r} is no name of a namespace")
         self._tracker, self._marks, dra = tracker, ExclusiveMarks(api, namespace), tracker.dra
         self._home = namespace
+        self._lingered = 0.0
 
         def feed(path: str, store: _Store, **selector: str) -> Feed:
             return Feed(api, tracker, [path], store, False, **selector)
@@ -182,6 +184,15 @@ class LiveCluster:
         for claim in pod.claims:
             if claim not in self._tracker.dra.claims:
                 self._claims.fetch(pod.namespace, claim.partition("/")[2])
+
+    def linger(self) -> bool:
+        """Give the watches a moment, unless that has taken a tenth of the last seconds: the scheduler waits too."""
+        now = time.monotonic()
+        if self._lingered > now:
+            return False
+        self._lingered = max(self._lingered, now - 100 * _LAG) + 10 * _LAG
+        time.sleep(_LAG)
+        return True
 
     def _put_lease(self, name: str, found: Object | None) -> None:
         if found is None:

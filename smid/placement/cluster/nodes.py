@@ -9,7 +9,7 @@ from ...model.findings import Verdict
 from ...model.position import position_of
 from ..scoring.devices import CHIPS
 from ..scoring.values import MOST_GPUS, WHOLE, HamiGpu, NodeInfo, Pool, Rings, Taint
-from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
+from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, other_resources, whole_number
 
 POOL, OWNER = "smid.io/pool", "smid.io/owner"
 EXCLUSIVE = "smid.io/exclusive"  # the scorer's taint and label on such a node
@@ -110,6 +110,7 @@ def read_node(found: KubeNode) -> NodeInfo:
         barred=tuple(at for at, gpu in enumerate(hami) if not gpu.health or gpu.id in cordoned),
         hami=tuple(gpu.sizes() for gpu in hami),
         mig=mig_slices(offered),
+        others=other_resources(offered),
         rings=_rings(labels | notes, model, gpus) if resource == "huawei.com/Ascend910" else None,
         labels={intern(key): intern(value) for key, value in labels.items()},  # most are alike on every node
         taints=tuple(Taint(it.key, it.value, it.effect) for it in found.spec.taints or () if it.key != EXCLUSIVE),

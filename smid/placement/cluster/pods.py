@@ -10,7 +10,7 @@ import msgspec
 
 from ...model.text import printable
 from ..scoring.values import MOST_GPUS, MOST_PODS, WHOLE, Demand, Policy, Priority, Share, Topology
-from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, whole_number
+from .quantities import Metadata, Quantities, accelerators, counts, mig_slices, other_resources, whole_number
 from .rules import NO_RULES, Rules, RulesSpec, read_rules
 
 Word = TypeVar("Word", bound=StrEnum)
@@ -67,6 +67,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
     namespace: str
     name: str
     demand: Demand
+    labels: dict[str, str] = {}
     node: str = ""
     created: str = ""
     gang: str = ""  # with its namespace
@@ -125,6 +126,7 @@ def read_pod(found: KubePod, policy: Policy) -> Pod:
         namespace=namespace,
         name=meta.name,
         demand=demand,
+        labels={intern(key): intern(value) for key, value in (meta.labels or {}).items()},
         node=intern(spec.node_name),
         created=meta.creation_timestamp or "",
         gang=f"{namespace}/{gang}" if gang and not problems else "",
@@ -205,6 +207,7 @@ def _demand(spec: _PodSpec, policy: Policy, priority: Priority) -> Demand:
         gpu_mib=mib,
         shares=shares,
         mig=mig_slices(total),
+        others=other_resources(total),
         cpu_milli=total.get("cpu", 0),
         memory_mib=total.get("memory", 0),
         models=(model,) if model else (),

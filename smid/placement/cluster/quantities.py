@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 from functools import lru_cache
+from sys import intern
 
 import msgspec
 
@@ -15,6 +16,7 @@ Quantities = dict[str, str | int | float]
 
 _ACCELERATOR = re.compile(r"nvidia\.com/gpu(\.shared)?|huawei\.com/(Ascend[0-9A-Z]+|npu)")
 _MIG = "nvidia.com/mig-"
+_KNOWN = re.compile(rf"cpu|memory|pods|nvidia\.com/.*|{_ACCELERATOR.pattern}")
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:([eE][+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE])?)"
 )
@@ -38,7 +40,7 @@ class Metadata(msgspec.Struct, rename="camel"):
 
 
 def counts(quantities: Quantities | None) -> dict[str, int]:
-    """CPU in thousandths, memory in MiB and the rest as they are, rounded up."""
+    """CPU in thousandths, bytes in MiB and the rest as they are, rounded up."""
     return {name: _count(name, str(value)) for name, value in (quantities or {}).items()}
 
 
@@ -47,7 +49,8 @@ def _count(name: str, text: str) -> int:
     if not (match := _QUANTITY.fullmatch(text)):
         raise SmidError(f"{printable(name, 80)} is {printable(text, 40)!r}, which is no quantity")
     value = Decimal(match[1] + (match[2] or "")) * _SUFFIXES[match[3]]
-    return min(math.ceil(value * 1000 if name == "cpu" else value / 2**20 if name == "memory" else value), MOST_AMOUNT)
+    in_bytes = name in ("memory", "ephemeral-storage") or name.startswith("hugepages-")
+    return min(math.ceil(value * 1000 if name == "cpu" else value / 2**20 if in_bytes else value), MOST_AMOUNT)
 
 
 def accelerators(resources: dict[str, int]) -> dict[str, int]:
@@ -56,6 +59,10 @@ def accelerators(resources: dict[str, int]) -> dict[str, int]:
 
 def mig_slices(resources: dict[str, int]) -> dict[str, int]:
     return {name.removeprefix(_MIG): count for name, count in resources.items() if count and name.startswith(_MIG)}
+
+
+def other_resources(resources: dict[str, int]) -> dict[str, int]:
+    return {intern(name): count for name, count in resources.items() if count and not _KNOWN.fullmatch(name)}
 
 
 def whole_number(text: str | None) -> int | None:

@@ -4,7 +4,7 @@ The scheduler enforces them on the pod in hand. The scorer reads them so as not 
 for a gang's later members.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +17,7 @@ from .quantities import whole_number
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_TAINT_WEIGHT, _AFFINITY_WEIGHT = 3, 2  # kube-scheduler's
+_TAINT_WEIGHT, _AFFINITY_WEIGHT, _POD_WEIGHT = 3, 2, 2  # kube-scheduler's
 _MOST_DISLIKE = 0.4  # of a step in standing; a node that looks full pays half a step
 
 
@@ -72,14 +72,21 @@ class _PodTerm(msgspec.Struct, frozen=True, rename="camel"):
     max_skew: int = 1
     when_unsatisfiable: str = ""
 
-    def selects(self, namespace: str, labels: dict[str, str]) -> bool:
-        elsewhere = self.namespaces and namespace not in self.namespaces and not self.namespace_selector
-        if elsewhere or not self.label_selector:
-            return False
-        return all(match.holds(labels.get(match.key)) for match in self.label_selector.matches())
+    def selector(self, home: str) -> Callable[[str, dict[str, str]], bool]:
+        """Of a namespace and labels, for a term of a pod in `home`. A selector of namespaces is taken to match all."""
+        matches = self.label_selector.matches() if self.label_selector else None
+        namespaces = self.namespaces or (home,)
+
+        def selects(namespace: str, labels: dict[str, str]) -> bool:
+            if matches is None or not (self.namespace_selector or namespace in namespaces):
+                return False
+            return all(match.holds(labels.get(match.key)) for match in matches)
+
+        return selects
 
 
 class _PodPreference(msgspec.Struct, frozen=True, rename="camel"):
+    weight: int = 0
     pod_affinity_term: _PodTerm = _PodTerm()
 
 
@@ -128,8 +135,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     apart: tuple[Spacing, ...] = ()
     rather_apart: tuple[Spacing, ...] = ()
     together: tuple[str, ...] = ()  # labels that the nodes of alike pods must share
-    even: bool = False  # the scheduler admits no skew, so which nodes it offers changes from one pod to the next
-    minds_pods: bool = False  # it has a preference about other pods, which only the scheduler can weigh
+    even: tuple[Spacing, ...] = ()  # the skew that the scheduler admits, so the nodes it offers change from pod to pod
+    minds_pods: tuple[tuple[int, _PodTerm], ...] = ()  # how much it would like to be near them; negative for away
 
 
 NO_RULES = Rules()
@@ -137,21 +144,29 @@ NO_RULES = Rules()
 
 def read_rules(spec: RulesSpec, namespace: str, labels: dict[str, str], host_port: bool) -> Rules:
     def own(terms: Sequence[_PodTerm] | None) -> list[_PodTerm]:
-        return [term for term in terms or () if term.selects(namespace, labels)]
+        return [term for term in terms or () if term.selector(namespace)(namespace, labels)]
 
     affinity, spreads = spec.affinity or _Affinity(), spec.topology_spread_constraints or ()
     near, far = affinity.pod_affinity or _PodAffinity(), affinity.pod_anti_affinity or _PodAffinity()
-    wishes = own([*(it.pod_affinity_term for it in far.preferred or ()), *spreads])
+    terms = own([*(it.pod_affinity_term for it in far.preferred or ()), *spreads])
+
+    def spacings(binding: bool) -> tuple[Spacing, ...]:
+        found = (term for term in terms if binding == (term.when_unsatisfiable == "DoNotSchedule"))
+        return tuple(Spacing(term.topology_key, min(max(term.max_skew, 1), 2**30)) for term in found)
+
     return Rules(
         selector=_Selector(spec.node_selector) if spec.node_selector else None,
         nodes=affinity.node_affinity or NO_RULES.nodes,
         tolerations=spec.tolerations or (),
         apart=(Spacing(None),) * host_port + tuple(Spacing(term.topology_key) for term in own(far.required)),
-        rather_apart=tuple(Spacing(term.topology_key, min(max(term.max_skew, 1), 2**30)) for term in wishes),
+        rather_apart=spacings(binding=False),
         together=tuple(term.topology_key for term in own(near.required)),
-        even=any(term.when_unsatisfiable == "DoNotSchedule" for term in wishes),
-        minds_pods=bool(near.preferred or far.preferred)
-        or any(term.when_unsatisfiable == "ScheduleAnyway" for term in spreads),
+        even=spacings(binding=True),
+        minds_pods=(
+            *((_weight(it.weight), it.pod_affinity_term) for it in near.preferred or ()),
+            *((-_weight(it.weight), it.pod_affinity_term) for it in far.preferred or ()),
+            *((-100, term) for term in spreads if term.when_unsatisfiable == "ScheduleAnyway"),
+        ),
     )
 
 
@@ -165,32 +180,56 @@ def allowed_rows(fleet: Fleet, rules: Rules) -> Rows:
     return np.flatnonzero(allowed & (fleet.present & ~fleet.closed)[: len(allowed)])
 
 
-def dislike(fleet: Fleet, rules: Rules) -> Costs | None:
+def evenly(fleet: Fleet, rules: Rules, pods: int) -> Iterator[Spacing]:
+    """The most of so many pods that spreading lets one group have: it gets more only once every other has its share."""
+    for label, skew in rules.even:
+        groups = np.count_nonzero(np.unique(fleet.by_label(label or "").codes[allowed_rows(fleet, rules)]))
+        yield Spacing(label, skew + (pods - 1) // max(int(groups), 1))
+
+
+def company(fleet: Fleet, rules: Rules, home: str, others: Sequence[tuple[str, dict[str, str], str]]) -> Costs:
+    """By row, from 0 to 1, how a pod likes the other pods near a node. Each is a namespace, labels and a node."""
+    liking = np.zeros(len(fleet.nodes))
+    for weight, term in rules.minds_pods:
+        selects, (codes, values) = term.selector(home), fleet.by_label(term.topology_key)
+        rows = fleet.find([node for namespace, labels, node in others if selects(namespace, labels)])
+        liking += weight * np.bincount(codes[rows[rows >= 0]], minlength=len(values))[codes] * (codes > 0)
+    liking -= liking.min(initial=0)
+    liking /= liking.max(initial=1)
+    return liking
+
+
+def dislike(fleet: Fleet, rules: Rules, liking: Costs | None = None) -> Costs | None:
     """By row, how far a node is from the pod's preferred node affinity and from the taints that it would rather avoid.
 
-    They are weighed as the scheduler does. None where the pod likes every node as well as any other.
+    They and its `company` are weighed as the scheduler does.
+    None where the pod likes every node as well as any other.
     """
-    if not rules.nodes.preferred and len(fleet.by_taints().values) == 1:
+    if liking is None and not rules.nodes.preferred and len(fleet.by_taints().values) == 1:
         return None
     avoided = _untolerated(fleet, rules, "PreferNoSchedule")
     wanted = np.zeros(len(avoided))
     for wish in rules.nodes.preferred or ():
-        wanted += min(max(wish.weight, 0), 100) * _selected(fleet, wish.preference)
-    if not avoided.any() and not wanted.any():
+        wanted += _weight(wish.weight) * _selected(fleet, wish.preference)
+    if liking is None and not avoided.any() and not wanted.any():
         return None
     score = _TAINT_WEIGHT * avoided / max(avoided.max(), 1) - _AFFINITY_WEIGHT * wanted / max(wanted.max(), 1)
-    levels, level = np.unique(score, return_inverse=True)
+    levels, level = np.unique(score if liking is None else score - _POD_WEIGHT * liking, return_inverse=True)
     return _MOST_DISLIKE * level / len(levels)
 
 
-def layout(fleet: Fleet, rules: Rules, spacings: Sequence[Spacing]) -> Layout:
+def layout(fleet: Fleet, rules: Rules, spacings: Sequence[Spacing], liking: Costs | None) -> Layout:
     each_node = np.arange(1, len(fleet.nodes) + 1)
     apart = [(each_node if label is None else fleet.by_label(label).codes, most) for label, most in spacings]
     together = None
     if rules.together:
         codes = np.array([fleet.by_label(label).codes for label in rules.together])
         together = (np.unique(codes, axis=1, return_inverse=True)[1].ravel() + 1) * codes.all(axis=0)
-    return Layout(apart, together, dislike(fleet, rules))
+    return Layout(apart, together, dislike(fleet, rules, liking))
+
+
+def _weight(weight: int) -> int:
+    return min(max(weight, 0), 100)
 
 
 def _selected(fleet: Fleet, selector: _Selector) -> Mask:

@@ -24,7 +24,7 @@ from .plans import WAIVED, Plans
 
 Scores = NDArray[np.int64]
 Refusals = NDArray[np.uint16]
-Number = TypeVar("Number", bound=np.generic)
+Number = TypeVar("Number", bound=np.integer)
 
 BEST = 10
 _HEEDED = ~np.uint16(WAIVED.value)
@@ -51,10 +51,14 @@ class Advisor:
     """Ask it only during a `turn`. With `fixed`, the nodes are a file's, whose sizes are never out of date."""
 
     def __init__(
-        self, tracker: Tracker, fixed: bool = False, catch_up: Callable[[Pod], None] = lambda pod: None
+        self,
+        tracker: Tracker,
+        fixed: bool = False,
+        catch_up: Callable[[Pod], None] = lambda pod: None,
+        linger: Callable[[], bool] = lambda: False,
     ) -> None:
         self.tracker = tracker
-        self._catch_up = catch_up
+        self._catch_up, self.linger = catch_up, linger
         self.plans = Plans(tracker)
         self.roster = Roster(tracker.fleet)
         self._fleet = tracker.fleet
@@ -134,6 +138,11 @@ class Advisor:
         rows, refused = self._judged(pod, text)
         return rows, self._scores(pod, text, rows, refused, (refused & self._lasting) == 0)
 
+    def refusal(self, pod: Pod, row: int) -> int:
+        """What would keep the pod off that node even if the scheduler found room there."""
+        rows = np.array([row])
+        return 0 if pod.daemon else int(self._binding(pod, rows, self._refusals(pod, rows))[0])
+
     def _judged(self, pod: Pod, text: bytes) -> tuple[Rows, Refusals]:
         """The scheduler asks for scores of the nodes that it has just had sifted, so that work is not done twice."""
         last, self._last = self._last, None
@@ -175,11 +184,11 @@ class Advisor:
         standing = _of_known(rows, fleet.standing, np.int8(Standing.DOUBTFUL.value))
         if demand.cpu_only and not pod.has_policy:
             last = standing == Standing.FAULTY.value
-            if demand.any_pool:
-                last |= _of_known(rows, lambda known: foreign(fleet, demand, known), np.False_)
+            if demand.any_pool and fleet.pooled:
+                last |= (rows >= 0) & foreign(fleet, demand, rows)
             return np.where(last, 1, BEST - 1) * allowed
         if pod.rules.minds_pods or not allowed.any():
-            return _BOTTOMS.take(standing) * allowed
+            return np.where(allowed, _BOTTOMS.take(standing), 0)
         scores: Scores = _TOPS.take(standing)
         unsure = ((refused != 0) | (rows < 0)).nonzero()[0]  # they look full or are unknown, if they are allowed at all
         scores[unsure] = _BOTTOMS.take(standing[unsure]) * allowed[unsure]

@@ -3,14 +3,14 @@
 Nothing is stored. The members that are bound say where the gang is, so a plan can always be made again.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..cluster.pods import Pod
-from ..cluster.rules import Spacing, allowed_rows, layout
+from ..cluster.rules import Spacing, allowed_rows, company, evenly, layout
 from ..cluster.tracker import Tracker
 from ..scoring.fit import LASTING, Refusal, refusals
 from ..scoring.fleet import Rows
@@ -110,7 +110,7 @@ class Plans:
 
     def reserved_rows(self, pod: Pod) -> Rows:
         """Where places are kept from this pod. One that outranks a gang by the cluster's own classes may take them."""
-        plans = (plan for plan in self.open.values() if pod.classed or pod.rank <= plan.rank)
+        plans = (it for gang, it in self.open.items() if gang != pod.gang and (pod.classed or pod.rank <= it.rank))
         return self._fleet.find([self._fleet.holds[key].node for plan in plans for key in plan.places])
 
     def forget(self, gang: str) -> None:
@@ -138,18 +138,35 @@ class Plans:
         return plan
 
     def _place(self, pod: Pod, keys: list[Hashable], rows: Rows, beside: list[int]) -> list[Hashable]:
-        """As far apart as the members would like to be or, failing that, as they must."""
+        """As far apart as the members must be and, where sound nodes allow it, as they would like to be."""
         fleet, demand, rules = self._fleet, self._tracker.demand(pod), pod.rules
-        apart = rules.apart + (Spacing(None),) * self._tracker.dra.claimed(pod.key, pod.claims).whole_node
-        if rules.rather_apart:
+        claimed, each_node = self._tracker.dra.claimed(pod.key, pod.claims), (Spacing(None),)
+        must = (*rules.apart, *evenly(fleet, rules, pod.gang_size), *each_node * claimed.whole_node)
+        safe = must + each_node * claimed.uncounted  # the scheduler vouches for only one member to each node
+        liking = company(fleet, rules, pod.namespace, self._outside(pod.gang)) if rules.minds_pods else None
+
+        def tries() -> Iterator[tuple[Rows, tuple[Spacing, ...]]]:
+            if rules.rather_apart:
+                for level in np.unique(standing := fleet.standing(rows)):
+                    yield rows[standing <= level], safe + rules.rather_apart
+                    yield rows[standing <= level], safe
+            elif claimed.uncounted:
+                yield rows, safe
+            if rules.even and beside:
+                yield rows, must
+
+        for among, spacings in tries():
             with suppress(NoRoom):
-                wished = layout(fleet, rules, apart + rules.rather_apart)
-                place(fleet, demand, keys, pod.topology, rows, beside, WAIVED, wished)
+                place(fleet, demand, keys, pod.topology, among, beside, WAIVED, layout(fleet, rules, spacings, liking))
                 return keys
         if rules.even and beside:
             keys = keys[:1]  # only the nodes whose turn it is are offered
-        place(fleet, demand, keys, pod.topology, rows, beside, WAIVED, layout(fleet, rules, apart))
+        place(fleet, demand, keys, pod.topology, rows, beside, WAIVED, layout(fleet, rules, must, liking))
         return keys
+
+    def _outside(self, gang: str) -> list[tuple[str, dict[str, str], str]]:
+        pods, holds = self._tracker.pods.values(), self._fleet.holds
+        return [(it.namespace, it.labels, holds[it.key].node) for it in pods if it.gang != gang and it.key in holds]
 
     def _missing(self, pod: Pod) -> int:
         return max(1, pod.gang_size - len(self._tracker.members.get(pod.gang, ())))

@@ -1,5 +1,6 @@
 """Who may be preempted for whom. The scheduler proposes victims; the scorer keeps, amends or drops each node's."""
 
+import time
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,6 +15,8 @@ from .plans import WAIVED
 
 Victims = dict[str, list[str]]  # by node, the pods' UIDs
 
+_AMENDING = 0.05  # seconds of CPU. An answer that comes too late protects nobody, and one node is enough.
+
 
 def review(advisor: Advisor, pod: Pod, proposed: Victims, told: dict[str, Pod]) -> Victims:
     """`told` are the victims that came with the request, and not as UIDs."""
@@ -23,13 +26,17 @@ def review(advisor: Advisor, pod: Pod, proposed: Victims, told: dict[str, Pod]) 
         return {}
     tracker, fleet, kept = advisor.tracker, advisor.tracker.fleet, {}
     tracker.unpick(pod.key)
+    until = time.thread_time() + _AMENDING
     for name, keys in proposed.items():
         row = fleet.rows.get(name)
-        if row is not None and not pod.daemon and _refusal(tracker, pod, row) & LASTING.value:
-            continue
+        if refused := 0 if row is None else advisor.refusal(pod, row):
+            if refused & LASTING.value or time.thread_time() > until:
+                continue
+            with tracker.without(keys):  # it may still lack a GPU that is faulty, which the scheduler counts as free
+                refused = advisor.refusal(pod, fleet.rows[name])
         allowed = [key for key in keys if _may_preempt(tracker, pod, told.get(key) or tracker.pods.get(key), row)]
-        if len(allowed) < len(keys):
-            allowed = _amended(tracker, pod, row, allowed) if row is not None else []
+        if refused or len(allowed) < len(keys):
+            allowed = _amended(tracker, pod, row, allowed) if row is not None and time.thread_time() < until else []
         if allowed:
             kept[name] = allowed
     return _for_gang(advisor, pod, kept) if pod.gang and kept else kept
@@ -59,14 +66,14 @@ def _candidates(tracker: Tracker, pod: Pod, row: int) -> list[str]:
 
 
 def _amended(tracker: Tracker, pod: Pod, row: int, allowed: list[str]) -> list[str]:
-    """The scheduler named a protected pod. Others may make the same room, if room is what the pod lacks."""
+    """The scheduler named a protected pod, or too few. Others may make the room, if room is what the pod lacks."""
 
     def fits_without(keys: Iterable[str]) -> bool:
         with tracker.without(keys):
             return not _refusal(tracker, pod, row) & ~WAIVED.value
 
     others = [key for key in _candidates(tracker, pod, row) if key not in allowed]
-    if fits_without(allowed) or not fits_without(allowed + others):
+    if not others or fits_without(allowed) or not fits_without(allowed + others):
         return []
     for key in others[::-1]:
         if fits_without(allowed + (fewer := [other for other in others if other != key])):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -109,7 +109,7 @@ def _talk(respond: Respond, peer: Peer, server: Server) -> None:
     return None
 
 
-def _head(stream: io.BufferedReader) -> tuple[str, str, str, dict[bytes, bytes]]:
+def _head(stream: BinaryIO) -> tuple[str, str, str, dict[bytes, bytes]]:
     """The method, the path, the version and the headers, which are in lower case."""
     if not (start := _START.fullmatch(stream.readline(_LONGEST_LINE).decode("latin-1"))):
         raise _Refused(HTTPStatus.BAD_REQUEST, "the request is no HTTP/1")

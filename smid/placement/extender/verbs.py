@@ -50,7 +50,11 @@ def _filtered(advisor: Advisor, body: bytes, sift: Callable[[Pod, Names], Sifted
     request = Fields(body)
     pod, (text, items) = request.pod(advisor.tracker.policy), _candidates(request)
     with advisor.turn(pod):
-        sifted = sift(pod, Names.read(text))
+        sifted = sift(pod, names := Names.read(text))
+    # The scheduler retries a pod on seeing a change, perhaps before the scorer sees it, and then not for minutes.
+    if not sifted.passed.any() and advisor.linger():
+        with advisor.turn(pod):
+            sifted = sift(pod, names)
     return msgspec.json.encode(
         {
             "Nodes": None if items is None else {"items": list(compress(items, sifted.passed))},

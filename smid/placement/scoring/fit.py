@@ -154,9 +154,9 @@ def capacity(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
                 most[at] += 1
     if demand.shares and (there := _under_hami(fleet, rows)).any():
         most[there] = hami.pods_that_fit(fleet.hami[rows[there]], demand.shares, MOST_GPUS)
-    for profile, count in demand.mig.items():
-        if profile in fleet.mig:
-            most = np.minimum(most, fleet.mig[profile][rows] // count)
+    for table, counts in ((fleet.mig, demand.mig), (fleet.others, demand.others)):
+        for name in counts.keys() & table.keys():
+            most = np.minimum(most, np.maximum(table[name][rows], 0) // counts[name])
     if demand.cpu_milli:
         most = np.minimum(most, (fleet.cpu[rows] - demand.cpu_only * _reserved(fleet, rows)) // demand.cpu_milli)
     if demand.memory_mib:
@@ -167,7 +167,8 @@ def capacity(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:
 def _too_small(fleet: Fleet, demand: Demand, rows: Rows) -> Mask:
     distinct = max(share.gpus for share in demand.shares) if demand.shares else demand.gpus
     small: Mask = (fleet.cpu_total[rows] < demand.cpu_milli) | (fleet.memory_total[rows] < demand.memory_mib)
-    return small | (fleet.gpu_total[rows] < distinct * fleet.unit[rows])
+    small |= fleet.gpu_total[rows] < distinct * fleet.unit[rows]
+    return small
 
 
 def _free_gpus(fleet: Fleet, demand: Demand, rows: Rows) -> Counts:

@@ -66,6 +66,7 @@ class Fleet:
         self.models, self.owners, self.leaves, self.spines, self.domains = (NameCodes() for _ in range(5))
         self.supply: Counter[str] = Counter()  # GPUs by model
         self.mig: dict[str, NDArray[np.int64]] = {}  # free slices by profile
+        self.others: dict[str, NDArray[np.int64]] = {}  # what is free, by resource
         self.watched = self.faulty = self.measured = self.pooled = self.ringed = 0  # numbers of nodes
         self.total_load = 0
         self.generation = 0  # grows when a node comes or goes
@@ -218,6 +219,9 @@ class Fleet:
         for profile, count in hold.demand.mig.items():
             if profile in self.nodes[row].mig:
                 self.mig[profile][row] += sign * count
+        for name, count in hold.demand.others.items():
+            if name in self.nodes[row].others:
+                self.others[name][row] += sign * count
 
     def _count(self, node: NodeInfo, sign: int) -> None:
         self.supply[node.model] += sign * node.gpus
@@ -232,7 +236,7 @@ class Fleet:
         self.nodes.append(node)
         self._left.append([])
         if row == len(self.present):
-            for table in (vars(self), self.mig):
+            for table in (vars(self), self.mig, self.others):
                 for name, column in table.items():
                     if isinstance(column, np.ndarray):
                         table[name] = np.concatenate(
@@ -260,10 +264,11 @@ class Fleet:
         self.hami[row] = 0
         for at, gpu in enumerate(node.hami):
             self.hami[row, at] = (0, 0, 0) if at in out else gpu, gpu
-        for profile in node.mig.keys() - self.mig.keys():
-            self.mig[profile] = np.zeros(len(self.present), np.int64)
-        for profile, free in self.mig.items():
-            free[row] = node.mig.get(profile, 0)
+        for table, counts in ((self.mig, node.mig), (self.others, node.others)):
+            for name in counts.keys() - table.keys():
+                table[name] = np.zeros(len(self.present), np.int64)
+            for name, free in table.items():
+                free[row] = counts.get(name, 0)
 
         self.impaired[row] = bool(vitals and any(gpu.verdict is Verdict.FAULTY for gpu in vitals.gpus))
         self.silent_at[row] = math.inf if node.heard is None else node.heard + SILENT_AFTER

@@ -162,6 +162,9 @@ def _no_group(fleet: Fleet, topology: Topology, rows: Rows, room: Counts, pods: 
         return f"there is room for only {room.sum():,} of {counted(pods, 'pod')}"
     kind, names = ("NVLink domain", fleet.domains) if topology is Topology.SINGLE_DOMAIN else ("leaf", fleet.leaves)
     _, rooms = _groups(fleet, topology, rows, room, beside)
+    settled = set((fleet.domain if topology is Topology.SINGLE_DOMAIN else fleet.leaf)[list(beside)].tolist())
+    if len(settled) > 1 or 0 in settled:
+        return f"{topology}: the gang's placed pods are not in one known {kind}; delete them to start again"
     if beside:
         return f"{topology}: the {kind} of the gang's placed pods has room for {rooms.max():,} of the {pods:,} left"
     if not rooms.any():

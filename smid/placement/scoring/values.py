@@ -102,6 +102,7 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True):
     hami: tuple[HamiGpu, ...] = ()
     devices: dict[str, int] = {}  # the GPU of each DRA device
     mig: dict[str, int] = {}
+    others: dict[str, int] = {}  # its other resources, such as NICs, huge pages and disk
     rings: Rings | None = None
     vitals: Vitals | None = None
     heard: float | None = None  # when smid last spoke for it, by the fleet's clock
@@ -117,6 +118,7 @@ class Demand(msgspec.Struct, frozen=True, kw_only=True):
     gpu_mib: int = 0  # a share given as memory, whose size depends on the node
     shares: tuple[Share, ...] = ()  # under HAMi, each container's; `share` and `gpu_mib` are then their means
     mig: dict[str, int] = {}
+    others: dict[str, int] = {}  # they matter only to how many of a gang fit on one node
     cpu_milli: int = 0
     memory_mib: int = 0
     models: tuple[str, ...] = ()

@@ -84,6 +84,10 @@ metadata:
   namespace: {{ .Release.Namespace }}
 spec:
   replicas: {{ $scorer.replicas | default 2 }}
+  {{- if $scorer.verifyClients }}
+  # Its probes then see only the port, which is open while it still reads the cluster.
+  minReadySeconds: 120
+  {{- end }}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
   selector:
     matchLabels: {app.kubernetes.io/name: smid-scorer}
