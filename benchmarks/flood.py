@@ -80,6 +80,32 @@ def _aer(chance: random.Random, gpu: str) -> str:
     )
 
 
+def _lustre(chance: random.Random, _: str) -> str:
+    return (
+        f"LustreError: {chance.getrandbits(20)}:0:(import.c:1315:ptlrpc_connect_interpret()) "
+        f"scratch-OST{chance.randrange(64):04x}-osc-ffff{chance.getrandbits(48):012x}: this client was evicted"
+    )
+
+
+def _lost_gpu(chance: random.Random, _: str) -> str:
+    return chance.choice(
+        (
+            "NVRM: _issueRpcAndWait: rpcSendMessage failed with status 0x0000000f for fn 76 "
+            f"sequence {chance.getrandbits(24)}!",
+            "NVRM: nvCheckOkFailedNoLog: Check failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST] (0x0000000F) "
+            f"returned from pRmApi->Control() @ kernel_gsp.c:{chance.randrange(5000)}",
+        )
+    )
+
+
+def _edac(chance: random.Random, _: str) -> str:
+    return (
+        f"EDAC MC{chance.randrange(4)}: 1 CE memory read error on CPU_SrcID#0_MC#0_Chan#{chance.randrange(2)}_DIMM#0 "
+        f"(channel:0 slot:0 page:0x{chance.getrandbits(26):x} offset:0x{chance.getrandbits(12):x} grain:32)"
+    )
+
+
+_PATTERNS = {"patterns": [{"name": "lustre", "match": "LustreError: .*evicted"}]}
 _XID_13 = _xid(13, lambda chance: f"{_process(chance)}, Graphics Exception: ESR 0x504648={_words(chance, 1)}")
 FLOODS: dict[str, tuple[Writer, dict[str, Any]]] = {
     "Xid 119": (_xid(119, _gsp_timeout), {}),
@@ -91,8 +117,12 @@ FLOODS: dict[str, tuple[Writer, dict[str, Any]]] = {
     "Xid 154": (_xid(154, _recovery), {}),
     "mlx5": (_mlx5, {}),
     "AER": (_aer, {}),
+    "NVRM": (_lost_gpu, {}),
+    "EDAC": (_edac, {}),
     "Xid 13 with a count": (_XID_13, {"reasons": {"xid-13": {"severity": "degraded", "count": 5}}}),
-    "Xid 13 with a pattern": (_XID_13, {"patterns": [{"name": "lustre", "match": "LustreError: .*evicted"}]}),
+    "Xid 13 with a pattern": (_XID_13, _PATTERNS),
+    "mlx5 with a pattern": (_mlx5, _PATTERNS),
+    "what a pattern matches": (_lustre, _PATTERNS),
 }
 
 

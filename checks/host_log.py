@@ -106,4 +106,5 @@ MEMORY = LogRule(
     judge,
     (UNCORRECTED, MACHINE_CHECK, INFORMATIONAL, POISONED, CORRECTED),
     heading=_FIRMWARE_RECORD,
+    numbers=re.compile(r"^(?:EDAC .*?MC\d+: \d*|mce: .*?Bank \d+: \w+)").findall,
 )

@@ -38,4 +38,4 @@ def judge(message: str, context: Context) -> Iterator[Finding]:
         yield (DOWN if line["down"] else DISABLED).on(line["drive"], aside(message[line.start("what") :]))
 
 
-NVME = LogRule("nvme", ("nvme nvme",), judge, (DOWN, DISABLED))
+NVME = LogRule("nvme", ("nvme nvme",), judge, (DOWN, DISABLED), numbers=re.compile(r"nvme nvme\d+").findall)

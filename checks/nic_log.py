@@ -85,5 +85,9 @@ def judge(message: str, context: Context) -> Iterator[Finding | Recovery]:
 
 
 MLX5 = LogRule(
-    "mlx5", ("mlx5_", "poll_health"), judge, (FATAL, FIRMWARE_ERROR, COMMAND_TIMEOUT, HOT, CABLE_ERROR, LOW_POWER)
+    "mlx5",
+    ("mlx5_", "poll_health"),
+    judge,
+    (FATAL, FIRMWARE_ERROR, COMMAND_TIMEOUT, HOT, CABLE_ERROR, LOW_POWER),
+    numbers=re.compile(r"\([5-7]\)").findall,  # a severity
 )

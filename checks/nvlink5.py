@@ -81,7 +81,7 @@ def gravity(code: int, text: str, driver: str | None) -> tuple[Severity, Action]
     return gravity_of(code, words[-1] if words else "", "", "", driver)
 
 
-@lru_cache(maxsize=1024)  # a storm repeats a few words on each link
+@lru_cache(maxsize=1024)  # a storm repeats a few words on each link, and then costs a third less
 def gravity_of(code: int, word: str, info: str, status: str, driver: str | None) -> tuple[Severity, Action]:
     outcomes = _outcomes(code, int(info, 16), int(status, 16), driver) if info else set()
     if "reset" in outcomes or (_is_fatal(word) and "ignore" not in outcomes):

@@ -75,4 +75,4 @@ def judge(message: str, context: Context) -> Iterator[Finding]:
     yield reason.on(pci_address(line[1]) or "", aside(detail), code=code)
 
 
-SXID = LogRule("sxid", ("SXid (",), judge, (FATAL, HOT, NONFATAL))
+SXID = LogRule("sxid", ("SXid (",), judge, (FATAL, HOT, NONFATAL), numbers=re.compile(r"SXid \(\S+ \d+").findall)

@@ -112,4 +112,4 @@ AER = LogRule(
     (FATAL, GPU_UNRECOVERED, UNRECOVERED, NONFATAL, CORRECTED),
     heading=re.compile(rf"{_REPORTER}(?:DPC: containment event|.*\bUncorrect(?:ed|able) \((?:Non-)?Fatal\))"),
 )
-PROBE = LogRule("probe", (" failed with error ",), judge_probe, (PROBE_FAILED,))
+PROBE = LogRule("probe", (" failed with error ",), judge_probe, (PROBE_FAILED,), numbers=re.compile("-517").findall)

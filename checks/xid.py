@@ -34,6 +34,7 @@ _XID = re.compile(
     re.DOTALL,
 )
 _STEM = re.compile(r"NVRM: Xid \(PCI:[0-9a-fA-F:.]+\): ([1-9][0-9]{0,2}),")
+_WHOLE = re.compile("NVRM: Xid.*", re.DOTALL)  # of a line that has no stem, any number may matter
 _DECODED = {str(code): code for code in (NVLINK_ERROR, RECOVERY_ACTION, TORN_DOWN, SMOOTHING_ON, *nvlink5.CODES)}
 _CAUSE = re.compile(r"caused by previous Xid ([0-9]{1,10})$")
 _REGISTERS = re.compile(r"\(((?:0x[0-9a-fA-F]{1,8},\s*){5,6}0x[0-9a-fA-F]{1,8})\)\W*$")
@@ -100,7 +101,7 @@ def _only_benign_bits(text: str) -> bool:
     return match is not None and _are_benign(match[1])
 
 
-@lru_cache(maxsize=256)  # a storm repeats a few
+@lru_cache(maxsize=256)  # a storm repeats a few, and then costs a third less
 def _are_benign(words: str) -> bool:
     registers = [int(word, 16) for word in words.split(",")]
     return any(registers) and not any(
@@ -134,5 +135,5 @@ def weigh(finding: Finding, snapshot: Snapshot) -> Finding:
     return replace(finding, reason=reason, severity=Severity.DEGRADED, action=Action.RESTART_APP)
 
 
-XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()), stem, weigh=weigh)
+XID = LogRule("xid", ("NVRM: Xid",), judge, tuple(REASONS.values()), stem, weigh=weigh, numbers=_WHOLE.findall)
 CHECK = Check("xid", "gpu", log_rules=(XID, NVRM, TRACE), reason_named=reason_named)

@@ -148,8 +148,6 @@ class Loop:
         effects = decider.step(input, now)
         self._record(effects, now)
         self._parts.host.nvml_allowed = not decider.health.suspended
-        if effects.steps or isinstance(input, StepFinished):
-            self._readers.give_way(decider.state.repair.cordoning is not None)
         for step in effects.steps:
             self._run(step)
         if effects.cancel:

@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 _EAGER = 2.0  # seconds between readings while one may decide something
 _SOONEST = 0.2  # between readings, however often they are asked for
 _BATCHES_AHEAD = 2  # of log records, so that a flood fills the kernel's buffer and not smid's memory
-_GIVE_WAY = 0.05  # the longest that the log waits for a cordon: 1,000 records in a flood of 20,000 a second
 
 
 class Readers:
@@ -38,8 +37,6 @@ class Readers:
         self._stop = StopFlag()
         self._look = threading.Event()
         self._room = threading.Semaphore(_BATCHES_AHEAD)
-        self._way_is_free = threading.Event()
-        self._way_is_free.set()
         self._timers = ProbeTimers(
             probes_of(catalog), clock, lambda name, counters: post(PluginRan(name, counters)), self.look
         )
@@ -65,16 +62,7 @@ class Readers:
     def batch_judged(self) -> None:
         self._room.release()
 
-    def give_way(self, cordoning: bool) -> None:
-        """Judging a storm of Xids keeps the interpreter busy, and each system call of a cordon would wait for it."""
-        if cordoning:
-            self._way_is_free.clear()
-        else:
-            self._way_is_free.set()
-
     def _post_records(self, records: list[LogRecord]) -> None:
-        if not self._way_is_free.wait(_GIVE_WAY):
-            self._way_is_free.set()
         while not (self._room.acquire(timeout=0.25) or self._stop.is_set()):
             pass
         self._post(LogRead(records))

@@ -62,7 +62,8 @@ class Daemon:
 
     def run(self, draw: Draw = lambda *_: None) -> None:
         settings = self._catalog.settings
-        # While a storm of Xids keeps this thread busy, each system call of a reader or a cordon waits this long.
+        # While a flood keeps this thread busy, each system call of a reader or a cordon waits this long. Where smid
+        # cannot keep up, a cordon takes half as long again with Python's 5 ms.
         sys.setswitchinterval(0.0002)
         with ExitStack() as held:
             store = Store(settings.state_dir, refuge_of(settings.socket))

@@ -45,11 +45,15 @@ class LogRule:
     keywords: tuple[str, ...]  # every message that it can match has one of these in its first line
     judge: Callable[[str, Context], Iterable[Finding | Recovery]]
     reasons: tuple[Reason, ...]
-    # Of a message and the driver's version: what decides all of its one finding but the detail. A storm is then only
-    # counted. None if the message has no finding or several, if another rule reads it, or if a name may start it.
+    # Of a message and the driver's version: what decides all of its one finding but the detail, for a driver whose
+    # storms vary in their words too. None if it has no finding or several, if another rule reads it, or if a name may
+    # start it.
     stem: Callable[[str, str | None], Hashable] | None = None
     heading: re.Pattern[str] | None = None  # matches the first message of a report of several
     weigh: Callable[[Finding, Snapshot], Finding] | None = None  # what the host's readings make of a finding
+    # In a storm, messages that differ only in their numbers are counted as one. This picks out the numbers that decide
+    # more than a detail. PCI addresses always do, and those of a heading never.
+    numbers: Callable[[str], Iterable[Hashable]] | None = None
 
 
 @dataclass(frozen=True)

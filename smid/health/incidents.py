@@ -66,9 +66,9 @@ class Incidents:
         return None
 
     def settled(self, check: str, finding: Finding) -> Signal | None:
-        """The finding's signal, if it takes neither the text nor the detail of another such line."""
+        """The finding's signal, if it has no room for another line."""
         signal = known[1] if (known := self.find(check, finding)) else None
-        full = signal is not None and len(signal.lines) >= _LINES_KEPT and bool(signal.detail)
+        full = signal is not None and len(signal.lines) >= _LINES_KEPT
         return signal if full and finding.reason.clears is not Clears.READING else None
 
     def add(

@@ -20,7 +20,7 @@ from ..model.snapshot import Snapshot
 from ..model.state import OldFault, State
 from . import history, resets
 from .catalog import Catalog
-from .check import Check
+from .check import Check, LogRule
 from .holders import Holders
 from .incidents import Incidents
 from .matcher import Matcher
@@ -45,13 +45,14 @@ class Counted(NamedTuple):
     new: bool  # the other source had not told it already
 
 
-class _Storm(NamedTuple):
-    """What a line came to that changed nothing but a count. So would the next one of its stem."""
+@dataclass
+class _Storm:
+    """What a line came to that changed nothing but counts. So would the next one of its stem."""
 
-    finding: Finding  # as its rule gave it
-    at_once: bool  # it need not come several times to count
-    often: bool
-    tally: Signal | _Fold
+    is_heading: bool
+    tallies: list[tuple[Finding, Signal | _Fold]] = field(default_factory=list)
+    with_threshold: list[Finding] = field(default_factory=list)  # those that must come several times to count
+    often: dict[tuple[str, str], bool] = field(default_factory=dict)  # whether they had, by reason and subject
 
 
 class LogJudge:
@@ -74,51 +75,65 @@ class LogJudge:
         worth_a_look = False
         for record in records:
             age = history.age_of(record, baseline, snapshot.machine.boot_id) if backlog else None
-            stem, often = self._matcher.stem(record.message, driver) if age is None else None, None
+            stem = self._matcher.stem(record, driver) if age is None else None
+            often: dict[tuple[str, str], bool] = {}
             if storm := storms.get(stem):
-                often = storm.at_once or self._has_come_often_enough(storm.finding, record, now)
+                for finding in storm.with_threshold:
+                    often[finding.reason.name, finding.subject] = self._has_come_often_enough(finding, record, now)
                 if often == storm.often:
                     self._repeat(storm, record, now.clock)
                     continue
-            if not (results := self._matcher.match(record, driver)):
-                continue
-            told, signals = len(events), self._signal_counts()
+            results = self._matcher.match(record, driver)
+            storm, settled = _Storm(self._matcher.heading is record), True
+            told, signals = len(events), self._signal_counts() if results else None
             for check, rule, result in results:
                 if (subject := _device_meant(result.subject, snapshot, baseline)) != result.subject:
                     result = replace(result, subject=subject)
                 if isinstance(result, Recovery):
                     resets.recover(result, self._incidents, self._state, now)
-                    worth_a_look = True
+                    worth_a_look, settled = True, False
                     storms.clear()
                 elif subject not in snapshot.excluded:
                     if rule.weigh and not self._catalog.has_site_severity(result.reason):
                         result = rule.weigh(result, snapshot)
-                    counted = self.count(check, result, record, snapshot, now, age, suspended, often)
-                    if stem and counted.new and (tally := self._tally(check, counted.finding, suspended)):
-                        at_once = self._catalog.threshold(result.reason)[0] == 1
-                        storms[stem] = _Storm(result, at_once, counted.often, tally)
-            if len(events) > told or age is not None:
+                    key = result.reason.name, subject
+                    counted = self.count(check, result, record, snapshot, now, age, suspended, often.get(key))
+                    if age is None and counted.new and (tally := self._tally(check, rule, counted.finding, suspended)):
+                        storm.tallies.append((result, tally))
+                        if self._catalog.threshold(result.reason)[0] > 1:
+                            storm.with_threshold.append(result)
+                            storm.often[key] = counted.often
+                    else:
+                        settled = False
+            if results and (len(events) > told or age is not None):
                 worth_a_look |= signals != self._signal_counts()
                 storms.clear()
+            elif settled and age is None:
+                storms[stem] = storm
         return worth_a_look or any(fold.untold is not None and fold.since == now.clock for fold in self._folds.values())
 
     def _signal_counts(self) -> list[int]:
         return [len(incident.signals) for incident in self._incidents.open]
 
-    def _tally(self, check: Check, finding: Finding, suspended: bool) -> Signal | _Fold | None:
+    def _tally(self, check: Check, rule: LogRule, finding: Finding, suspended: bool) -> Signal | _Fold | None:
         """Where the finding was counted, if its next line can add nothing else."""
         if finding.severity is Severity.INFO or (suspended and check.suspendable):
             return self._folds[finding.reason.name, finding.subject]
-        return self._incidents.settled(check.name, finding)
+        signal = self._incidents.settled(check.name, finding)
+        # The next line of a rule's own stem may have other words, and so bring the detail that is missing.
+        return signal if signal and (signal.detail or not rule.stem) else None
 
     def _repeat(self, storm: _Storm, record: LogRecord, clock: float) -> None:
-        if not self._is_new(storm.finding, record, clock):
-            return
-        if isinstance(tally := storm.tally, Signal):
-            tally.count += 1
-        else:
-            tally.repeats += 1
-            tally.workloads |= self._holders.behind(storm.finding.subject, _line_of(record))
+        if storm.is_heading:
+            self._matcher.heading = record
+        for finding, tally in storm.tallies:
+            if not self._is_new(finding, record, clock):
+                continue
+            if isinstance(tally, Signal):
+                tally.count += 1
+            else:
+                tally.repeats += 1
+                tally.workloads |= self._holders.behind(finding.subject, _line_of(record))
 
     def count(
         self,

@@ -104,17 +104,27 @@ def could_be_a_name(message: str) -> bool:
     return len(message) < _LONGEST_NAME
 
 
+def form_of(message: str) -> tuple[str, bytes]:
+    """What the messages of one format and one user's text share: the first word, and all but the hex digits."""
+    return message.partition(" ")[0], message.encode().translate(None, b"0123456789abcdef")
+
+
 def masked(message: str) -> str:
     """The message with a blank for each thing that a user chose."""
-    spans = [found.span(1) for pattern in _USER_TEXTS for found in pattern.finditer(message)]
-    if lead := _lead(message):
-        spans.append(lead.span())
     text, done = "", 0
-    for start, end in sorted(spans):
+    for start, end in user_spans(message):
         if start > done or not text:
             text += message[done:start] + _BLANK
         done = max(done, end)
     return text + message[done:]
+
+
+def user_spans(message: str) -> list[tuple[int, int]]:
+    """Where each thing that a user chose starts and ends, in order."""
+    spans = [found.span(1) for pattern in _USER_TEXTS for found in pattern.finditer(message)]
+    if lead := _lead(message):
+        spans.append(lead.span())
+    return sorted(spans)
 
 
 def _lead(message: str) -> re.Match[str] | None:

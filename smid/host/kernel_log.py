@@ -20,7 +20,7 @@ BATCH = 2048  # the most lines between one post and the next; the further behind
 MAX_RECORD = 8192  # the kernel's own limit; a longer line is cut
 _READ = 1 << 16
 _CHUNK = 1 << 18
-_GATHER = 0.004  # seconds for which a flood's records pile up, since waking for each costs more than judging it
+_GATHER = 0.004  # seconds for which a flood's records pile up, since waking for each nearly doubles their cost
 _FIRST_RETRY, _SLOWEST_RETRY = 0.25, 2.0
 
 # priority,sequence,microseconds,flags;message. The " KEY=value" lines that follow a record do not match.

@@ -135,6 +135,12 @@ def test_a_sites_pattern_names_its_device_and_ignores_a_quotation():
     )
 
 
+@pytest.mark.slow
+def test_patterns_that_are_each_as_large_as_may_be_work_together():
+    patterns = [{"name": name, "match": name + r"\b|" + r"\pL{430}"} for name in ("first", "second")]
+    assert Bench(patterns=patterns).normal().log("second of the patterns").found == [("second", "", "degraded")]
+
+
 def test_a_sites_script_is_a_check(smid):
     script, scratch = smid.folder / "check-scratch", smid.folder / "scratch"
     script.write_text(EXAMPLES["check-scratch"])
