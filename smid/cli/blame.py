@@ -3,8 +3,8 @@
 import click
 
 from ..fleet import blame as blaming
-from ..model.event_filter import JobName
 from .common import console, print_json
+from .job_ids import job_named
 from .past_options import Ask, with_past
 from .views.fleet import of_blame, print_sections
 
@@ -17,7 +17,7 @@ def blame(ask: Ask, as_json: bool, words: tuple[str, ...]) -> None:
 
     JOB is a Slurm job id, a pod or a pod's owner: 4711, ml/train-0, ml/llama.
     """
-    job = JobName.parse(" ".join(words))
+    job = job_named(" ".join(words))
     found = blaming.blame(ask(blaming.tallies(job)), job)
     if as_json:
         print_json(found)

@@ -15,7 +15,7 @@ from rich.text import Text
 from ..model.clock import wall_of
 from ..model.control import GetStatus
 from ..model.errors import SmidError
-from ..model.event_filter import EventFilter, JobName
+from ..model.event_filter import EventFilter
 from ..model.event_types import EventType
 from ..model.pci import pci_address
 from ..model.settings import Settings
@@ -25,6 +25,7 @@ from ..store.reader import Records
 from ..support.hostlist import expand
 from .client import NoDaemon, ask
 from .common import console, json_option, with_settings
+from .job_ids import job_named
 from .periods import with_period
 from .views.render import table, when
 
@@ -101,7 +102,7 @@ def _device(settings: Settings, name: str | None) -> str | None:
 @click.option("--gpu", metavar="ID", help="By index, PCI address, UUID or serial.")
 @click.option("--reason", metavar="NAME", type=reason_name, help="Such as xid-79.")
 @click.option("--incident", metavar="ID", type=str.lower, help="Only this incident's.")
-@click.option("--job", metavar="JOB", type=JobName.parse, help="A Slurm job id, a pod or its owner.")
+@click.option("--job", metavar="JOB", type=job_named, help="A Slurm job id, a pod or its owner.")
 @click.option(
     "--node", metavar="NAME", multiple=True, help="With --cluster: only this node, or a list such as gpu[1-4]."
 )

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -281,8 +282,29 @@ def test_blame(history, ask, job, hardware, nodes, words):
 )
 def test_blame_refuses_a_name_that_is_not_one_jobs(history, tmp_path, job, words):
     with_jobs(history)
-    done = smid("blame", job, "--from", history.save(tmp_path / "events.json"))
+    done = smid(
+        "blame", job, "--from", history.save(tmp_path / "events.json"), env=os.environ | {"PATH": str(tmp_path)}
+    )
     assert (done.returncode, words in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("job", "told", "words"),
+    [
+        ("4700_3", "sacct: warning: slow\n4700_3|4711", "4700_3: It was the node: xid-48 on s."),
+        ("4700+3.batch", "4700+0|4700\n4700+3|4711", "4700+3: It was the node"),
+        ("4711_3", "4711_[3-9]|4711", "JobIDRaw"),  # it has not started, and has no id yet
+        ("4711_3", "Slurm accounting storage is disabled", "JobIDRaw"),
+    ],
+)
+def test_blame_asks_slurm_for_the_id_of_an_arrays_task(history, tmp_path, job, told, words):
+    with_jobs(history)
+    (sacct := tmp_path / "sacct").write_text(f'#!/bin/sh\n[ "$3" = --jobs={job[:6]} ] && echo "{told}"')
+    sacct.chmod(0o755)
+    done = smid(
+        "blame", job, "--from", history.save(tmp_path / "events.json"), env=os.environ | {"PATH": str(tmp_path)}
+    )
+    assert words in done.stdout + done.stderr
 
 
 def test_files_as_clush_gathers_them_give_the_same_answer_and_bad_lines_are_named(tmp_path):
