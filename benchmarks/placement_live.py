@@ -89,9 +89,9 @@ def started(stack: ExitStack, kube: Kube, checkout: Path | None) -> tuple[int, i
 
 
 def admission(api: Api, nodes: list[Object]) -> None:
-    def asked() -> float:
+    def asked(namespace: str) -> float:
         begun = time.perf_counter()
-        api.call("POST", f"{PODS}?dryRun=All", kube_pod("trial", nodes[-1]["name"], 1))
+        api.call("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", kube_pod("trial", nodes[-1]["name"], 1))
         return 1000 * (time.perf_counter() - begun)
 
     def listed() -> int:
@@ -105,7 +105,8 @@ def admission(api: Api, nodes: list[Object]) -> None:
             if time.monotonic() > begun + 900:
                 raise click.ClickException("the scorer did not list the exclusive nodes")
             time.sleep(2)
-        print(f"  {count:,} exclusive nodes: a pod is admitted in {median(asked() for _ in range(50)):.1f} ms")
+        checked, exempt = map(median, zip(*((asked("default"), asked(HOME)) for _ in range(200)), strict=True))
+        print(f"  {count:,} exclusive nodes: a pod is admitted in {checked:.1f} ms, an exempt one in {exempt:.1f}")
 
 
 @click.command(help=__doc__)
