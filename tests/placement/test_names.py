@@ -8,6 +8,7 @@ import pytest
 
 from smid.model.errors import SmidError
 from smid.placement.extender.names import Names, Roster
+from smid.placement.extender.service import VERBS
 from smid.placement.scoring.fleet import Fleet
 from tests.placement.support import Extender, node, pod
 
@@ -46,6 +47,22 @@ def test_names_are_found_kept_and_scored_as_if_they_had_been_decoded(separator, 
 def test_a_long_list_with_anything_but_names_is_refused(stranger, at):
     with pytest.raises(SmidError, match="Expected `str`"):
         Names.read(json.dumps([*MANY[:at], stranger, *MANY[at:]], separators=(",", ":")).encode())
+
+
+@pytest.mark.parametrize("path", ["/choose", "/filter", "/prioritize"])
+@pytest.mark.parametrize(
+    "flaw", ['"n20""n21"', '"n20",x"n21"', '"n20",,"n21"', '"n20","n\x0121"', '"n20"]},"n21"', '"n20","n21']
+)
+def test_malformed_json_among_the_names_is_refused(path, flaw):
+    body = json.dumps({"Pod": pod("p"), "NodeNames": MANY}, separators=(",", ":")).replace('"n20","n21"', flaw)
+    with pytest.raises(SmidError, match="NodeNames"):
+        VERBS[path](Extender(*map(node, MANY)).advisor, body.encode())
+
+
+def test_names_are_found_wherever_they_stand_in_the_request_and_whatever_they_hold():
+    extender, odd = Extender(*map(node, MANY)), [*MANY, '"NodeNames":[']
+    assert extender.post("/filter", {"NodeNames": MANY, "Pod": pod("p"), "x": ["y"]})["NodeNames"] == MANY
+    assert extender.filter(pod("p"), odd)["NodeNames"] == odd
 
 
 def test_scores_do_not_rest_on_a_sifting_that_the_cluster_has_overtaken():

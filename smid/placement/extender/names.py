@@ -38,22 +38,22 @@ class Names(NamedTuple):
 
     @classmethod
     def read(cls, text: bytes) -> "Names":
-        """From well-formed JSON. A plain array, as schedulers write it, is not decoded."""
+        """A plain array, as schedulers write it, is not decoded."""
         data = np.frombuffer(text, np.uint8)
         if text[:2] == b'["' and text[-2:] == b'"]' and text.isascii() and b"\\" not in text:
             quotes = data == ord('"')
-            if 2 * _FEW < np.count_nonzero(quotes) <= 2 * MOST_NODES:
+            if 2 * _FEW < (count := np.count_nonzero(quotes)) <= 2 * MOST_NODES and count % 2 == 0:
                 places = quotes.nonzero()[0]
                 starts, ends = places[::2].copy(), places[1::2] + 1
-                if not np.count_nonzero((data.take(ends[:-1]) != ord(",")) | (starts[1:] - ends[:-1] > len(", "))):
+                if _separated(data, ends[:-1], starts[1:], b", " if text[ends[0] + 1] == ord(" ") else b","):
                     return cls(text, starts, ends)
         return cls.of(decode(text, _Strings, "NodeNames"))
 
     def at(self, place: int) -> str:
-        return msgspec.json.decode(self.text[self.starts[place] : self.ends[place]], type=str)
+        return decode(self.text[self.starts[place] : self.ends[place]], str, "NodeNames")
 
     def all(self) -> list[str]:
-        return msgspec.json.decode(self.text, type=list[str])
+        return decode(self.text, list[str], "NodeNames")
 
     def only(self, kept: Mask) -> bytes:
         """The JSON array of those."""
@@ -61,6 +61,12 @@ class Names(NamedTuple):
         edges = (fenced[1:] != fenced[:-1]).nonzero()[0]
         runs = zip(self.starts.take(edges[::2]).tolist(), self.ends.take(edges[1::2] - 1).tolist(), strict=True)
         return b"[%b]" % b",".join([self.text[start:end] for start, end in runs])
+
+
+def _separated(data: NDArray[np.uint8], ends: Rows, starts: Rows, by: bytes) -> bool:
+    if np.count_nonzero(starts - ends != len(by)):
+        return False
+    return not any(np.count_nonzero(data[at:].take(ends) != mark) for at, mark in enumerate(by))
 
 
 class Roster:

@@ -47,7 +47,7 @@ def choose(advisor: Advisor, body: bytes) -> bytes:
 
 
 def _filtered(advisor: Advisor, body: bytes, sift: Callable[[Pod, Names], Sifted]) -> bytes:
-    request = Fields(body)
+    request = Fields.with_names(body)
     pod, (text, items) = request.pod(advisor.tracker.policy), _candidates(request)
     with advisor.turn(pod):
         sifted = sift(pod, names := Names.read(text))
@@ -67,7 +67,7 @@ def _filtered(advisor: Advisor, body: bytes, sift: Callable[[Pod, Names], Sifted
 
 
 def prioritize(advisor: Advisor, body: bytes) -> bytes:
-    request = Fields(body)
+    request = Fields.with_names(body)
     pod, names = request.pod(advisor.tracker.policy), _candidates(request)[0]
     with advisor.turn(pod):
         return advisor.roster.score_list(names, *advisor.rank(pod, names))

@@ -26,6 +26,16 @@ class Fields:
             if not where and key not in ("nodenames", "pod"):  # the one holds only strings, and `_pod` checks the other
                 check_depth(bytes(raw), outer=1)
 
+    @classmethod
+    def with_names(cls, body: bytes) -> "Fields":
+        """kube-scheduler puts the node names last. `Names.read` checks them, so they need not be gone through here."""
+        before = body[: max(body.rfind(b"["), 0)]
+        if not (body.endswith(b'"]}') and before.endswith((b'"NodeNames":', b'"NodeNames": '))):
+            return cls(body)
+        fields = cls(before + b"null}")
+        fields._raw["nodenames"] = Raw(memoryview(body)[len(before) : -1])
+        return fields
+
     def has(self, key: str) -> bool:
         return key.lower() in self._raw
 
