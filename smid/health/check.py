@@ -11,6 +11,8 @@ from ..model.settings import Table
 from ..model.snapshot import Snapshot
 from .seen import Seen
 
+Numbers = Callable[[str], Iterable[Hashable]]  # picks some out of a kernel message
+
 
 class CheckSettings(Table, frozen=True):
     """The table `[checks.NAME]`. A check with settings of its own subclasses this."""
@@ -53,7 +55,7 @@ class LogRule:
     weigh: Callable[[Finding, Snapshot], Finding] | None = None  # what the host's readings make of a finding
     # In a storm, messages that differ only in their numbers are counted as one. This picks out the numbers that decide
     # more than a detail. PCI addresses always do, and those of a heading never.
-    numbers: Callable[[str], Iterable[Hashable]] | None = None
+    numbers: Numbers | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ..model.findings import Finding, Recovery
 from ..model.log import LogRecord, Source
-from .check import Check, Context, LogRule
+from .check import Check, Context, LogRule, Numbers
 from .user_text import could_be_a_name, drivers_words, form_of, may_start_with_a_file
 
 # How far a report reaches from its heading. A slow console stretches a stack trace over seconds.
@@ -22,9 +22,9 @@ class Matcher:
         self._rules = [(check, rule) for check in checks for rule in check.log_rules]
         self._site_rules = [(check, rule) for check, rule in self._rules if check.advisory]
         self._stems = [rule.stem for _, rule in self._rules if rule.stem]
-        self._numbers = [rule.numbers for _, rule in self._rules if rule.numbers]
-        self._numbers.append(_ADDRESS.findall)
-        self._site_numbers = [rule.numbers for _, rule in self._site_rules if rule.numbers]
+        self._keywords = [(form_of(word)[1], check, rule) for check, rule in self._rules for word in rule.keywords]
+        self._pickers = lru_cache(maxsize=256)(self._find_pickers)  # running them all costs a storm a fifth more
+        self._site_pickers = [rule.numbers for _, rule in self._site_rules if rule.numbers]
         self.heading: LogRecord | None = None
         # Rules are pure, and a saved log repeats a few lines: a scan of those takes a third less.
         self.judge = lru_cache(maxsize=256)(self._judge)
@@ -40,14 +40,20 @@ class Matcher:
         message = record.message
         for stem_of in self._stems:
             if (own := stem_of(message, driver)) and not may_start_with_a_file(message):
-                stem, pickers = [own], self._site_numbers
+                stem, pickers = [own], self._site_pickers
                 break
         else:
-            heading = self._heading_of(record)
-            stem, pickers = [form_of(message), heading and form_of(heading), record.source], self._numbers
+            form, heading = form_of(message), self._heading_of(record)
+            stem, pickers = [form, heading and form_of(heading), record.source], self._pickers(form[1])
         for numbers in pickers:
             stem += numbers(message)
         return tuple(stem)
+
+    def _find_pickers(self, text: bytes) -> list[Numbers]:
+        """What picks out the numbers that matter, from a message whose form has this text."""
+        readers = [(check, rule) for keyword, check, rule in self._keywords if keyword in text]
+        pickers = list(dict.fromkeys(rule.numbers for _, rule in readers if rule.numbers))
+        return pickers if all(check.advisory for check, _ in readers) else [*pickers, _ADDRESS.findall]
 
     def _heading_of(self, record: LogRecord) -> str:
         return self.heading.message if self.heading and _follows(record, self.heading) else ""
