@@ -12,7 +12,11 @@ from tests.simulation.openb import MIXES, TARGETS, run
 @click.command(help=__doc__)
 @click.option("--mix", "mixes", type=click.Choice(MIXES), multiple=True, default=MIXES)
 @click.option(
-    "--policy", "policies", type=click.Choice([*map(str, Policy), "best-fit"]), multiple=True, default=["compact"]
+    "--policy",
+    "policies",
+    type=click.Choice([*map(str, Policy), "best-fit"]),
+    multiple=True,
+    default=["compact", "best-fit"],
 )
 @click.option("--seeds", type=click.IntRange(2), default=10)
 @click.option("--first-seed", default=0)

@@ -18,8 +18,9 @@ from smid.placement.scoring.fit import refusals
 from smid.placement.scoring.fleet import Fleet
 from smid.placement.scoring.values import WHOLE, NodeInfo, Policy
 
-TARGETS = {"default": 95.9, "multigpu50": 97.6, "gpushare100": 87.4, "gpuspec33": 95.6}
-MIXES = [*TARGETS, "cpu250", "cpu500", "whole", "any-share", "memory"]
+TARGETS = {"default": 96.11, "multigpu50": 97.78, "gpushare100": 87.98, "gpuspec33": 95.8, "cpu250": 93.41}
+PUBLISHED = ["default", "multigpu50", "gpushare100", "gpuspec33"]
+MIXES = [*PUBLISHED, "cpu250", "cpu500", "whole", "any-share", "memory"]
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
@@ -50,7 +51,7 @@ def read_mix(data: Path, mix: str, rng: random.Random) -> list[JobSpec]:
             memory_mib=int(row["memory_mib"]),
             models=row["gpu_spec"].split("|") if row.get("gpu_spec") else None,
         )
-        for row in read_csv(data / f"openb/openb_pod_list_{mix if mix in TARGETS else 'default'}.csv")
+        for row in read_csv(data / f"openb/openb_pod_list_{mix if mix in PUBLISHED else 'default'}.csv")
     ]
     with_gpu, without = [job for job in jobs if job.gpus], [job for job in jobs if not job.gpus]
     if mix.startswith("cpu"):  # so many pods in a thousand have no GPU

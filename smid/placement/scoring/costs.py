@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from . import devices
+from . import devices, large
 from .fit import amounts, owned, ring_fit
 from .fleet import POOLS, Costs, Fleet, Rows
 from .values import WHOLE, Demand, PodHold, Policy, Pool
@@ -13,12 +13,15 @@ from .values import WHOLE, Demand, PodHold, Policy, Pool
 STANDING = 1e7  # above any sum of the other factors
 
 _STRANDED = 0.7  # a GPU short of CPU may yet serve a lean pod
+_LEANEST = 0.1  # of the usual CPU and memory; a GPU left with less is lost whole
 _OPENING = 30  # of a whole GPU, for a share
-_BREAKING = 12.5  # of an empty node, for each of its GPUs
-_SCARCE, _SCARCEST = 0.6, 4
+_BREAKING, _BREAKING_IDLY = 0.0125, 0.3  # of an empty node's GPUs, for a pod that uses some, and for one that uses none
+_NEEDED = 0.5  # more, once large pods need every such node
+_CPU_GAP = 200  # of a node's CPU, left beside a pod without a GPU: large gaps take more such pods, small ones none
+_SCARCE, _SCARCE_STRANDED, _SCARCEST = 0.6, 2, 4
 _UNLINKED, _ACROSS_NUMA, _NO_NIC, _RING = 300, 120, 60, 40
 _PAST_FAULT, _LEMON = 40, 100
-_POOL = 2000.0
+_POOL = 20_000.0  # above the costs of packing
 
 
 def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
@@ -29,14 +32,14 @@ def factors(fleet: Fleet, demand: Demand, rows: Rows) -> dict[str, Costs]:
     if demand.policy is Policy.SPREAD:
         found["fullness"] = left
     else:
-        found["stranding"] = _stranding(fleet, demand, rows, taken)
+        found["stranding"] = stranding = _stranding(fleet, demand, rows, taken)
         if demand.shared:
             found["slivers"] = _slivers(fleet, demand, rows)
-        if demand.gpus:
-            total = fleet.gpu_total[rows]
-            found["empty node"] = _BREAKING / WHOLE * np.where((fleet.gpu[rows] == total) & (taken < total), total, 0)
-        if demand.gpus and fleet.workload.pinned:
-            found["scarce model"] = _SCARCE * taken * _scarcity(fleet)[fleet.model[rows]]
+        if not demand.mig:
+            found["empty node"] = _breaking(fleet, demand, rows, taken)
+        if fleet.workload.pinned:
+            lost = _SCARCE * taken + _SCARCE_STRANDED * stranding
+            found["scarce model"] = lost * _scarcity(fleet)[fleet.model[rows]]
         found["leftover"] = left
     if demand.gpus and fleet.ringed and fleet.rings[rows].any():
         found["rings"] = _RING * ring_fit(fleet, demand, rows).astype(np.float64)
@@ -67,20 +70,33 @@ def take(fleet: Fleet, key: Hashable, demand: Demand, row: int) -> PodHold:
     return fleet.hold(key, PodHold(node.name, demand, seats))
 
 
-def stranded(fleet: Fleet, gpu: np.ndarray, cpu: np.ndarray, memory: np.ndarray) -> Costs:
-    """The free GPU that the free CPU and memory could not serve, if future pods are like those seen."""
-    served = gpu.astype(np.float64)
+def served(fleet: Fleet, cpu: np.ndarray, memory: np.ndarray) -> Costs:
+    """The GPU that so much CPU and memory could serve, if future pods are like those seen."""
+    most = np.full(len(cpu), np.inf)
     for free, ratio in ((cpu, fleet.workload.cpu_per_gpu), (memory, fleet.workload.memory_per_gpu)):
         if ratio:
-            np.minimum(served, np.maximum(free, 0) / ratio, out=served)
-    short: Costs = gpu - served
-    return short
+            np.minimum(most, free / ratio, out=most)
+    np.maximum(most, 0, out=most)
+    return most
 
 
 def _stranding(fleet: Fleet, demand: Demand, rows: Rows, taken: np.ndarray) -> Costs:
+    def lost(gpu: np.ndarray, usual: Costs) -> Costs:
+        cost: Costs = gpu - _STRANDED * np.minimum(gpu, usual) - (1 - _STRANDED) * np.minimum(gpu, usual / _LEANEST)
+        return cost
+
     gpu, cpu, memory = fleet.gpu[rows], fleet.cpu[rows], fleet.memory[rows]
-    after = stranded(fleet, gpu - taken, cpu - demand.cpu_milli, memory - demand.memory_mib)
-    return _STRANDED * (after - stranded(fleet, gpu, cpu, memory))
+    after = lost(gpu - taken, served(fleet, cpu - demand.cpu_milli, memory - demand.memory_mib))
+    return after - lost(gpu, served(fleet, cpu, memory))
+
+
+def _breaking(fleet: Fleet, demand: Demand, rows: Rows, taken: np.ndarray) -> Costs:
+    total, cost = fleet.gpu_total[rows], np.zeros(len(rows))
+    broken = np.flatnonzero((fleet.gpu[rows] == total) & (taken < total))
+    if len(broken):
+        needed = _NEEDED * large.need(fleet)[rows[broken]]
+        cost[broken] = total[broken] * (needed + (_BREAKING if demand.gpus else _BREAKING_IDLY))
+    return cost
 
 
 def _slivers(fleet: Fleet, demand: Demand, rows: Rows) -> Costs:
@@ -119,7 +135,7 @@ def _left(fleet: Fleet, demand: Demand, rows: Rows, taken: np.ndarray) -> Costs:
     gpu_left = fleet.gpu[rows] - taken
     slices = sum((fleet.mig[profile][rows] - count for profile, count in demand.mig.items() if profile in fleet.mig), 0)
     if demand.policy is not Policy.SPREAD:
-        cost = gpu_left / WHOLE + slices + cpu_left / WHOLE
+        cost = gpu_left / WHOLE + slices + cpu_left * (_CPU_GAP if demand.cpu_only else 1 / WHOLE)
     elif demand.gpus:
         cost = WHOLE * (1 - gpu_left / np.maximum(fleet.gpu_total[rows], 1)) + (1 - cpu_left)
     elif demand.mig:

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from ...model.findings import Verdict
-from .costs import factors, stranded
+from .costs import factors, served
 from .fit import reason, refusals
 from .fleet import LEMON, Fleet
 from .values import WHOLE, Demand, Standing
@@ -75,12 +75,13 @@ def fragmentation(fleet: Fleet) -> Fragmentation:
     free, empty = int(gpu.sum()), int(gpu[gpu == total].sum())
     room = fleet.room[rows[gpu != total]]
     whole = int(room[room == WHOLE].sum())
+    short = np.maximum(gpu - served(fleet, fleet.cpu[rows], fleet.memory[rows]), 0)
     return Fragmentation(
         gpus=int(total.sum()) / WHOLE,
         free=free / WHOLE,
         on_empty_nodes=empty / WHOLE,
         on_used_nodes=whole / WHOLE,
         slivers=(free - empty - whole) / WHOLE,
-        short_of_cpu_or_memory=round(float(stranded(fleet, gpu, fleet.cpu[rows], fleet.memory[rows]).sum()) / WHOLE, 3),
+        short_of_cpu_or_memory=round(float(short.sum()) / WHOLE, 3),
         share=round(1 - empty / free, 4) if free else 0.0,
     )

@@ -71,6 +71,7 @@ class Fleet:
         self.total_load = 0
         self.generation = 0  # grows when a node comes or goes
         self.changes = 0  # grows with that, and when anything on a node changes
+        self.needed: tuple[Hashable, Costs] = None, np.zeros(0)  # kept by `large.need`
         self._on: dict[str, dict[Hashable, None]] = {}
         self._left: list[list[int]] = []  # of each GPU; negative where it is oversubscribed
         self._spare_rows: list[int] = []

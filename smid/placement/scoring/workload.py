@@ -1,6 +1,7 @@
 """What the pods seen so far say about the next ones. Nothing here looks ahead, or knows any particular workload."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,20 @@ from .values import WHOLE, Demand
 
 _MEMORY = 20_000  # pods; after so many, the past counts half
 _MOST_PINS = 256
+_MOST_SHAPES = 16
 _SLACK = 0.95  # a node a little short of the mean ratio still fills up, with the leaner pods
 _CHANCES = 20  # arrivals from which a sliver may find one that fits
 _CONVINCING = 50  # shares to see before the table of waste counts half
+
+
+class Shape(NamedTuple):
+    """What decides which nodes a pod of several GPUs fits."""
+
+    gpus: int
+    cpu_milli: int
+    memory_mib: int
+    models: tuple[str, ...]
+    owners: tuple[str, ...]
 
 
 class WorkloadMix:
@@ -19,7 +31,8 @@ class WorkloadMix:
         self.gpu = 0.0
         self.pinned: Counter[tuple[str, ...]] = Counter()  # GPU demand that only these models can serve
         self.waste: NDArray[np.float64] = np.zeros(WHOLE + 1)  # by a GPU's free share, what it will end up wasting
-        self._cpu = self._memory = 0.0
+        self._cpu = self._memory = self._large = 0.0
+        self._shapes: dict[Shape, float] = {}  # the GPU demand of the latest ones, the oldest first
         self._sizes = np.zeros(WHOLE + 1)
         self._pods = self._shares = 0
         self._rebuild_at = 1
@@ -33,6 +46,12 @@ class WorkloadMix:
         self._memory += demand.memory_mib
         if demand.models and (demand.models in self.pinned or len(self.pinned) < _MOST_PINS):
             self.pinned[demand.models] += gpu
+        if demand.gpus > 1 and not demand.shared:
+            self._large += gpu
+            shape = Shape(demand.gpus, demand.cpu_milli, demand.memory_mib, demand.models, demand.owners)
+            self._shapes[shape] = self._shapes.pop(shape, 0) + gpu
+            if len(self._shapes) > _MOST_SHAPES:
+                del self._shapes[next(iter(self._shapes))]
         if demand.shared:
             self._sizes[demand.share] += 1
             self._shares += 1
@@ -43,7 +62,14 @@ class WorkloadMix:
         if self._pods % _MEMORY == 0:
             self.gpu, self._cpu, self._memory = self.gpu / 2, self._cpu / 2, self._memory / 2
             self._sizes /= 2
+            self._large /= 2
+            self._shapes = {shape: gpu / 2 for shape, gpu in self._shapes.items()}
             self.pinned = Counter({models: gpu // 2 for models, gpu in self.pinned.items() if gpu > 1})
+
+    def large_parts(self) -> list[tuple[Demand, float]]:
+        """Pods of several GPUs, each with its part of all GPU demand. The latest stand in for those forgotten."""
+        scale = self._large / self.gpu / sum(self._shapes.values()) if self._shapes else 0
+        return [(Demand(**shape._asdict()), gpu * scale) for shape, gpu in self._shapes.items()]
 
     @property
     def cpu_per_gpu(self) -> float:
