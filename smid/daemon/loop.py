@@ -42,6 +42,7 @@ from .wiring import Parts, kubernetes_of, outputs_of
 
 _TICK, _BUSY_TICK = 20.0, 0.5  # on a quiet host the readings come first, and no tick is needed
 _PUBLISH_BY = 0.1  # seconds, when inputs never let up
+_HEAD_START = 0.05  # the longest that a reading and the outputs wait for a cordon, with whose requests theirs compete
 _ANSWER_TIMEOUT = 15
 _STEP_GRACE = 20  # seconds for a cancelled step to put things back before the daemon stops
 _FLUSH = 3
@@ -84,7 +85,8 @@ class Loop:
         self._cron = Cron(schedule, lambda: self.post(TestDue())) if schedule else None
         self._answer_remotely = partial(answer_remotely, catalog, partial(self.ask, remote=True))
         self._listens = False
-        self._unsent = False
+        self._unsent = self._look_wanted = False
+        self._head_start_ends = 0.0
         self._last_look = time.monotonic()
         self._handle(SnapshotRead(first, now.clock, complete=False))
         self.status = self._decider.status(now)
@@ -122,13 +124,23 @@ class Loop:
         busy = in_hand or self._decider.lifecycle.ordered.order or self._decider.state.incidents or self._writer.problem
         wait = TIDY_PAUSE if self._writer.tidying else _BUSY_TICK if busy else _TICK
         try:
-            input = self._inputs.get(timeout=min(longest, wait))
+            input = self._inputs.get(timeout=min(longest, self._head_start or wait))
         except queue.Empty:
             input = Tick()
         self._handle(input)
+        if self._head_start:
+            return
+        if self._look_wanted:
+            self._look_wanted = False
+            self._readers.look()
         news = self._unsent or not isinstance(input, LogRead)  # most lines of a storm change nothing that is shown
         if (news and self._inputs.empty()) or time.monotonic() - self._published > _PUBLISH_BY:
             self._publish()
+
+    @property
+    def _head_start(self) -> float:
+        """The seconds for which a cordon that has just begun still goes first."""
+        return max(0.0, self._head_start_ends - time.monotonic()) if self._decider.state.repair.cordoning else 0.0
 
     @property
     def blind(self) -> bool:
@@ -153,8 +165,8 @@ class Loop:
         if effects.cancel:
             self._runner.cancel()
         was_eager, self._readers.eager = self._readers.eager, decider.eager
-        if effects.read_host or (self._readers.eager and not was_eager):  # the reader may have begun its long wait
-            self._readers.look()
+        # The reader may have begun its long wait.
+        self._look_wanted |= effects.read_host or (self._readers.eager and not was_eager)
         match input:
             case LogRead(records) if records[0].source is Source.KERNEL:
                 self._readers.batch_judged()
@@ -177,9 +189,11 @@ class Loop:
         remedy = self._parts.remedies.get(step.name)
         if self._writer.problem and (step.name == DRAIN or (remedy and remedy.action)):
             self.post(StepFinished(step, Outcome.WAIT, "the store cannot be written"))
-        else:
-            undo = [] if step.name == CORDON else repair.undo
-            self._runner.start(step, self._decider.health.snapshot, undo, self._decider.state.baseline)
+            return
+        if step.name == CORDON:
+            self._head_start_ends = time.monotonic() + _HEAD_START
+        undo = [] if step.name == CORDON else repair.undo
+        self._runner.start(step, self._decider.health.snapshot, undo, self._decider.state.baseline)
 
     def _remember(self, undo: Undo) -> bool:
         self.post(request := SaveUndo(undo))

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -13,8 +14,9 @@ from smid.daemon import loop
 from smid.daemon.service import Daemon
 from smid.daemon.wiring import Parts
 from smid.demo.host import SimulatedHost
+from smid.extensions.remediations import load_remediations
 from smid.model.errors import SmidError
-from smid.model.settings import HostSettings, MetricsSettings, Seconds, Settings
+from smid.model.settings import HostSettings, MetricsSettings, Mode, Seconds, Settings
 from tests.lab.nvml import Code
 from tests.lab.wait import stays, until
 
@@ -298,3 +300,35 @@ def test_a_daemon_whose_readings_stop_ends_rather_than_keep_an_old_verdict(tmp_p
     sys.setswitchinterval(switching)
     assert service.loop.status.verdict == "healthy"
     assert not settings.socket.exists()
+
+
+@pytest.mark.parametrize("head_start", [0.05, 600])
+def test_a_cordon_goes_before_the_outputs_but_a_stuck_one_does_not_keep_the_fault_from_them(
+    tmp_path, monkeypatch, head_start
+):
+    begun, may_end = threading.Event(), threading.Event()
+
+    class Slow(Standalone):
+        def cordon(self, why, isolation):
+            begun.set()
+            may_end.wait()
+            super().cordon(why, isolation)
+
+    monkeypatch.setattr(loop, "_HEAD_START", head_start)
+    monkeypatch.setattr(sys, "setswitchinterval", lambda _: None)
+    host, quiet = SimulatedHost(), MetricsSettings(listen="")
+    settings = Settings(state_dir=tmp_path, socket=tmp_path / "sock", mode=Mode.CORDON, metrics=quiet)
+    service = Daemon(lambda: settings, lambda *_: Parts(host, Slow(host.root), load_remediations(settings)))
+    (running := threading.Thread(target=service.run)).start()
+    try:
+        until(lambda: service.loop and service.loop.status.verdict == "healthy")
+        host.xid(0, 79, FELL_OFF)
+        until(begun.is_set)
+        if head_start > 1:
+            stays(lambda: service.loop.status.verdict == "healthy", 0.5)
+            may_end.set()
+        until(lambda: service.loop.status.verdict == "faulty")
+    finally:
+        may_end.set()
+        service.stop()
+        running.join()
