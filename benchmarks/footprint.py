@@ -31,7 +31,6 @@ def cpu_seconds(pids: list[int]) -> float:
 
 
 def wake_ups(pids: list[int]) -> int:
-    """Of the threads that last. Each reading starts two more, which are not counted."""
     texts = (status.read_text() for pid in pids for status in Path(f"/proc/{pid}/task").glob("*/status"))
     return sum(int(text.partition("\nvoluntary_ctxt_switches:")[2].split()[0]) for text in texts)
 

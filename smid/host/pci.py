@@ -3,9 +3,9 @@
 import io
 import os
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..model.pci import Aer, Hop, Kind, Link, PciDevice, pci_address
 from ..model.reading import UNSUPPORTED, Reading, Unknown
 from . import sysfs
+from .open_files import OpenFiles
 from .root import Root
 from .sysfs import reading
 
@@ -27,11 +28,13 @@ _AER_FILES = ("aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal")
 
 _SWITCH_MANAGER = "SMDL=SW_MNG"  # in the vital product data of some of a bridge's functions
 
-_ACS_EVERY = 60.0
+_ACS_EVERY = 4  # readings
 _FIRST_CAPABILITY = 0x100
 _ACS_CAPABILITY = 0x000D
 _ACS_CONTROL = 6
 _ACS_REDIRECTS = 0x4 | 0x8  # requests, completions
+
+_files = OpenFiles()
 
 
 @dataclass(frozen=True)
@@ -46,25 +49,24 @@ class _Identity:
 
 class PciReader:
     def __init__(self, root: Root) -> None:
-        self._root = root
         self._folder = str(root / DEVICES)
         # By address and inode, since another device may be plugged in at an old address. None: not of interest.
         self._identities: dict[tuple[str, int], _Identity | None] = {}
         self._acs: dict[str, Reading[bool]] = {}
-        self._acs_due = 0.0
+        self._readings = 0
         self._limits: dict[str, tuple[float | None, int | None]] = {}  # the fastest and widest that each hop can be
         self._manages_switches: dict[str, bool] = {}
         self.switch_bridges: set[str] = set()
 
     @reading
     def read(self, excluded: Excluded) -> Reading[tuple[PciDevice, ...]]:
-        with os.scandir(self._folder) as entries:
-            present = sorted((entry.name, entry.inode()) for entry in entries)
+        present = _files.devices_in(self._folder)
         if not self._identities.keys() <= set(present):
             self._identities = {key: self._identities[key] for key in present if key in self._identities}
             self._limits = {}
-        if not self._root.is_real or time.monotonic() >= self._acs_due:
-            self._acs, self._acs_due = {}, time.monotonic() + _ACS_EVERY
+        if self._readings % _ACS_EVERY == 0:
+            self._acs = {}
+        self._readings += 1
         bridges: dict[str, Hop] = {}  # siblings share them
         devices = sysfs.gather(self._device(key, excluded, bridges) for key in present)
         if isinstance(devices, tuple):
@@ -114,7 +116,7 @@ class PciReader:
 
     def _hop(self, address: str, folder: str, *, bridge: bool) -> Hop:
         # The link and ACS are in config space, and the kernel wakes a device to read that.
-        if sysfs.peek(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
+        if _files.peek(f"{folder}/power/runtime_status") in ("suspended", "suspending"):
             return Hop(address=address, aer=_aer(folder))
         if bridge and address not in self._acs:
             self._acs[address] = _acs_redirects(folder)
@@ -123,8 +125,8 @@ class PciReader:
 
     @reading
     def _link(self, address: str, folder: str) -> Reading[Link]:
-        speed = _speed(sysfs.read(f"{folder}/current_link_speed"))
-        width = _width(sysfs.read(f"{folder}/current_link_width"))
+        speed = _speed(_files.read(f"{folder}/current_link_speed"))
+        width = _width(_files.read(f"{folder}/current_link_width"))
         if speed is None or width is None:
             return UNSUPPORTED
         if None in self._limits.get(address, (None,)):
@@ -178,6 +180,7 @@ def _numa_node(folder: str) -> Reading[int]:
     return sysfs.number(f"{folder}/numa_node")
 
 
+@lru_cache(maxsize=32)
 def _speed(text: str) -> float | None:
     match = _SPEED.match(text)
     return float(match[1]) if match else None
@@ -189,7 +192,11 @@ def _width(text: str) -> int | None:
 
 @reading
 def _aer(folder: str) -> Reading[Aer]:
-    tables = [sysfs.read_or(f"{folder}/{name}") for name in _AER_FILES]
+    return _totals(*[_files.read_or(f"{folder}/{name}") for name in _AER_FILES])
+
+
+@lru_cache(maxsize=64)
+def _totals(*tables: str) -> Reading[Aer]:
     if not any(tables):
         return UNSUPPORTED
     # The last line of each is its total.

@@ -11,6 +11,7 @@ from ..model.reading import Reading
 from ..model.snapshot import Nic, Port
 from ..model.text import printable
 from . import sysfs
+from .open_files import OpenFiles
 from .pci import DEVICES, MELLANOX, Excluded, device_names, nothing
 from .root import Root
 from .sysfs import reading
@@ -37,6 +38,8 @@ _RATE = re.compile(r"(\d+(?:\.\d+)?) Gb/sec(?: \((\d+)X)?")
 _IPV4_DEFAULT = re.compile(r"^(?P<name>\S+)\s+0{8}\s+(?:\S+\s+){4}(?P<metric>\d+)\s+0{8}\b", re.MULTILINE)
 _IPV6_DEFAULT = re.compile(r"^0{32} 00 (?:\S+ ){3}(?P<metric>[0-9a-f]{8}) (?:\S+ +){3}(?P<name>\S+)", re.MULTILINE)
 
+_files = OpenFiles()
+
 
 class RdmaReader:
     def __init__(self, root: Root, clock: Callable[[], float] = time.monotonic) -> None:
@@ -48,12 +51,12 @@ class RdmaReader:
 
     @reading
     def read(self, excluded: Excluded) -> Reading[tuple[Nic, ...]]:
-        names = sysfs.listing(f"{self._root.path}/{_RDMA}")
+        devices = _files.devices_in(f"{self._root.path}/{_RDMA}")
         now = self._clock()
         self._refused = {path: until for path, until in self._refused.items() if until > now}
         if not self._root.is_real or now >= self._routes_due:
             self._management, self._routes_due = _management_interfaces(self._root), now + _ROUTES_EVERY
-        return tuple(nic for name in names if (nic := self._nic(name, excluded)))
+        return tuple(nic for name, _ in devices if (nic := self._nic(name, excluded)))
 
     def _nic(self, name: str, excluded: Excluded) -> Nic | None:
         folder = f"{self._root.path}/{_RDMA}/{name}"
@@ -72,9 +75,9 @@ class RdmaReader:
         return Nic(
             name=printable(name),
             pci=address,
-            guid=printable(sysfs.peek(f"{folder}/node_guid")) or None,
-            board=printable(sysfs.peek(f"{folder}/board_id")),
-            firmware=printable(sysfs.peek(f"{folder}/fw_ver")),
+            guid=printable(_files.peek(f"{folder}/node_guid")) or None,
+            board=printable(_files.peek(f"{folder}/board_id")),
+            firmware=printable(_files.peek(f"{folder}/fw_ver")),
             netdevs=tuple(map(printable, netdevs)),
             virtual_function=virtual,
             management=not self._management.isdisjoint(netdevs),
@@ -87,12 +90,12 @@ class RdmaReader:
         return tuple(self._port(f"{folder}/ports/{number}", number, netdevs, counted) for number in numbers)
 
     def _port(self, folder: str, number: int, netdevs: list[str], counted: bool) -> Port:
-        state = _word(sysfs.read(f"{folder}/state"))
+        state = _word(_files.read(f"{folder}/state"))
         if not state:
             raise ValueError(f"{folder}/state is empty")
-        physical_state = _word(sysfs.peek(f"{folder}/phys_state"))
-        link_layer = printable(sysfs.peek(f"{folder}/link_layer")) or "InfiniBand"
-        rate = _RATE.match(sysfs.peek(f"{folder}/rate"))  # some kernels refuse it while the port is down
+        physical_state = _word(_files.peek(f"{folder}/phys_state"))
+        link_layer = printable(_files.peek(f"{folder}/link_layer")) or "InfiniBand"
+        rate = _RATE.match(_files.peek(f"{folder}/rate"))  # some kernels refuse it while the port is down
         paths = {}
         if counted and physical_state != "Disabled":
             paths = {name: f"{folder}/{group}/{name}" for name, group in _COUNTERS.items()}
@@ -122,7 +125,8 @@ class RdmaReader:
         if path in self._refused:
             return None
         try:
-            return sysfs.number(path)
+            # An interface may change names with another while no RDMA device does.
+            return int(sysfs.read(path) if _NET in path else _files.read(path))
         except ValueError:  # "N/A (no PMA)"
             return None
         except OSError as error:

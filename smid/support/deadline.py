@@ -1,6 +1,7 @@
 """Reads that may never return, such as of a sysfs file whose driver is stuck."""
 
 import logging
+import queue
 import threading
 import time
 from collections import deque
@@ -15,6 +16,9 @@ log = logging.getLogger(__name__)
 
 _PATIENCE = 0.1  # seconds for which the reads share one thread; a thread each costs more than most reads do
 
+_Inbox = queue.SimpleQueue[tuple[Callable[[], None], threading.Event]]
+_spare: list[_Inbox] = []  # of the one thread that stays for the next reading
+
 
 class Reads:
     """Runs reads so that none holds up another. One still stuck is not started again, so threads never pile up."""
@@ -27,11 +31,11 @@ class Reads:
         start = time.monotonic()
         results: dict[str, Any] = {}
         waiting = deque((name, read) for name, read in reads.items() if name not in self._running)
-        threads = [self._start(waiting, results)]
-        threads[0].join(min(_PATIENCE, deadline / 4))
-        threads += [self._start(waiting, results) for _ in range(len(waiting))]
-        for thread in threads:
-            thread.join(max(0, start + deadline - time.monotonic()))
+        ends = [self._start(waiting, results)]
+        ends[0].wait(min(_PATIENCE, deadline / 4))
+        ends += [self._start(waiting, results) for _ in range(len(waiting))]
+        for end in ends:
+            end.wait(max(0, start + deadline - time.monotonic()))
         waiting.clear()
         now = time.monotonic()
         return {
@@ -41,7 +45,7 @@ class Reads:
             for name in reads
         }
 
-    def _start(self, waiting: deque[tuple[str, Callable[[], Any]]], results: dict[str, Any]) -> threading.Thread:
+    def _start(self, waiting: deque[tuple[str, Callable[[], Any]]], results: dict[str, Any]) -> threading.Event:
         def work() -> None:
             with suppress(IndexError):  # none is left
                 while True:
@@ -50,9 +54,23 @@ class Reads:
                     results[name] = _read(name, read)
                     del self._running[name]
 
-        thread = threading.Thread(target=work, name="read", daemon=True)
-        thread.start()
-        return thread
+        try:
+            inbox = _spare.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=_serve, args=[inbox], name="read", daemon=True).start()
+        inbox.put((work, end := threading.Event()))
+        return end
+
+
+def _serve(inbox: _Inbox) -> None:
+    stays = True
+    while stays:
+        work, end = inbox.get()
+        work()
+        if stays := not _spare:
+            _spare.append(inbox)
+        end.set()
 
 
 def _read(name: str, read: Callable[[], Any]) -> Any:

@@ -217,10 +217,43 @@ def test_an_xid_arrives_between_reads_even_from_a_lost_gpu(rig):
     assert until(lambda: rig.events) == [LogRecord("NVRM: Xid (PCI:0000:2a:00.0): 79", source=Source.NVML)]
 
 
-@pytest.mark.parametrize("code", [Code.TIMEOUT, Code.UNKNOWN, 0])
+@pytest.mark.parametrize("code", [Code.TIMEOUT, Code.UNKNOWN])
 def test_a_wait_that_returns_at_once_does_not_spin(rig, code):
     rig.fake.fail("nvmlEventSetWait", code)
     rig.fake.trace()
     rig.read()
     until(lambda: rig.fake.calls().count("nvmlEventSetWait_v2") >= 3)
     assert rig.fake.calls().count("nvmlEventSetWait_v2") < 50
+
+
+def test_a_driver_that_sleeps_through_the_signal_is_let_go_of_without_a_shutdown_beneath_its_call(rig):
+    rig.fake.hang("nvmlEventSetWait")
+    rig.fake.trace()
+    rig.read()
+    until(lambda: "nvmlEventSetWait_v2" in rig.fake.calls())
+    child = rig.reader._child
+    assert rig.reader.close(60)
+    assert child.fate == "exited with status 0"
+    assert "nvmlShutdown" not in rig.fake.calls()
+
+
+def test_lifetime_ecc_totals_are_asked_for_only_around_a_new_error(rig):
+    def asked():
+        before = rig.fake.calls().count("nvmlDeviceGetTotalEccErrors")
+        ecc = rig.read().gpus[0].ecc
+        return ecc, rig.fake.calls().count("nvmlDeviceGetTotalEccErrors") - before
+
+    rig.fake.trace()
+    assert [asked() for _ in range(3)] == [(Ecc(), 32), (Ecc(), 32), (Ecc(), 16)]
+    rig.fake.set(0, volatile_uncorrected=1)
+    assert asked() == (Ecc(volatile_uncorrected=1), 18)
+    rig.fake.set(0, aggregate_uncorrected=1)  # late
+    both = Ecc(volatile_uncorrected=1, aggregate_uncorrected=1)
+    assert [asked(), asked()] == [(both, 18), (both, 16)]
+
+
+def test_without_volatile_totals_the_lifetime_ones_are_always_asked_for(rig):
+    rig.fake.set(0, volatile_corrected=None, volatile_uncorrected=None)
+    for count in (0, 0, 0, 1):
+        rig.fake.set(0, aggregate_uncorrected=count)
+        assert rig.read().gpus[0].ecc == Ecc(aggregate_uncorrected=count)

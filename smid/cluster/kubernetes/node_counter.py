@@ -18,7 +18,7 @@ from .node_cache import NodeCache
 
 log = logging.getLogger(__name__)
 
-_FIRST_COUNT = 2.0  # doubles: a fleet that starts together is undercounted at first
+_FIRST_COUNT = 2.0  # then ever more rarely: a fleet that starts together is undercounted at first
 
 
 class NodeCounter:
@@ -36,7 +36,7 @@ class NodeCounter:
         self._identity = ("", "")
         self._next_count = 0.0
         self._counted = -math.inf
-        self._interval = Backoff(_FIRST_COUNT, slowest)
+        self._interval = Backoff(_FIRST_COUNT, slowest, factor=4)
         cache.listeners.append(self.wake)
 
     def wake(self) -> None:

@@ -2,8 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import pynvml as nv
@@ -51,7 +51,7 @@ _NAMES: dict[int, str] = {
     nv.NVML_ERROR_UNKNOWN: "unknown error",
 }
 # nvmlFieldValue_t, and its union by nvmlValueType_t. The binding's structs cost ten times as much to fill and read.
-_FIELD = struct.Struct("=II16xII8s")
+_FIELD, _ANSWER = struct.Struct("=II16xII8s"), struct.Struct("=II8s")
 _VALUES = {kind: struct.Struct(f"={layout}") for kind, layout in enumerate(("d", "I4x", "Q", "Q", "q", "i4x", "H6x"))}
 
 
@@ -90,9 +90,22 @@ def call_directly(name: str, *args: object) -> None:
 
 
 @cache
-def _request(fields: tuple[Field, ...]) -> bytes:
+def _request(fields: tuple[Field, ...]) -> tuple[bytes, struct.Struct]:
+    """What to send, and how to take from the answer each field's type, code and value, without its timestamps."""
     # A field that the library leaves untouched must not read as a healthy 0.
-    return b"".join(_FIELD.pack(*field, 0, nv.NVML_ERROR_NOT_SUPPORTED, b"") for field in fields)
+    request = b"".join(_FIELD.pack(*field, 0, nv.NVML_ERROR_NOT_SUPPORTED, b"") for field in fields)
+    return request, struct.Struct("=" + "24x16s" * len(fields))
+
+
+@lru_cache(maxsize=64)  # the links' states and counters are nearly always as they were
+def _decode(answers: tuple[bytes, ...]) -> tuple[tuple[Reading[int], ...], tuple[tuple[int, int], ...]]:
+    """The values, and the place and code of each field that failed."""
+    fields = [_ANSWER.unpack(answer) for answer in answers]
+    values = (
+        int(_VALUES[kind].unpack(value)[0]) if kind in _VALUES and not code else UNSUPPORTED
+        for kind, code, value in fields
+    )
+    return tuple(values), tuple((at, code) for at, (_, code, _) in enumerate(fields) if code and code not in ABSENT)
 
 
 class Device:
@@ -119,21 +132,20 @@ class Device:
                 return reading
         return UNSUPPORTED
 
-    def fields(self, fields: Sequence[Field]) -> list[Reading[int]]:
+    def fields(self, fields: tuple[Field, ...]) -> list[Reading[int]]:
         """Many values in one call. It succeeds even when every field fails, so each has its own code."""
-        buffer = ctypes.create_string_buffer(_request(tuple(fields)), _FIELD.size * len(fields))
+        request, answers = _request(fields)
+        buffer = ctypes.create_string_buffer(request, len(request))
         try:
             call_directly("nvmlDeviceGetFieldValues", self.handle, len(fields), buffer)
         except nv.NVMLError as error:
             if error.value == nv.NVML_ERROR_INVALID_ARGUMENT and len(fields) > 1:  # one new id spoiled the batch
-                return [self.fields([field])[0] for field in fields]
+                return [self.fields((field,))[0] for field in fields]
             return [self._gap(error.value, probing=True)] * len(fields)
-        readings: list[Reading[int]] = []
-        for _, _, kind, code, value in _FIELD.iter_unpack(buffer.raw):
-            if code:
-                readings.append(self._gap(code, probing=True))
-            else:
-                readings.append(int(_VALUES[kind].unpack(value)[0]) if kind in _VALUES else UNSUPPORTED)
+        values, failures = _decode(answers.unpack(buffer))
+        readings = list(values)
+        for at, code in failures:
+            readings[at] = self._gap(code, probing=True)
         return readings
 
     def _gap(self, code: int, probing: bool) -> Unsupported | Unknown:

@@ -15,7 +15,8 @@ from .messages import Xid
 
 _XID = nv.nvmlEventTypeXidCriticalError
 INTERRUPT = signal.SIGUSR1  # ends NVML's wait early; the worker handles it, and blocks it on every other thread
-_WAIT = 3.0  # also the longest that a shutdown takes, should a driver sleep through the signal
+_WAIT = 60.0
+_STOP_WITHIN = 2.0
 _AFTER_NOTHING = 0.5  # the least time between two waits that give no event
 _BETWEEN_EVENTS = 0.001  # a storm must not take a whole core
 
@@ -46,14 +47,18 @@ class XidWatch:
             if self._thread.ident is None:
                 self._thread.start()
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """False if the driver sleeps through the signal, and so is still in its call."""
         self._stopping.set()
-        deadline = time.monotonic() + 2 * _WAIT
+        deadline = time.monotonic() + _STOP_WITHIN
         while self._thread.is_alive() and time.monotonic() < deadline:
             os.kill(os.getpid(), INTERRUPT)  # again and again, since one may come just before the wait begins
             self._thread.join(0.05)
-        if self._set is not None and not self._thread.is_alive():
+        if self._thread.is_alive():
+            return False
+        if self._set is not None:
             optional(nv.nvmlEventSetFree, self._set)
+        return True
 
     def _watch(self) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [INTERRUPT])

@@ -6,15 +6,16 @@ from typing import Any
 
 import pynvml as nv
 
-from ...model.gpu import Ecc, Gpu, GpuError, NvLink, Remap, Retired
+from ...model.gpu import Gpu, GpuError, NvLink, Remap, Retired
 from ...model.heat import memory_margin
 from ...model.pci import SPEEDS, Link
 from ...model.reading import GAPS, UNSUPPORTED, Reading, Unknown, Unsupported, value_or
 from ...model.text import printable
 from .calls import Device, call_directly, derive, optional
+from .ecc import EccCounts
 from .fabric import read_fabric
 from .load import Gpm, PcieCounters
-from .nvlink import LinkErrors, read_links
+from .nvlink import LinkErrors, Links
 
 _FIELDS = (
     (nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0),
@@ -41,9 +42,9 @@ class GpuReader:
         self._uuid = uuid
         self._constants: dict[object, Any] = {}
         self._absent: set[object] = set()
-        self._link_errors = LinkErrors()
+        self._links, self._link_errors = Links(), LinkErrors()
+        self._ecc = EccCounts()
         self._instances: list[tuple[str, str]] = []
-        self._remotes: dict[int, str | None] = {}
         self._gpm, self._pcie_counters = Gpm(), PcieCounters()
 
     def read(self, device: Device, index: int, inforom_corrupted: bool | None) -> Gpu:
@@ -67,7 +68,7 @@ class GpuReader:
         mig: Reading[bool] = derive(lambda modes: bool(modes[0]), get(nv.nvmlDeviceGetMigMode))
         links: Reading[tuple[NvLink, ...]] = mig if isinstance(mig, Unknown) else UNSUPPORTED
         if not isinstance(mig, Unknown) and mig is not True:
-            links = read_links(device, link_count, self._remotes)
+            links = self._links.read(device, link_count)
         instances = read_instances(device.handle) if mig is True else []
         self._instances = value_or(instances, self._instances)  # one failed call must not change the labels
         memory_used: Reading[int] = derive(lambda memory: memory.used, memory)
@@ -116,7 +117,7 @@ class GpuReader:
             temperature_margin=margins[0],
             memory_temperature=memory_temperature,
             memory_temperature_margin=margins[1],
-            ecc=_ecc(device),
+            ecc=self._ecc.read(device),
             remap=derive(_remap, get(nv.nvmlDeviceGetRemappedRows)),
             retired=_retired(device, self._unless_absent(device, nv.nvmlDeviceGetRetiredPagesPendingStatus)),
             sram_threshold_exceeded=get(_sram_threshold_exceeded),
@@ -201,23 +202,6 @@ def _best(*readings: Reading[int]) -> Reading[int]:
 
 def _watts(milliwatts: int) -> float:
     return milliwatts / 1000
-
-
-def _ecc(device: Device) -> Reading[Ecc]:
-    mode = device.get(nv.nvmlDeviceGetEccMode)
-    if not isinstance(mode, GAPS) and not mode[0]:
-        return UNSUPPORTED
-    totals = {
-        f"{period}_{kind}": device.get(nv.nvmlDeviceGetTotalEccErrors, error_type, counter_type)
-        for period, counter_type in (("volatile", nv.NVML_VOLATILE_ECC), ("aggregate", nv.NVML_AGGREGATE_ECC))
-        for kind, error_type in (
-            ("corrected", nv.NVML_MEMORY_ERROR_TYPE_CORRECTED),
-            ("uncorrected", nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
-        )
-    }
-    # Under MIG a GPU may have only the aggregate totals.
-    present = {name: total for name, total in totals.items() if not isinstance(total, Unsupported)}
-    return derive(lambda *_: Ecc(**present), *present.values()) if present else UNSUPPORTED
 
 
 def _remap(rows: tuple[int, int, int, int]) -> Remap:

@@ -1,13 +1,15 @@
 """A GPU's NVLinks and their error counters."""
 
 from collections import Counter
+from collections.abc import Iterable
+from functools import cache
 
 import pynvml as nv
 
 from ...model.gpu import SWITCH, NvLink, NvLinkErrors
 from ...model.pci import pci_address
 from ...model.reading import UNSUPPORTED, Reading, Unknown, Unsupported
-from .calls import Device, optional
+from .calls import Device, Field, optional
 
 _MOST_LINKS = 64  # bounds the walk; NVML_NVLINK_MAX_LINKS has changed before
 
@@ -43,27 +45,42 @@ def _remote(handle: object, link: int) -> str | None:
     return SWITCH if kind == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH else None
 
 
-def read_links(device: Device, count: Reading[int], remotes: dict[int, str | None]) -> Reading[tuple[NvLink, ...]]:
-    """Read each link's state. Its other end is asked for once and kept in `remotes`, for when it goes down."""
-    states: list[Reading[int]] = [UNSUPPORTED] * _MOST_LINKS
-    if isinstance(count, int):
-        # Only the field tells a sleeping link from one that is down.
-        fields = [(nv.NVML_FI_DEV_NVLINK_GET_STATE, link) for link in range(min(count, _MOST_LINKS))]
-        states = device.fields(fields) if fields else []
-    links = []
-    for index, state in enumerate(states):
-        if isinstance(state, Unsupported):
-            state = device.get(nv.nvmlDeviceGetNvLinkState, index, probing=True)
-        if isinstance(state, Unknown):
-            return state
-        if not isinstance(state, Unsupported):
-            up = state != nv.NVML_NVLINK_STATE_INACTIVE
-            if up and index not in remotes:
-                remotes[index] = _remote(device.handle, index)
-            links.append(NvLink(index=index, up=up, remote=remotes.get(index)))
-        elif not isinstance(count, int):
-            break
-    return tuple(links) or UNSUPPORTED
+@cache
+def _each_link(ids: tuple[int, ...], links: Iterable[int]) -> tuple[Field, ...]:
+    return tuple((field, link) for field in ids for link in links)
+
+
+class Links:
+    """Each link's state. Its other end is asked for once, and kept for when it goes down."""
+
+    def __init__(self) -> None:
+        self._remotes: dict[int, str | None] = {}
+        self._last: tuple[list[Reading[int]], tuple[NvLink, ...]] | None = None
+
+    def read(self, device: Device, count: Reading[int]) -> Reading[tuple[NvLink, ...]]:
+        states: list[Reading[int]] = [UNSUPPORTED] * _MOST_LINKS
+        if isinstance(count, int):
+            # Only the field tells a sleeping link from one that is down.
+            fields = _each_link((nv.NVML_FI_DEV_NVLINK_GET_STATE,), range(min(count, _MOST_LINKS)))
+            states = device.fields(fields) if fields else []
+        if self._last and self._last[0] == states:
+            return self._last[1]
+        links = []
+        for index, state in enumerate(states):
+            if isinstance(state, Unsupported):
+                state = device.get(nv.nvmlDeviceGetNvLinkState, index, probing=True)
+            if isinstance(state, Unknown):
+                return state
+            if not isinstance(state, Unsupported):
+                up = state != nv.NVML_NVLINK_STATE_INACTIVE
+                if up and index not in self._remotes:
+                    self._remotes[index] = _remote(device.handle, index)
+                links.append(NvLink(index=index, up=up, remote=self._remotes.get(index)))
+            elif not isinstance(count, int):
+                break
+        if links and UNSUPPORTED not in states:
+            self._last = states, tuple(links)
+        return tuple(links) or UNSUPPORTED
 
 
 class LinkErrors:
@@ -75,9 +92,8 @@ class LinkErrors:
         self._last: tuple[object, NvLinkErrors] | None = None  # what was asked and answered, and its totals
 
     def read(self, device: Device, links: tuple[NvLink, ...]) -> Reading[NvLinkErrors]:
-        up = {link.index for link in links if link.up}
         for source in [self._source] if self._source else [_HOPPER_FIELDS, _BLACKWELL_FIELDS, _OLD_COUNTERS]:
-            keys = [(counter, link.index) for counter in source for link in links]
+            keys = _each_link(tuple(source), tuple([link.index for link in links]))
             if source is _OLD_COUNTERS:
                 call = nv.nvmlDeviceGetNvLinkErrorCounter
                 readings = [device.get(call, link, counter, probing=True) for counter, link in keys]
@@ -85,7 +101,7 @@ class LinkErrors:
                 readings = device.fields(keys)
             if self._last and self._last[0] == (links, readings):  # as nearly always
                 return self._last[1]
-            counts = {}
+            counts, up = {}, {link.index for link in links if link.up}
             for key, reading in zip(keys, readings, strict=True):
                 if isinstance(reading, int):
                     counts[key] = reading

@@ -75,9 +75,10 @@ class Session:
 
     def close(self) -> None:
         if self._open:
-            self._watch.stop()
+            stopped = self._watch.stop()
             self._inforoms.stop()
-            optional(nv.nvmlShutdown)
+            if stopped:  # never beneath a call; the end of the process lets go of the driver too
+                optional(nv.nvmlShutdown)
 
     def _start(self) -> None:
         nv.nvmlLib = self._load()
