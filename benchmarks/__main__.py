@@ -13,6 +13,7 @@ PLAIN = (
     "store",
     "fleet",
     "gpu",
+    "gpu_cost",
     "placement_speed",
     "placement_live",
 )

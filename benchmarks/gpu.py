@@ -76,26 +76,33 @@ def report(what: str, ours: float, theirs: float, unit: str, baseline: str, targ
     print(f"{what}: {ours:.4g} {unit}, {baseline} {theirs:.4g}; {ratio:.2f} against at least {target:g}: {verdict}")
 
 
-def main() -> None:
+def idle_gpu() -> Gpu | None:
+    """One to measure beside torch. Without one, it says why."""
     reader = NvmlReader(ROOT)
     gpus = [gpu for gpu in reader.read(60).gpus if gpu.pids == () and gpu.mig is not True]
     reader.close(10)
     if not gpus:
         print("nothing was measured: there is no idle NVIDIA GPU here")
-        return
-    if not importlib.util.find_spec("torch"):
+    elif not importlib.util.find_spec("torch"):
         print("nothing was measured: torch, the baseline, is not installed")
+    else:
+        return gpus[0]
+    return None
+
+
+def main() -> None:
+    if not (gpu := idle_gpu()):
         return
-    found, watts = run_smid(gpus[0])
+    found, watts = run_smid(gpu)
     if found.verdict is not Verdict.HEALTHY:
         raise SystemExit(f"nothing was measured: {found.summary}")
-    print(gpus[0].name)
+    print(gpu.name)
     results = {result.name: result for result in found.tests if result.measured}
-    for name, theirs in run_torch(gpus[0], set(results)).items():
+    for name, theirs in run_torch(gpu, set(results)).items():
         baseline, target = ("cuBLAS", 0.55) if name.startswith("tensor") else ("torch", 0.9)
         report(name, results[name].measured, theirs, results[name].unit, baseline, target)
     # NVML's reading is an average that lags by a second.
-    report("sustained", median(watts[len(watts) // 2 :]), gpus[0].power_limit, "W", "the limit", 0.9)
+    report("sustained", median(watts[len(watts) // 2 :]), gpu.power_limit, "W", "the limit", 0.9)
 
 
 if __name__ == "__main__":

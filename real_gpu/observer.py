@@ -25,13 +25,13 @@ _PATIENCE = 120  # seconds; NVML alone may take a minute to start
 
 
 class Observer:
-    def __init__(self, folder: Path, root: Path) -> None:
+    def __init__(self, folder: Path, root: Path, interval: float) -> None:
         self._config, self._log = folder / "smid.toml", folder / "daemon.log"
         settings = {
             "mode": "observe",
             "state_dir": "state",
             "socket": "smid.sock",
-            "host": {"root": str(root.absolute()), "interval": _INTERVAL},
+            "host": {"root": str(root.absolute()), "interval": interval},
             "metrics": {"listen": ""},
         }
         self._config.write_text(tomli_w.dumps(settings))
@@ -90,9 +90,9 @@ class Observer:
 
 
 @contextmanager
-def observing(root: Path) -> Iterator[Observer]:
+def observing(root: Path, interval: float = _INTERVAL) -> Iterator[Observer]:
     with tempfile.TemporaryDirectory(prefix="smid-real-gpu-") as folder:
-        observer = Observer(Path(folder), root)
+        observer = Observer(Path(folder), root, interval)
         try:
             observer.start()
             yield observer
