@@ -192,11 +192,11 @@ spec:
       message: smid may change only its own node
     - expression: >-
         variables.labels.all(key, key.startsWith('nvidia.com/gpu.deploy.') || (key.startsWith('smid.io/')
-          && !(key in ['smid.io/pool', 'smid.io/owner', 'smid.io/leaf', 'smid.io/spine'])))
+          && !(key in ['smid.io/pool', 'smid.io/owner', 'smid.io/exclusive', 'smid.io/leaf', 'smid.io/spine'])))
       message: smid may change only its own labels
     - expression: >-
-        variables.annotations.all(key, key.startsWith('smid.io/') || key in ['hami.io/device-cordon',
-          'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt'])
+        variables.annotations.all(key, (key.startsWith('smid.io/') && key != 'smid.io/daemon-sets') || key in [
+          'hami.io/device-cordon', 'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt'])
       message: smid may change only its own annotations
     # Never NoExecute, which would evict pods past their disruption budgets.
     - expression: >-

@@ -55,7 +55,8 @@ def test_it_undoes_what_a_daemon_did_once_that_has_stopped(kube, smid, taint):
 def test_a_persons_cordon_device_cordons_and_word_to_an_autoscaler_stay(kube, smid):
     name = smid.join(kube)
     marks = {DEVICE_CORDON: "GPU-a, GPU-b", OWN_DEVICE_CORDON: "GPU-b", "smid.io/cordon": "old"}
-    marks |= dict.fromkeys(PINS, "true") | {OWN_PINS: PINS[0]}
+    scorers = {"smid.io/daemon-sets": "a/b-"}
+    marks |= dict.fromkeys(PINS, "true") | {OWN_PINS: PINS[0]} | scorers
     taints = [STARTING, STARTING | {"key": STARTUP_TAINT}, STARTING | {"key": "smid.io/exclusive"}]
     labels = {"nvidia.com/gpu.deploy.dcgm": "paused-for-smid", "nvidia.com/gpu.deploy.nvsm": "false"}
     kube.patch_node(name, {"metadata": {"annotations": marks, "labels": labels}, "spec": {"taints": taints}})
@@ -63,7 +64,7 @@ def test_a_persons_cordon_device_cordons_and_word_to_an_autoscaler_stay(kube, sm
     smid.do("leave")
     node = kube.node(name)
     assert node["spec"]["unschedulable"] and taint_keys(kube, name) == {"smid.io/exclusive"}  # the scorer's
-    assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a", PINS[1]: "true"}
+    assert node["metadata"]["annotations"] == {DEVICE_CORDON: "GPU-a", PINS[1]: "true"} | scorers
     assert [node["metadata"]["labels"][key] for key in labels] == ["true", "false"]
 
 
@@ -91,7 +92,8 @@ def test_all_waits_for_live_daemons_and_then_cleans_every_page_of_nodes(smid):
         for number in range(260):
             labels = {"smid.io/health": "healthy", "smid.io/spine": "s1", "smid.io/exclusive": "listed"}
             spec = {"taints": [STARTING | {"key": "smid.io/exclusive"}]}
-            kube.request("POST", "/api/v1/nodes", {"metadata": {"name": f"n{number}", "labels": labels}, "spec": spec})
+            metadata = {"name": f"n{number}", "labels": labels, "annotations": {"smid.io/daemon-sets": "a/b-"}}
+            kube.request("POST", "/api/v1/nodes", {"metadata": metadata, "spec": spec})
         assert len(list(pages(Api(kube.kubeconfig), "/api/v1/nodes"))) > 1
         smid.start()
         until(lambda: lease_names(kube, smid))
@@ -100,7 +102,7 @@ def test_all_waits_for_live_daemons_and_then_cleans_every_page_of_nodes(smid):
         assert refused.returncode == 3 and "--force" in refused.stderr
         smid.do("leave", "--all", "--force")
         assert "smid.io" not in kube.kubectl("get", "nodes", "--show-labels")
-        assert "smid.io" not in kube.kubectl("get", "nodes", "-o=jsonpath={..taints}")
+        assert "smid.io" not in kube.kubectl("get", "nodes", "-o=jsonpath={..taints}{..annotations}")
         assert not lease_names(kube, smid)
 
 

@@ -283,6 +283,8 @@ SITE = {"key": "site", "effect": "NoSchedule"}
         ("", {"metadata": {"labels": {"kubernetes.io/os": None}}}, "own labels"),
         ("", {"metadata": {"labels": {"smid.io/pool": "exclusive"}}}, "own labels"),
         ("", {"metadata": {"labels": {"smid.io/leaf": "su1"}}}, "own labels"),
+        ("", {"metadata": {"labels": {"smid.io/exclusive": "listed"}}}, "own labels"),
+        ("", {"metadata": {"annotations": {"smid.io/daemon-sets": "a/b-"}}}, "own annotations"),
         ("/status", {"metadata": {"labels": {"team": "a"}}}, "own labels"),
         ("", {"metadata": {"annotations": {"note": "a"}}}, "own annotations"),
         ("", {"spec": {"taints": []}}, "own taints"),

@@ -16,7 +16,8 @@ from .device_rules import DeviceRules, owner_of
 from .leases import Leases, is_heartbeat, leases_path, read_beat
 
 _SLOT = re.compile(r"(cordon|repair|hourly)-(.+-)?\d+")
-_EXCLUSIVE = "smid.io/exclusive"  # the scorer's taint goes with its label; a daemon's token may not remove it
+# The scorer's taint and annotation go with its label. A daemon's token may remove none of them.
+_EXCLUSIVE, _DAEMON_SETS = "smid.io/exclusive", "smid.io/daemon-sets"
 _ALIVE = 150  # seconds: two heartbeats
 
 
@@ -119,6 +120,8 @@ def _undoing(node: Object, startup_taint: str, own_label: Callable[[str], bool])
         done.append("resumed the GPU Operator's pods")
 
     annotations: Object = {key: None for key in marks.annotations_of(node) if key.startswith("smid.io/")}
+    if not own_label(_EXCLUSIVE):
+        annotations.pop(_DAEMON_SETS, None)
     if unpinned := marks.unpin(node):
         annotations |= unpinned["metadata"]["annotations"]
     done += _tally("removed", annotations, "annotation")
