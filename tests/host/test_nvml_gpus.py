@@ -226,6 +226,22 @@ def test_a_wait_that_returns_at_once_does_not_spin(rig, code):
     assert rig.fake.calls().count("nvmlEventSetWait_v2") < 50
 
 
+def test_no_gpu_is_registered_for_events_during_a_wait_for_them(rig):
+    def order():
+        return [call for call in rig.fake.calls() if call in ("nvmlDeviceRegisterEvents", "nvmlEventSetWait_v2")]
+
+    rig.fake.fail("nvmlDeviceRegisterEvents", Code.UNKNOWN, gpu=7)
+    rig.fake.trace()
+    rig.read()
+    until(lambda: len(order()) > 8)
+    assert order()[:9] == ["nvmlDeviceRegisterEvents"] * 8 + ["nvmlEventSetWait_v2"]
+    rig.fake.mend()
+    rig.read()
+    until(lambda: order().count("nvmlDeviceRegisterEvents") == 9 and order()[-1] == "nvmlEventSetWait_v2")
+    rig.fake.xid(7, 48)
+    assert [record.message[-4:] for record in until(lambda: rig.events)] == [": 48"]
+
+
 def test_a_driver_that_sleeps_through_the_signal_is_let_go_of_without_a_shutdown_beneath_its_call(rig):
     rig.fake.hang("nvmlEventSetWait")
     rig.fake.trace()

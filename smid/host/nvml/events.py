@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pynvml as nv
@@ -27,38 +27,48 @@ class XidWatch:
         self._set: object = None
         self._addresses: dict[int | None, str] = {}  # by handle: a GPU that reports Xid 79 can no longer be asked
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread()
+        self._registered = False
 
-    def add(self, handle: object, pci: str) -> None:
-        """Watch a GPU if it allows that. One that does not is no less healthy."""
-        if self._addresses.get(_key(handle)) == pci:
-            return
-        if self._set is None:
-            self._set = optional(nv.nvmlEventSetCreate)
-            if self._set is None:
-                return
-        self._addresses[_key(handle)] = pci
-        try:
-            nv.nvmlDeviceRegisterEvents(handle, _XID, self._set)  # one bit, so no unsupported one can spoil it
-        except nv.NVMLError as error:
-            if error.value not in ABSENT:
-                del self._addresses[_key(handle)]  # the next read tries again
-        else:
-            if self._thread.ident is None:
-                self._thread.start()
+    def follow(self, gpus: Iterable[tuple[object, str]]) -> None:
+        """Watch each GPU, given by handle and address, that allows it. One that does not is no less healthy."""
+        if new := [(handle, pci) for handle, pci in gpus if self._addresses.get(_key(handle)) != pci]:
+            self._end_wait()  # one that is under way might hold up a new GPU's registration, or not cover it
+            for handle, pci in new:
+                self._register(handle, pci)
+            self._stopping.clear()
+        if self._registered and not self._thread.is_alive():
+            self._thread = threading.Thread(target=self._watch, daemon=True)
+            self._thread.start()
 
     def stop(self) -> bool:
         """False if the driver sleeps through the signal, and so is still in its call."""
-        self._stopping.set()
-        deadline = time.monotonic() + _STOP_WITHIN
-        while self._thread.is_alive() and time.monotonic() < deadline:
-            os.kill(os.getpid(), INTERRUPT)  # again and again, since one may come just before the wait begins
-            self._thread.join(0.05)
+        self._end_wait()
         if self._thread.is_alive():
             return False
         if self._set is not None:
             optional(nv.nvmlEventSetFree, self._set)
         return True
+
+    def _register(self, handle: object, pci: str) -> None:
+        if self._set is None:
+            self._set = optional(nv.nvmlEventSetCreate)
+            if self._set is None:
+                return
+        try:
+            nv.nvmlDeviceRegisterEvents(handle, _XID, self._set)  # one bit, so no unsupported one can spoil it
+            self._registered = True
+        except nv.NVMLError as error:
+            if error.value not in ABSENT:
+                return  # the next read tries again
+        self._addresses[_key(handle)] = pci
+
+    def _end_wait(self) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + _STOP_WITHIN
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            os.kill(os.getpid(), INTERRUPT)  # again and again, since one may come just before the wait begins
+            self._thread.join(0.05)
 
     def _watch(self) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [INTERRUPT])

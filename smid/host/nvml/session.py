@@ -58,6 +58,7 @@ class Session:
         except nv.NVMLError as error:
             return NvmlAnswer(self._refusal(error.value))
         opened = self._open_all(count)
+        self._watch.follow((gpu.handle, gpu.pci) for gpu in opened if gpu.pci and gpu.uuid)
         self._inforoms.refresh({gpu.uuid: gpu.handle for gpu in opened if gpu.uuid})
         found = [self._read_gpu(gpu) for gpu in opened]
         codes = {code for _, code in found}
@@ -156,7 +157,6 @@ class Session:
 
         if uuid not in self._readers or self._readers[uuid].pci != pci:
             self._readers[uuid] = GpuReader(pci, uuid)
-        self._watch.add(handle, pci)
         device = Device(handle)
         try:
             gpu = self._readers[uuid].read(device, index, self._inforoms.corrupted.get(uuid))
