@@ -62,9 +62,9 @@ class Daemon:
 
     def run(self, draw: Draw = lambda *_: None) -> None:
         settings = self._catalog.settings
-        # While a flood keeps this thread busy, each system call of a reader or a cordon waits this long. Where smid
-        # cannot keep up, a cordon takes half as long again with Python's 5 ms.
-        sys.setswitchinterval(0.0002)
+        # While a flood keeps this thread busy, each system call of a reader or a cordon waits this long. Python's 5 ms
+        # slow the cordon where smid cannot keep up; with much less, the switches slow the reading of the flood.
+        sys.setswitchinterval(0.001)
         with ExitStack() as held:
             store = Store(settings.state_dir, refuge_of(settings.socket))
             held.callback(store.close)
