@@ -8,7 +8,14 @@ from .event_filter import JobName
 Row = tuple[Any, ...]  # the values of `by`, then of `measures`, and then the dictionary of `latest`
 
 # Every other name is that of a field under `smid`. A time is in whole milliseconds since the epoch.
-PATHS = {"time": "@timestamp", "node": "host.name", "event": "event.action", "kind": "event.kind"}
+PATHS = {
+    "time": "@timestamp",
+    "node": "host.name",
+    "event": "event.action",
+    "event_id": "event.id",
+    "kind": "event.kind",
+    "backing_index": "_index",  # Elasticsearch alone has one
+}
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ import sqlite3
 import subprocess
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from smid.fleet import lemons, shares
+from smid.fleet import lemons, shares, waste
 from smid.fleet.past import Past
 from smid.model.settings import ElasticsearchSettings
+from smid.model.tally import Tally
 from smid.outputs.elasticsearch import aggregations
 from smid.store.reader import Records
 from tests.fleet.history import DAY, HOUR, START, History, serial_of, tenancy, year
@@ -384,6 +386,26 @@ def test_the_search_engine_gives_the_same_answers_as_the_files_page_after_page(s
     whole = ranked()
     monkeypatch.setattr(aggregations, "_PAGE", 7)
     assert ranked() == whole
+
+
+def test_an_event_that_was_sent_again_after_a_rollover_counts_once(search, history, monkeypatch):
+    stream = unique("logs-smid")
+    for when, node in enumerate("abcdef"):
+        history.use(node, when, "pod ml/llama-0", gpu_seconds=3600, idle_gpu_seconds=1800)
+        history.xid(node, when, "pod ml/llama-0", count=2)
+    lines = history.lines
+    # Twins on the edge of an index, one that came three times, and one from a node that was long cut off.
+    for batch in (lines[:6], lines[4:8], [*lines[:2], *lines[4:6], *lines[8:10]], lines[8:]):
+        history.lines = batch
+        history.index(search, stream)
+        search.request("POST", f"/{stream}/_rollover")
+    monkeypatch.setattr(aggregations, "_PAGE", 1)
+    source = partial(aggregations.aggregate, ElasticsearchSettings(url=search.url, data_stream=stream))
+    for since, events in ((None, 6), (START + 2 * DAY, 4)):
+        found = waste.waste(Past(source, waste.TALLIES, since, START + 9 * DAY))
+        assert (found.held_gpu_hours, found.unused_gpu_hours) == (events, events / 2)
+    xids = Tally(("finding",), ("node",), (("sum", "count"),))
+    assert source([xids], None, START + 9 * DAY)[xids] == [(node, 2) for node in "abcdef"]
 
 
 FILLED = [("lemons", "gpus"), ("drift", "differences"), ("repairs", "repairs"), ("waste", "fits")]

@@ -1,7 +1,11 @@
 """Tallies as composite aggregations, which come in pages and so have no limit."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from ...model.event_filter import EventFilter
@@ -12,9 +16,11 @@ from .client import Document, query_of, reading
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
 
-_PAGE = 25_000  # groups; the server allows 65,535
+_PAGE = 25_000  # groups of an answer, or ids of a query; the server allows 65,535
 _AT_ONCE = 4
 _TIMEOUT = 120
+_SPANS = Tally((), ("backing_index",), (("min", "time"), ("max", "time")))
+_COPIES = Tally((), ("event_id", "backing_index"))
 
 
 def aggregate(
@@ -25,7 +31,10 @@ def aggregate(
 
         def rows(tally: Tally) -> list[Row]:
             wanted = EventFilter(None if tally.whole_past else since, until, job=tally.job, actions=tally.events)
-            return list(_rows(patient, settings.data_stream, tally, _query(tally, wanted)))
+            query = _query(tally, wanted)
+            if any(how == "sum" for how, _ in tally.measures):  # nothing else would notice a twin
+                query["bool"]["must_not"] += _twins(patient, settings.data_stream, tally, wanted)
+            return list(_rows(patient, settings.data_stream, tally, query))
 
         return dict(zip(tallies, pool.map(rows, tallies), strict=True))
 
@@ -38,6 +47,28 @@ def _query(tally: Tally, wanted: EventFilter) -> Document:
     filters += [{"match_phrase": {"message": tally.phrase}}] if tally.phrase else []
     query["bool"]["must_not"].append({"term": {"smid.drill": True}})
     return query
+
+
+def _twins(client: "Elasticsearch", stream: str, tally: Tally, wanted: EventFilter) -> list[Document]:
+    """Queries for the later copies of events, which a stream takes if it has rolled over since a reply was lost.
+
+    Twins have one time, so there can be some only where the times of two backing indices overlap.
+    """
+    spans = _rows(client, stream, _SPANS, _query(tally, wanted))
+    twins: dict[str, list[str]] = defaultdict(list)
+    reach = -math.inf
+    for first, last in sorted(span[1:] for span in spans):
+        if first <= reach:
+            overlap = replace(wanted, since=first / 1000, until=min(last, reach) / 1000)
+            for (id_before, _), (id, index) in pairwise(_rows(client, stream, _COPIES, _query(tally, overlap))):
+                if id and id == id_before:
+                    twins[index].append(id)
+        reach = max(reach, last)
+    return [
+        {"bool": {"filter": [{"term": {"_index": index}}, {"terms": {"event.id": ids[at : at + _PAGE]}}]}}
+        for index, ids in twins.items()
+        for at in range(0, len(ids), _PAGE)
+    ]
 
 
 def _rows(client: "Elasticsearch", index: str, tally: Tally, query: Document) -> Iterator[Row]:
