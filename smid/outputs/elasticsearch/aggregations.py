@@ -60,9 +60,9 @@ def _twins(client: "Elasticsearch", stream: str, tally: Tally, wanted: EventFilt
     for first, last in sorted(span[1:] for span in spans):
         if first <= reach:
             overlap = replace(wanted, since=first / 1000, until=min(last, reach) / 1000)
-            for (id_before, _), (id, index) in pairwise(_rows(client, stream, _COPIES, _query(tally, overlap))):
-                if id and id == id_before:
-                    twins[index].append(id)
+            for (before, _), (event, index) in pairwise(_rows(client, stream, _COPIES, _query(tally, overlap))):
+                if event and event == before:
+                    twins[index].append(event)
         reach = max(reach, last)
     return [
         {"bool": {"filter": [{"term": {"_index": index}}, {"terms": {"event.id": ids[at : at + _PAGE]}}]}}
