@@ -34,7 +34,11 @@ def shrink(database: sqlite3.Connection) -> bool:
     """Give some free pages back to the disk. Returns whether more can be."""
     free = _number(database, "freelist_count")
     database.executescript(f"PRAGMA incremental_vacuum({_PAGES})")
-    return 0 < _number(database, "freelist_count") < free
+    if 0 < _number(database, "freelist_count") < free:
+        return True
+    if free:  # the file gets shorter only at a checkpoint, which a quiet host may not reach for hours
+        database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    return False
 
 
 def _bytes_used(database: sqlite3.Connection) -> int:

@@ -98,7 +98,6 @@ def test_a_store_is_cut_down_in_small_steps_between_which_faults_are_stored_and_
     assert max(after - before for before, after in pairwise(dropped)) == 500
     *_, fault, loss = map(json.loads, Records(store.path.parent).events())
     assert (fault["message"], loss["smid"]["count"]) == ("new", outbox.dropped)
-    store.connection.close()
     assert store.path.stat().st_size <= 1 << 20
 
 
